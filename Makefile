@@ -1,0 +1,80 @@
+# "make help" lists the targets.
+
+GO       ?= go
+TEST_BASE := -count=1 -timeout 20m
+VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+WARNINGS := -Wall -Wextra -Werror
+# Tests behind these build tags have targets of their own.
+TAGS     := apps,conformance,interop,soak
+
+# Narrow a target with, for example, PKGS=./verbs/... or TESTFLAGS='-v -run Pingpong'.
+PKGS      ?= ./...
+TESTFLAGS ?=
+FUZZTIME  ?= 1m
+SOAKTIME  ?= 10m
+
+GO_TEST = RXED_TEST_BINARY='$(CURDIR)/bin/rxed' $(GO) test $(TEST_BASE) $(TESTFLAGS)
+
+.PHONY: all bin/rxed demo test race conformance test-apps interop fuzz soak bench vet lint cross packages clean help
+
+all: bin/rxed ## Build bin/rxed
+
+# Phony, because go build knows best what is out of date.
+bin/rxed:
+	CGO_ENABLED=0 $(GO) build -trimpath -o $@ ./cmd/rxed
+
+demo: bin/rxed ## Move data over the emulated devices
+	bin/rxed demo
+
+test: bin/rxed ## Unit tests, and stock RDMA programs end to end
+	@scripts/packages test
+	$(GO_TEST) $(PKGS)
+
+race: ## Unit tests under the race detector
+	$(GO) test -race $(TEST_BASE) $(TESTFLAGS) $$($(GO) list $(PKGS) | grep -v '/rxed/test/')
+
+conformance: bin/rxed ## rdma-core's own test suite, on every device
+	@scripts/packages test conformance
+	$(GO_TEST) -tags conformance ./test/conformance
+
+test-apps: bin/rxed ## libfabric, UCX, Open MPI and fio
+	@scripts/packages test apps
+	$(GO_TEST) -tags apps ./test/apps
+
+interop: bin/rxed ## Against kernel Soft-RoCE, in a QEMU guest
+	@scripts/packages test interop
+	$(GO_TEST) -p 1 -timeout 60m -tags interop $$(grep -rlE --include='*_test.go' '^//go:build.*[ (]interop' . | xargs dirname | sort -u)
+
+fuzz: ## Every fuzz target, for FUZZTIME each
+	GO='$(GO)' scripts/fuzz $(FUZZTIME) $(PKGS)
+
+soak: bin/rxed ## Mixed traffic, churn and faults, for SOAKTIME
+	@scripts/packages test
+	$(GO_TEST) -v -timeout 0 -tags soak ./test/soak -duration $(SOAKTIME)
+
+bench: bin/rxed ## Compare with loopback TCP and the machine's ceilings
+	@scripts/packages test bench
+	$(GO) run ./test/bench $(BENCHFLAGS)
+
+vet: ## go vet, and the C compiler's warnings
+	@scripts/packages test
+	$(GO) vet -tags $(TAGS) $(PKGS)
+	find . -name '*.c' -not -path '*/testdata/*' -not -path './.*' -print0 | \
+		xargs -0 -r -n 1 $(CC) -D_GNU_SOURCE= -O2 $(WARNINGS) -c -o /dev/null
+
+lint: ## golangci-lint, at the pinned version
+	scripts/golangci-lint run --build-tags $(TAGS) $(PKGS)
+
+cross: ## Build for linux/arm64, and the library for macOS and Windows
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./verbs/...
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./verbs/...
+
+packages: ## Install the Debian packages that CI needs
+	@scripts/packages test conformance apps
+
+clean: ## Remove what was built
+	rm -rf bin dist .cache
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
