@@ -1,0 +1,61 @@
+package proto
+
+import (
+	"math/bits"
+	"structs"
+	"sync/atomic"
+
+	"github.com/rxed-project/rxed/internal/abi"
+)
+
+// MaxQPs bounds the QP handles of one process.
+const MaxQPs = 64 * 64 * 64
+
+// BellState tells a client how to announce work on a QP.
+type BellState uint8
+
+// The bell states.
+const (
+	// BellSlow means that the QP is not ready to send: an rxe doorbell must go as a command, to get its errno.
+	BellSlow BellState = iota
+	// BellReady means that ringing the bell is enough.
+	BellReady
+	// BellFailed means the same, and that ringing after posting a receive gets it flushed sooner.
+	BellFailed
+)
+
+// Bell is memory that one process shares with the daemon, to announce work on
+// its QPs without waiting for a reply. It is a bitmap by QP handle under two
+// levels of summary. A client that corrupts it delays only itself.
+type Bell struct {
+	_ structs.HostLayout
+	// Watched is 1 while the daemon will look at Summary without being woken.
+	Watched atomic.Uint32
+	_       [60]byte
+	Summary atomic.Uint64
+	_       [56]byte
+	Groups  [64]atomic.Uint64
+	Rung    [64 * 64]atomic.Uint64
+	States  [MaxQPs]BellState
+}
+
+// Ring announces work on a QP. If it returns true, the client must then write 1 to the eventfd.
+func (b *Bell) Ring(qp abi.Handle) (wake bool) {
+	b.Rung[qp/64].Or(1 << (qp % 64))
+	b.Groups[qp/4096].Or(1 << (qp / 64 % 64))
+	b.Summary.Or(1 << (qp / 4096))
+	return b.Watched.Load() == 0 && b.Watched.Swap(1) == 0
+}
+
+// Take clears the bitmap and calls rung for each handle that was in it.
+func (b *Bell) Take(rung func(abi.Handle)) {
+	for summary := b.Summary.Swap(0); summary != 0; summary &= summary - 1 {
+		g := bits.TrailingZeros64(summary)
+		for group := b.Groups[g].Swap(0); group != 0; group &= group - 1 {
+			w := g*64 + bits.TrailingZeros64(group)
+			for word := b.Rung[w].Swap(0); word != 0; word &= word - 1 {
+				rung(abi.Handle(w*64 + bits.TrailingZeros64(word)))
+			}
+		}
+	}
+}

@@ -1,0 +1,4 @@
+package server
+
+// Process is a connected client.
+type Process struct{}

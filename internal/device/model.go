@@ -1,0 +1,163 @@
+// Package device defines what a device model provides: an identity, limits, the
+// driver's part of each command, and rings. A model holds no protocol logic.
+// Everything here runs on the event loop.
+package device
+
+import (
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/engine/clock"
+	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Kind is a family of devices, as MODEL names it in a specification.
+type Kind struct {
+	Name string
+	// Prefix and a number make a device's default name.
+	Prefix string
+	// Keys are the model's own keys in a specification.
+	Keys []string
+	// New makes one device. It refuses a name or an option that cannot work.
+	New func(name string, options map[string]string) (Model, error)
+}
+
+// Model is one emulated device.
+type Model interface {
+	Profile() *Profile
+	// Counters gives the port's totals the names that the real driver has in sysfs.
+	Counters(c *link.Counters) []Counter
+	// Open starts a context; data belongs to the get-context command.
+	Open(env Env, data *DriverData) (Context, error)
+}
+
+// Counter is a file below the port's sysfs folder, such as hw_counters/sent_pkts.
+type Counter struct {
+	Path  string
+	Value uint64
+}
+
+// DriverData is the driver's part of a command and of its response. Response is
+// cut to the room that the client gave.
+type DriverData struct {
+	Request  []byte
+	Response []byte
+	// ResponseAddr redirects Response, for a command that has no response of its own.
+	ResponseAddr uint64
+}
+
+// Env is what a context may use of the daemon.
+type Env struct {
+	// Memory is the client's address space.
+	Memory memory.Space
+	// File is the command descriptor's content, which the provider maps.
+	File  *memory.Arena
+	Clock *clock.Clock
+	// Address looks up an address handle for a QP, or says why it cannot.
+	Address func(qp roce.QPN, number uint32) (*ib.Address, *ib.Refusal)
+	// Report tells the client's author of a mistake.
+	Report func(severity ib.Severity, qp roce.QPN, reason ib.Reason)
+}
+
+// Context is a model's state for one open of its device. The caller has checked
+// each request against the Profile. Errors should be [ib.Refusal]s.
+type Context interface {
+	// Annotate adds the driver's response to a command that makes no ring: the
+	// extended device query, allocating a PD, creating an AH. number names the new object.
+	Annotate(command abi.Command, number uint32, data *DriverData)
+	// FitQPN turns a free 20-bit number into a QPN that the provider can take,
+	// by setting higher bits only. If it returns false, another is offered.
+	FitQPN(t ib.QPType, candidate roce.QPN) (roce.QPN, bool)
+	CreateCQ(spec CQSpec, data *DriverData) (CQ, error)
+	// CreateQP is not called for XRC targets, which have no queues.
+	CreateQP(spec QPSpec, data *DriverData) (QP, error)
+	CreateSRQ(spec SRQSpec, data *DriverData) (SRQ, error)
+	// Close comes after every queue's Close.
+	Close()
+}
+
+// Poller is a Context whose doorbells are plain stores.
+type Poller interface {
+	// Poll rings the QPs that may have new work. It is called whenever the
+	// client wakes the loop, and on a timer that backs off while it finds nothing.
+	Poll() PollResult
+	// PollAll rings every QP that may have new work, without bounds. It comes before each command.
+	PollAll()
+}
+
+// PollResult says how soon to poll again.
+type PollResult uint8
+
+// The results of a poll.
+const (
+	// PollUnneeded stops the timer until the context's next command.
+	PollUnneeded PollResult = iota
+	// PollIdle lets the timer back off.
+	PollIdle
+	// PollActive means that a doorbell had rung, or that a rescan is unfinished.
+	PollActive
+)
+
+// CQSpec describes a new completion queue.
+type CQSpec struct {
+	// Number is unique within the process.
+	Number     uint32
+	Depth      uint32
+	Timestamps bool
+}
+
+// CQ is a completion ring.
+type CQ interface {
+	transport.CompletionRing
+	// Depth is what the provider is told.
+	Depth() uint32
+	// Arm serves the notification command, for providers that send it.
+	Arm(solicitedOnly bool) error
+	Resize(depth uint32, data *DriverData) error
+	Close()
+}
+
+// QPSpec describes a new queue pair.
+type QPSpec struct {
+	QPN        roce.QPN
+	Type       ib.QPType
+	Capacities ib.Capacities
+	// NoReceiveQueue is set for XRC initiators and for QPs on an SRQ.
+	NoReceiveQueue bool
+	// Ring tells the transport to look at the QP's queues soon.
+	Ring func()
+}
+
+// QP is the rings of a queue pair. They are not read in the RESET state.
+type QP interface {
+	transport.SendQueue
+	transport.ReceiveQueue
+	// Capacities is what the provider is told.
+	Capacities() ib.Capacities
+	// Waiting returns how many posted entries the transport has not yet taken, for status displays.
+	Waiting() (sends, receives uint32)
+	// Reset forgets all entries, as the QP enters the RESET state.
+	Reset()
+	Close()
+}
+
+// SRQSpec describes a new shared receive queue.
+type SRQSpec struct {
+	// Number is unique within the daemon, and equal to no QPN. FitQPN has accepted it as that of an RC QP.
+	Number      roce.SRQN
+	Depth, SGEs uint32
+	XRC         bool
+}
+
+// SRQ is a shared receive ring.
+type SRQ interface {
+	transport.ReceiveQueue
+	// Size is what the provider is told.
+	Size() (depth, sges uint32)
+	// Waiting returns how many entries are posted and not yet taken.
+	Waiting() uint32
+	Resize(depth uint32, data *DriverData) error
+	Close()
+}

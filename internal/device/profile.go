@@ -1,0 +1,78 @@
+package device
+
+import (
+	"slices"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+)
+
+// Profile is a device's identity, features and limits. Commands are checked
+// against it and queries are answered from it, so what it omits is refused.
+type Profile struct {
+	// ABIVersion is the driver's.
+	ABIVersion  int
+	Description string
+	BoardID     string
+	// Firmware packs major, minor and sub-minor numbers at bits 32, 16 and 0.
+	Firmware                          uint64
+	VendorID, PartID, HardwareVersion uint32
+	// PCI is nil for a device that is on no bus.
+	PCI *PCI
+
+	// RNIC makes the device present itself as iWARP. Its QPs close on SQD, and
+	// the right to read or write also admits atomics.
+	RNIC bool
+	// InfiniBand gives the port a LID instead of an Ethernet link layer.
+	InfiniBand bool
+	PortCaps   uint32
+	// Width and Speed are the port query's codes, and Rate is the text in sysfs.
+	Width, Speed uint8
+	Rate         string
+
+	Caps abi.DeviceCaps
+	// QPTypes lists what can be created. Address handles and multicast come with UD.
+	QPTypes []ib.QPType
+	// Reregister allows an MR to be changed in place.
+	Reregister bool
+	ODP        abi.ODPCaps
+	// TimestampMask and ClockKHz are 0 unless the stock provider can read timestamps.
+	TimestampMask, ClockKHz uint64
+	// IndexedWork says that rings carry no wr_id, so explanations name the WQE's index.
+	IndexedWork bool
+
+	MaxSendDepth, MaxReceiveDepth            uint32
+	MaxSendSGEs, MaxReceiveSGEs, MaxReadSGEs uint32
+	MaxInline                                uint32
+	MaxCQDepth                               uint32
+	// MaxSRQDepth is 0 without SRQs.
+	MaxSRQDepth, MaxSRQSGEs uint32
+	// MaxReads bounds outstanding reads and atomics, in either direction.
+	MaxReads uint8
+	// MaxQPs, if set, is a limit below the daemon's own.
+	MaxQPs uint32
+}
+
+// PCI is a device's place on the bus.
+type PCI struct {
+	Vendor, Device, SubsystemVendor, SubsystemDevice uint16
+	Class                                            uint32
+	Driver                                           string
+}
+
+// Device is a model with its port.
+type Device struct {
+	Name  string
+	Kind  *Kind
+	Model Model
+	Port  *link.Port
+	GUID  [8]byte
+	// Link is the link= value of its specification.
+	Link string
+}
+
+// VisibleTo reports whether a process can see the device.
+func (d *Device) VisibleTo(owner *ib.Owner) bool {
+	return owner.Run == nil || len(owner.Run.Only) == 0 || slices.Contains(owner.Run.Only, d.Name)
+}

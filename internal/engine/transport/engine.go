@@ -1,0 +1,2 @@
+// Package transport is the RoCE transport.
+package transport

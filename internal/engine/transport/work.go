@@ -1,0 +1,151 @@
+package transport
+
+import (
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// SGE is a range of registered memory.
+type SGE struct {
+	Addr   uint64
+	Length uint32
+	Key    roce.Key
+}
+
+// SendRequest is a send work request in a form that no device model owns.
+type SendRequest struct {
+	// ID comes back in the completion: the wr_id, or the WQE's index if the ring holds none.
+	ID        uint64
+	Opcode    ib.Opcode
+	Signaled  bool
+	Solicited bool
+	Fence     bool
+
+	// The payload is either SGEs or Inline. Both arrive empty, to be appended to.
+	SGEs   []SGE
+	Inline []byte
+
+	RemoteAddr uint64
+	RKey       roce.Key
+	// Immediate is the four bytes read as a big-endian number.
+	Immediate uint32
+	// Invalidate is the key of a local invalidate or a send with invalidate.
+	Invalidate roce.Key
+	// SwapAdd and Compare are an atomic's operands. An atomic write's eight bytes are Inline.
+	SwapAdd, Compare uint64
+	// SRQ is where an XRC request goes.
+	SRQ roce.SRQN
+
+	// Detail is set, by [SendRequest.More], for datagrams, binds, flushes and bad entries.
+	detail    *SendDetail
+	hasDetail bool
+}
+
+// SendDetail holds the operands that few requests have.
+type SendDetail struct {
+	Address ib.Address
+	DestQP  roce.QPN
+	QKey    roce.QKey
+
+	Bind Bind
+
+	FlushLength            uint32
+	Placement, Selectivity uint8
+
+	status ib.Status
+	reason ib.Reason
+}
+
+// Bind is the operands of a window bind.
+type Bind struct {
+	// NewKey names the window by its upper 24 bits and gives it a new tag.
+	NewKey roce.Key
+	// Region is the lkey of the memory region.
+	Region       roce.Key
+	Addr, Length uint64
+	Access       ib.Access
+}
+
+// More returns the request's rarer operands, zeroed on first use.
+func (r *SendRequest) More() *SendDetail {
+	if r.detail == nil {
+		r.detail = new(SendDetail)
+	} else if !r.hasDetail {
+		*r.detail = SendDetail{}
+	}
+	r.hasDetail = true
+	return r.detail
+}
+
+// Reject marks an entry that the model could not parse. It completes with the status in its turn.
+func (r *SendRequest) Reject(status ib.Status, reason ib.Reason) {
+	detail := r.More()
+	detail.status, detail.reason = status, reason
+}
+
+// ReceiveRequest is a receive work request.
+type ReceiveRequest struct {
+	ID uint64
+	// SGEs arrives empty, to be appended to.
+	SGEs []SGE
+	// Malformed, if set, says why the model could not parse the entry.
+	Malformed *ib.Reason
+}
+
+// Violation says which protection check an error completion failed, for devices that report it.
+type Violation uint8
+
+// The violations.
+const (
+	NoViolation Violation = iota
+	BadKey
+	BadBounds
+	BadRights
+	BadDomain
+)
+
+// Completion is the outcome of a work request.
+type Completion struct {
+	ID     uint64
+	QPN    roce.QPN
+	Status ib.Status
+	// Opcode is the request's; for a receive, the sender's.
+	Opcode    ib.Opcode
+	Receive   bool
+	Solicited bool
+	Violation Violation
+	// GRH says that a datagram's first 40 bytes hold a network header.
+	GRH bool
+	// SL is 2 for a datagram that came over IPv4, as on Mellanox hardware.
+	SL     uint8
+	SLID   uint16
+	Length uint32
+	// Immediate is the four bytes read as a big-endian number.
+	Immediate   uint32
+	Invalidated roce.Key
+	SrcQP       roce.QPN
+	// SRQ is the number of the XRC SRQ that a receive came from.
+	SRQ roce.SRQN
+}
+
+// SendQueue is a device model's send ring.
+type SendQueue interface {
+	// NextSend copies the next posted entry into a zeroed r. It returns false if there is none.
+	NextSend(r *SendRequest) bool
+	// ReleaseSends says that the n oldest entries are finished, before their completions are published.
+	ReleaseSends(n uint32)
+}
+
+// ReceiveQueue is a device model's receive ring, shared or not.
+type ReceiveQueue interface {
+	// NextReceive copies the next posted entry into r and takes it off the ring. It returns false if there is none.
+	NextReceive(r *ReceiveRequest) bool
+}
+
+// CompletionRing is a device model's completion ring.
+type CompletionRing interface {
+	// Push adds an entry, which need not be visible before Publish. It returns false if the ring is full.
+	Push(c *Completion) bool
+	// Publish makes the pushed entries visible. It reports whether they call for a completion event.
+	Publish() (notify bool)
+}

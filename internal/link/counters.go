@@ -1,0 +1,63 @@
+package link
+
+import "github.com/rxed-project/rxed/internal/ib"
+
+// Drop is why a packet was discarded.
+type Drop uint8
+
+// The causes of a drop.
+const (
+	DropICRC Drop = iota
+	DropLength
+	DropOpcode
+	DropPKey
+	DropQKey
+	DropUnknownQP
+	DropWrongSource
+	DropQPState
+	DropNoReceive
+	DropSequence
+	DropAccess
+	DropNoRoute
+	DropPortDown
+	DropSendFailed
+	DropFault
+
+	NumDrops
+)
+
+func (d Drop) String() string {
+	return [NumDrops]string{
+		"icrc", "length", "opcode", "pkey", "qkey", "unknown_qp", "wrong_source", "qp_state",
+		"no_receive", "sequence", "access", "no_route", "port_down", "send_failed", "fault",
+	}[d]
+}
+
+// Traffic counts packets and their payload bytes.
+type Traffic struct {
+	Packets, Bytes uint64
+	// Multicast counts those of Packets that were multicast.
+	Multicast uint64
+}
+
+// Naks counts negative acknowledgements by kind.
+type Naks struct {
+	RNR, Sequence, InvalidRequest, RemoteAccess, RemoteOperation uint64
+}
+
+// Counters are a port's totals since the daemon started.
+type Counters struct {
+	Sent, Received         Traffic
+	NaksSent, NaksReceived Naks
+	Drops                  [NumDrops]uint64
+
+	// Retransmitted counts packets sent again, and Timeouts the ACK time-outs.
+	Retransmitted, Timeouts uint64
+	// Duplicates and OutOfSequence count requests that arrived so.
+	Duplicates, OutOfSequence uint64
+
+	// Sends and Receives count finished work requests by status, signalled or not.
+	Sends, Receives [ib.NumStatuses]uint64
+
+	CQOverflows, LinkDowned uint64
+}

@@ -1,0 +1,146 @@
+// Package link moves packets between ports: within the daemon, or through the
+// network link of a port. Everything in it runs on the event loop.
+//
+// Packets travel in bursts that share a [Path]. A callee may use a burst, its
+// path and its payloads only until it returns, and must not change them.
+package link
+
+import (
+	"log/slog"
+	"net/netip"
+
+	"github.com/rxed-project/rxed/internal/engine/loop"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Link connects ports to a network. Ports that share one hold equal values.
+type Link interface {
+	// Send transmits a burst without blocking, and counts on the port what it must drop.
+	Send(from *Port, path *Path, packets []roce.Packet)
+	// Budget is how many payload bytes a port may have unacknowledged without overflowing a peer's buffers.
+	Budget() int
+	// Join and Leave change a port's multicast memberships. They are called once for each port and group.
+	Join(port *Port, group netip.Addr) error
+	Leave(port *Port, group netip.Addr)
+	// Detach takes a port off the link when the daemon ends.
+	Detach(port *Port)
+}
+
+// Config is what a device's specification says about its link.
+type Config struct {
+	// Argument follows the colon in link=tap:NAME.
+	Argument string
+	// Addresses are the addr= values; one without a length has all its bits.
+	Addresses []netip.Prefix
+	// MTU is 0 unless mtu= was given.
+	MTU ib.MTU
+	// Options holds the keys that the driver declared.
+	Options map[string]string
+}
+
+// Driver makes network links of one kind.
+type Driver struct {
+	// Keys are the driver's own keys in a device specification.
+	Keys []string
+	// Attach sets a port's Link, GIDs and MTU. The port is not yet in the fabric's Ports.
+	Attach func(f *Fabric, port *Port, config Config) error
+}
+
+// Drivers holds the kinds of network link by name. A driver adds itself when it
+// is imported, so that programs that embed the emulator do not depend on netlink.
+var Drivers = map[string]Driver{}
+
+// Hop is a burst's place in the fabric.
+type Hop struct {
+	// Port is the sender, or the receiver if the burst is Inbound from a network.
+	Port    *Port
+	Path    *Path
+	Inbound bool
+}
+
+// Receiver is the transport.
+type Receiver interface {
+	// Receive takes packets for the ports that accept them by way of via. It sends none before it returns.
+	Receive(via *Port, path *Path, packets []roce.Packet)
+	// Locate returns the owner and port of a QP, or nil and nil.
+	Locate(roce.QPN) (*ib.Owner, *Port)
+}
+
+// Tap sees each burst once, after the filter.
+type Tap interface {
+	Observe(hop Hop, packets []roce.Packet)
+}
+
+// Fabric joins the ports of one daemon.
+type Fabric struct {
+	// Loop is nil under a simulated clock.
+	Loop     *loop.Loop
+	Log      *slog.Logger
+	Ports    []*Port
+	Receiver Receiver
+	// Filter, if set, gets each burst once, and hands what survives to Forward, now or from a timer.
+	Filter func(hop Hop, packets []roce.Packet)
+	Taps   []Tap
+}
+
+// Send transmits a burst from a port.
+func (f *Fabric) Send(from *Port, path *Path, packets []roce.Packet) {
+	if from.Up() {
+		from.Counters.Sent.Count(path, packets)
+	}
+	f.enter(Hop{Port: from, Path: path}, packets)
+}
+
+// Arrive takes a burst that a network link has received and checked.
+func (f *Fabric) Arrive(at *Port, path *Path, packets []roce.Packet) {
+	f.enter(Hop{Port: at, Path: path, Inbound: true}, packets)
+}
+
+func (f *Fabric) enter(hop Hop, packets []roce.Packet) {
+	if f.Filter != nil {
+		f.Filter(hop, packets)
+	} else {
+		f.Forward(hop, packets)
+	}
+}
+
+// Forward carries a burst on from the filter.
+func (f *Fabric) Forward(hop Hop, packets []roce.Packet) {
+	port, path := hop.Port, hop.Path
+	if !port.Up() && !f.sharesLink(hop) {
+		port.Counters.Drops[DropPortDown] += uint64(len(packets))
+		return
+	}
+	for _, tap := range f.Taps {
+		tap.Observe(hop, packets)
+	}
+	if port.Link != nil && !hop.Inbound && port.IndexOf(path.Dst) < 0 {
+		port.Link.Send(port, path, packets)
+		if !path.Dst.IsMulticast() {
+			return
+		}
+	}
+	f.Receiver.Receive(port, path, packets)
+}
+
+// sharesLink reports whether an inbound burst may be meant for another port of the same link.
+func (f *Fabric) sharesLink(hop Hop) bool {
+	for _, p := range f.Ports {
+		if hop.Inbound && p != hop.Port && p.Link == hop.Port.Link {
+			return true
+		}
+	}
+	return false
+}
+
+// Count adds a burst to the totals.
+func (t *Traffic) Count(path *Path, packets []roce.Packet) {
+	t.Packets += uint64(len(packets))
+	if path.Dst.IsMulticast() {
+		t.Multicast += uint64(len(packets))
+	}
+	for i := range packets {
+		t.Bytes += uint64(len(packets[i].Payload))
+	}
+}

@@ -1,0 +1,183 @@
+package link
+
+import (
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// GIDTableSize is the number of slots in a port's GID table.
+const GIDTableSize = 32
+
+// GID is a slot of a port's GID table. An empty slot has an invalid Addr.
+type GID struct {
+	Addr netip.Addr
+	// Interface is the host interface that sysfs names for it.
+	Interface string
+}
+
+// Port is the one port of a device.
+type Port struct {
+	// Name is the device's.
+	Name string
+	// Link is nil on the local link.
+	Link Link
+	// LID is non-zero on an InfiniBand port, which needs no GRH.
+	LID      uint16
+	Counters Counters
+
+	gids     []GID
+	mtu      ib.MTU
+	down     DownReason
+	watchers []func(Change)
+}
+
+// NewPort returns an active port on the local link.
+func NewPort(name string, gids []GID, mtu ib.MTU) *Port {
+	return &Port{Name: name, gids: gids[:min(len(gids), GIDTableSize)], mtu: mtu}
+}
+
+// Change says which property of a port changed.
+type Change uint8
+
+// The changes.
+const (
+	StateChanged Change = iota
+	GIDsChanged
+	MTUChanged
+)
+
+// Watch calls f after each change.
+func (p *Port) Watch(f func(Change)) { p.watchers = append(p.watchers, f) }
+
+func (p *Port) announce(c Change) {
+	for _, f := range p.watchers {
+		f(c)
+	}
+}
+
+// GIDs returns the GID table, up to its last used slot.
+func (p *Port) GIDs() []GID { return p.gids }
+
+// SetGIDs replaces the GID table.
+func (p *Port) SetGIDs(gids []GID) {
+	if gids = gids[:min(len(gids), GIDTableSize)]; !slices.Equal(gids, p.gids) {
+		p.gids = gids
+		p.announce(GIDsChanged)
+	}
+}
+
+// IndexOf returns the first slot that holds addr, or -1.
+func (p *Port) IndexOf(addr netip.Addr) int {
+	for i := range p.gids {
+		if p.gids[i].Addr == addr && addr.IsValid() {
+			return i
+		}
+	}
+	return -1
+}
+
+// MTU returns the active MTU.
+func (p *Port) MTU() ib.MTU { return p.mtu }
+
+// SetMTU changes the active MTU.
+func (p *Port) SetMTU(mtu ib.MTU) {
+	if mtu != p.mtu {
+		p.mtu = mtu
+		p.announce(MTUChanged)
+	}
+}
+
+// DownReason is a set of reasons for which a port is down.
+type DownReason uint8
+
+// The reasons.
+const (
+	NoCarrier DownReason = 1 << iota
+	Faulted
+)
+
+// Up reports whether the port is active.
+func (p *Port) Up() bool { return p.down == 0 }
+
+// SetDown adds or removes one reason for the port to be down.
+func (p *Port) SetDown(reason DownReason, down bool) {
+	was := p.Up()
+	if p.down &^= reason; down {
+		p.down |= reason
+	}
+	if was == p.Up() {
+		return
+	}
+	if was {
+		p.Counters.LinkDowned++
+	}
+	p.announce(StateChanged)
+}
+
+// Accepts reports whether packets that came by way of a port are addressed to this one.
+func (p *Port) Accepts(via *Port, path *Path) bool {
+	switch {
+	case p.Link != via.Link || (p.LID != 0) != (path.DLID != 0):
+		return false
+	case path.Dst.IsMulticast():
+		return true
+	case p.LID != 0:
+		return p.LID == path.DLID
+	}
+	return p.IndexOf(path.Dst) >= 0
+}
+
+// Path is the route of packets: what their network headers hold.
+type Path struct {
+	// Src and Dst have no zone. They are invalid between InfiniBand ports without a GRH.
+	Src, Dst     netip.Addr
+	FlowLabel    uint32
+	TrafficClass uint8
+	HopLimit     uint8
+	SL           uint8
+	// SrcPort is the UDP source port.
+	SrcPort uint16
+	// ID is the IPv4 identification of the first packet that arrived from a network.
+	ID uint16
+	// SLID and DLID are non-zero between InfiniBand ports only.
+	SLID, DLID uint16
+
+	// Sender and SenderQP say where in this daemon the packets come from. They
+	// are unset for packets from a network.
+	Sender   *ib.Owner
+	SenderQP roce.QPN
+}
+
+// Resolve checks an address vector against the port and returns its path.
+func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
+	if a.Port != 1 {
+		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector names port %d, and %s has only port 1", a.Port, p.Name).
+			Hint("Set ah_attr.port_num to 1.")
+	}
+	path := Path{SL: a.SL}
+	if p.LID != 0 {
+		path.SLID, path.DLID = p.LID, a.LID
+		if !a.Global {
+			return path, nil
+		}
+	}
+	if !a.Global {
+		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector has no GRH, which RoCE requires").
+			Hint("Set ah_attr.is_global, grh.dgid and grh.sgid_index; the stock examples take -g 1.")
+	}
+	if int(a.GIDIndex) >= len(p.gids) || !p.gids[a.GIDIndex].Addr.IsValid() {
+		return Path{}, ib.Refuse(syscall.EINVAL, "GID index %d of %s is empty", a.GIDIndex, p.Name).
+			Hint("Choose an index that rxed status lists.")
+	}
+	path.Src, path.Dst = p.gids[a.GIDIndex].Addr, a.GID
+	if p.LID == 0 && path.Src.Is4() != path.Dst.Is4() {
+		return Path{}, ib.Refuse(syscall.EINVAL, "source GID %d (%v) and the destination GID (%v) are of different IP versions",
+			a.GIDIndex, path.Src, path.Dst).Hint("Use GID indices of the same kind at both ends.")
+	}
+	path.FlowLabel, path.TrafficClass, path.HopLimit = a.FlowLabel&0xfffff, a.TrafficClass, a.HopLimit
+	return path, nil
+}
