@@ -155,12 +155,17 @@ func (h *Host) buildOnce(name string, argv func(output string) []string) string 
 // more holds further sources and compiler flags.
 func (h *Host) CompileC(source string, more ...string) string {
 	h.t.Helper()
-	return h.buildOnce(strings.TrimSuffix(filepath.Base(source), ".c"), func(output string) []string {
-		argv := []string{"cc", "-std=gnu11", "-D_GNU_SOURCE=", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", output, source}
+	return h.compileC(strings.TrimSuffix(filepath.Base(source), ".c"), append([]string{source}, more...))
+}
+
+func (h *Host) compileC(name string, args []string) string {
+	h.t.Helper()
+	return h.buildOnce(name, func(output string) []string {
+		argv := []string{"cc", "-std=gnu11", "-D_GNU_SOURCE=", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", output}
 		if prefix := rdmaCorePrefix(); prefix != "" {
 			argv = append(argv, "-I"+prefix+"/include", "-L"+prefix+"/lib", "-Wl,-rpath,"+prefix+"/lib")
 		}
-		return append(append(argv, more...), "-Wl,--as-needed", "-lrdmacm", "-libverbs")
+		return append(append(argv, args...), "-Wl,--as-needed", "-lrdmacm", "-libverbs")
 	})
 }
 

@@ -46,6 +46,12 @@ func (p Pair) With(runFlags ...string) Pair {
 	return p
 }
 
+// Devices passes each end its device, with -d.
+func (p Pair) Devices(server, client string) Pair {
+	p.Server, p.Client = p.Server.Args("-d", server), p.Client.Args("-d", client)
+	return p
+}
+
 // Env changes the environment of both ends.
 func (p Pair) Env(settings ...string) Pair {
 	p.Server, p.Client = p.Server.Env(settings...), p.Client.Env(settings...)

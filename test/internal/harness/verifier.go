@@ -1,0 +1,60 @@
+//go:build linux
+
+package harness
+
+import (
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// BuildVerifier compiles test/verifier, installs it and returns its path.
+func (h *Host) BuildVerifier() string {
+	h.t.Helper()
+	sources, err := filepath.Glob(filepath.Join(Root(h.t), "test", "verifier", "*.c"))
+	must(h.t, err)
+	return h.compileC("verifier", sources)
+}
+
+// Verifier describes both ends of the verifier on this host. They check every
+// completion and every byte. The options are listed in test/verifier/main.c.
+func (h *Host) Verifier(options ...string) Pair {
+	h.t.Helper()
+	return VerifierBetween(h, h, "127.0.0.1", options...)
+}
+
+// VerifierBetween is [Host.Verifier] for two hosts. The server listens on
+// address, and each end uses the GID of its side of that TCP connection.
+func VerifierBetween(server, client *Host, address string, options ...string) Pair {
+	server.t.Helper()
+	port := FreePort(server.t)
+	return Pair{
+		Server: server.Run(server.BuildVerifier()).Args(options...).Args("-p", port.String(), "--listen", address),
+		Client: client.Run(client.BuildVerifier()).Args(options...).Args("-p", port.String(), address),
+		Ready:  func(p *Process) { p.t.Helper(); p.AwaitTCP(port) },
+	}
+}
+
+// VerifierRunning is what each end of the verifier prints once data has moved both ways.
+const VerifierRunning = "running on "
+
+var verifierSummary = regexp.MustCompile(`(?m)^verified (\d+) requests, (\d+) bytes, .*:(.*)$`)
+
+// Verified returns what one end of the verifier initiated and checked: a count
+// for each operation that it used, and the totals "requests" and "bytes".
+func (r Result) Verified() map[string]uint64 {
+	r.process.t.Helper()
+	match := verifierSummary.FindStringSubmatch(r.Stdout)
+	if match == nil {
+		r.fail("should have printed the verifier's summary")
+	}
+	counts := map[string]uint64{}
+	for _, field := range append(strings.Fields(match[3]), "requests="+match[1], "bytes="+match[2]) {
+		name, value, _ := strings.Cut(field, "=")
+		n, err := strconv.ParseUint(value, 10, 64)
+		must(r.process.t, err)
+		counts[name] = n
+	}
+	return counts
+}
