@@ -33,6 +33,14 @@ type Model interface {
 	Open(env Env, data *DriverData) (Context, error)
 }
 
+// DoorbellDropper is a Model whose hardware may lose doorbells, as in a live upgrade.
+type DoorbellDropper interface {
+	// DropDoorbells makes the whole device ignore its doorbells until resume is
+	// called, once. It then finds the posted work in the doorbell records.
+	// Periods may overlap. resume returns how many doorbells it saw go by.
+	DropDoorbells() (resume func() (lost uint64))
+}
+
 // Counter is a file below the port's sysfs folder, such as hw_counters/sent_pkts.
 type Counter struct {
 	Path  string
@@ -106,6 +114,8 @@ type CQSpec struct {
 	Number     uint32
 	Depth      uint32
 	Timestamps bool
+	// NoChannel says that nobody hears its events, so a model need not read its arm record.
+	NoChannel bool
 }
 
 // CQ is a completion ring.

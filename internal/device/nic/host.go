@@ -1,0 +1,50 @@
+// Package nic holds what the models of PCI adapters share. Their rings and
+// records lie in the client's private memory, where each access is a system
+// call, so everything here works in batches and allocates only to grow.
+package nic
+
+import (
+	"github.com/rxed-project/rxed/internal/engine/memory"
+)
+
+// maxRecord is the size of the largest doorbell record.
+const maxRecord = 16
+
+// Host is the memory of one context's client.
+type Host struct {
+	space memory.Space
+	// Arguments of an interface's methods escape, so they are kept here.
+	spans  []memory.Span
+	record [maxRecord]byte
+}
+
+// NewHost returns a Host that reaches the given address space.
+func NewHost(space memory.Space) *Host { return &Host{space: space} }
+
+// Record reads up to 16 bytes. They are valid until the next call.
+func (h *Host) Record(addr uint64, size int) ([]byte, error) {
+	h.spans = append(h.spans[:0], memory.Span{Addr: addr, Data: h.record[:size]})
+	_, err := h.space.Read(h.spans)
+	return h.record[:size], err
+}
+
+// Write stores data at addr.
+func (h *Host) Write(addr uint64, data []byte) error {
+	h.spans = append(h.spans[:0], memory.Span{Addr: addr, Data: data})
+	_, err := h.space.Write(h.spans)
+	return err
+}
+
+// Ring is where a ring lies. Count is a power of two, and indices run free.
+type Ring struct {
+	Base          uint64
+	Count, Stride uint32
+}
+
+// Addr returns the address of an entry.
+func (r Ring) Addr(index uint32) uint64 {
+	return r.Base + uint64(index&(r.Count-1))*uint64(r.Stride)
+}
+
+// beforeEnd returns how many of the n entries from index come before the ring wraps.
+func (r Ring) beforeEnd(index, n uint32) uint32 { return min(n, r.Count-index&(r.Count-1)) }

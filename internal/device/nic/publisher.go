@@ -1,0 +1,66 @@
+package nic
+
+import (
+	"slices"
+
+	"github.com/rxed-project/rxed/internal/engine/memory"
+)
+
+// ownerBit is the bit of a CQE's owner byte that flips with each lap.
+const ownerBit = 0x80
+
+// Publisher writes the entries of a completion ring in batches.
+type Publisher struct {
+	// Ring and Next may be changed while nothing is staged.
+	Ring
+	// Next is the index of the entry that Stage gives next.
+	Next uint32
+
+	host        *Host
+	ownerOffset int
+	staged      []byte
+	owner       [1]byte
+}
+
+// NewPublisher returns a publisher for entries whose owner bit is the top bit of the byte at ownerOffset.
+func NewPublisher(host *Host, ring Ring, ownerOffset int) Publisher {
+	return Publisher{Ring: ring, host: host, ownerOffset: ownerOffset}
+}
+
+// Stage returns the zeroed entry Next, to be filled in whole, and advances Next.
+// The client sees nothing of it before Flush.
+func (p *Publisher) Stage() []byte {
+	start, end := len(p.staged), len(p.staged)+int(p.Stride)
+	p.staged = slices.Grow(p.staged, int(p.Stride))[:end]
+	clear(p.staged[start:])
+	p.Next++
+	return p.staged[start:]
+}
+
+// Flush writes the staged entries: one call, or two where the ring wraps. After a failure the rest are dropped.
+func (p *Publisher) Flush() error {
+	rest := p.staged
+	p.staged = p.staged[:0]
+	for len(rest) > 0 {
+		left := uint32(len(rest)) / p.Stride
+		first := p.Next - left
+		size := p.beforeEnd(first, left) * p.Stride
+		if err := p.write(p.Addr(first), rest[:size]); err != nil {
+			return err
+		}
+		rest = rest[size:]
+	}
+	return nil
+}
+
+// write holds back only the first owner bit: providers read in order, so it guards the whole run.
+func (p *Publisher) write(addr uint64, run []byte) error {
+	p.owner[0] = run[p.ownerOffset]
+	run[p.ownerOffset] ^= ownerBit
+	h := p.host
+	h.spans = append(h.spans[:0],
+		memory.Span{Addr: addr, Data: run},
+		memory.Span{Addr: addr + uint64(p.ownerOffset), Data: p.owner[:], Last: true})
+	_, err := h.space.Write(h.spans)
+	return err
+}
