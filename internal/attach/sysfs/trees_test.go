@@ -1,0 +1,149 @@
+package sysfs
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/link"
+)
+
+type model struct {
+	device.Model
+	profile device.Profile
+}
+
+func (m *model) Profile() *device.Profile { return &m.profile }
+
+func (*model) Counters(c *link.Counters) []device.Counter {
+	return []device.Counter{{Path: "hw_counters/sent_pkts", Value: c.Sent.Packets}, {Path: "hw_counters/rcvd_pkts", Value: c.Received.Packets}}
+}
+
+func newTrees(t testing.TB) (*Trees, []*device.Device) {
+	var devices []*device.Device
+	add := func(name string, p device.Profile) {
+		port := link.NewPort(name, []link.GID{{Addr: netip.IPv6Loopback(), Interface: "lo"}, {Addr: netip.MustParseAddr("127.0.0.1"), Interface: "lo"}}, 5)
+		devices = append(devices, &device.Device{Name: name, Model: &model{profile: p}, Port: port, GUID: [8]byte{2, 7: byte(len(devices))}})
+	}
+	add("rxe0", device.Profile{ABIVersion: 2})
+	add("mlx4_0", device.Profile{ABIVersion: 4, Firmware: 2<<32 | 42<<16 | 5000, PCI: &device.PCI{Vendor: 0x15b3, Device: 0x1007, Class: 0x028000, Driver: "mlx4_core"}})
+	add("erdma_0", device.Profile{ABIVersion: 1, RNIC: true, PCI: &device.PCI{Vendor: 0x1ded, Device: 0x107f, Driver: "erdma"}})
+	trees := New(filepath.Join(t.TempDir(), "sysfs"), devices)
+	t.Cleanup(trees.Close)
+	return trees, devices
+}
+
+func view(t testing.TB, trees *Trees, only ...string) string {
+	t.Helper()
+	root, err := trees.View(only)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return root
+}
+
+// expect checks files below /sys/class/infiniband. An empty content means no such file.
+func expect(t *testing.T, root string, want map[string]string) {
+	t.Helper()
+	for name, content := range want {
+		got, err := os.ReadFile(root + "/sys/class/infiniband/" + name)
+		if content == "" && os.IsNotExist(err) {
+			continue
+		}
+		if string(got) != content+"\n" {
+			t.Errorf("%s holds %q (%v), want %q", name, got, err, content)
+		}
+	}
+}
+
+func TestContents(t *testing.T) {
+	trees, _ := newTrees(t)
+	root := view(t, trees)
+	expect(t, root, map[string]string{
+		"rxe0/node_type":                 "1: CA",
+		"rxe0/parent":                    "lo",
+		"rxe0/device/net/lo/dev_port":    "0",
+		"rxe0/ports/1/gids/1":            "0000:0000:0000:0000:0000:ffff:7f00:0001",
+		"rxe0/ports/1/gids/31":           "0000:0000:0000:0000:0000:0000:0000:0000",
+		"rxe0/ports/1/gid_attrs/types/1": "RoCE v2",
+		"rxe0/ports/1/gid_attrs/ndevs/1": "lo",
+		"rxe0/ports/1/gid_attrs/ndevs/2": "",
+		"mlx4_0/node_guid":               "0200:0000:0000:0001",
+		"mlx4_0/fw_ver":                  "2.42.5000",
+		"mlx4_0/device/modalias":         "pci:v000015B3d00001007sv00000000sd00000000bc02sc80i00",
+		"mlx4_0/device/net/lo/dev_port":  "0",
+		"erdma_0/node_type":              "4: RNIC",
+		"erdma_0/device/vendor":          "0x1ded",
+	})
+	if driver, err := filepath.EvalSymlinks(root + "/sys/class/infiniband/mlx4_0/device/driver"); filepath.Base(driver) != "mlx4_core" {
+		t.Errorf("the driver is %q (%v)", driver, err)
+	}
+}
+
+func TestViewsListDevicesInOrder(t *testing.T) {
+	trees, _ := newTrees(t)
+	for _, c := range []struct{ only, want []string }{
+		{nil, []string{"rxe0", "mlx4_0", "erdma_0"}},
+		{[]string{"erdma_0", "rxe0"}, []string{"rxe0", "erdma_0"}},
+	} {
+		root := view(t, trees, c.only...)
+		dir, err := os.Open(filepath.Join(root, verbsClass))
+		if err != nil {
+			t.Fatal(err)
+		}
+		nodes, _ := dir.Readdirnames(0)
+		dir.Close()
+		var got []string
+		for _, node := range nodes {
+			if name, err := os.ReadFile(filepath.Join(root, verbsClass, node, "ibdev")); err == nil {
+				got = append(got, strings.TrimSpace(string(name)))
+			}
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("the view of %v lists %v, want %v", c.only, got, c.want)
+		}
+		if again := view(t, trees, c.want...); again != root {
+			t.Errorf("the same devices have two views, %s and %s", root, again)
+		}
+	}
+	if _, err := trees.View([]string{"rxe9"}); err == nil || !strings.Contains(err.Error(), "rxe0, mlx4_0, erdma_0") {
+		t.Errorf("an unknown device gives %v", err)
+	}
+}
+
+func TestChangesReachEveryView(t *testing.T) {
+	trees, devices := newTrees(t)
+	roots := []string{view(t, trees), view(t, trees, "rxe0")}
+	before, _ := os.Stat(roots[0] + "/sys/class/infiniband/rxe0")
+
+	port := devices[0].Port
+	port.SetDown(link.Faulted, true)
+	port.SetGIDs([]link.GID{{Addr: netip.MustParseAddr("10.0.0.1"), Interface: "tap0"}})
+	port.Counters.Sent.Packets = 7
+	trees.SyncCounters()
+	for _, root := range roots {
+		expect(t, root, map[string]string{
+			"rxe0/ports/1/state":                 "1: DOWN",
+			"rxe0/ports/1/gids/0":                "0000:0000:0000:0000:0000:ffff:0a00:0001",
+			"rxe0/ports/1/gid_attrs/ndevs/0":     "tap0",
+			"rxe0/ports/1/gid_attrs/ndevs/1":     "",
+			"rxe0/ports/1/hw_counters/sent_pkts": "7",
+			"rxe0/ports/1/hw_counters/rcvd_pkts": "0",
+		})
+	}
+	if after, _ := os.Stat(roots[0] + "/sys/class/infiniband/rxe0"); !after.ModTime().Equal(before.ModTime()) {
+		t.Error("the device's folder has a new modification time")
+	}
+}
+
+func BenchmarkFirstView(b *testing.B) {
+	for b.Loop() {
+		trees, _ := newTrees(b)
+		view(b, trees)
+		trees.Close()
+	}
+}
