@@ -1,0 +1,171 @@
+package channel
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/control/proto"
+)
+
+// connections holds the process's connection to each daemon.
+var connections = struct {
+	sync.Mutex
+	to map[Host]*connection
+}{to: map[Host]*connection{}}
+
+type connection struct {
+	host Host
+	// users and files are guarded by the lock of connections.
+	users int
+	files []string
+
+	greeting   sync.Once
+	greetErr   error
+	bellMemory *Memory
+	bell       *proto.Bell
+	wakeFD     int
+
+	turn   sync.Mutex
+	socket int
+	lost   atomic.Bool
+}
+
+// connect returns the shared connection, which the caller must release.
+func connect(h Host) (*connection, error) {
+	connections.Lock()
+	c := connections.to[h]
+	if c == nil || c.lost.Load() || c.hungUp() {
+		c = &connection{host: h, socket: -1, wakeFD: -1}
+		connections.to[h] = c
+	}
+	c.users++
+	connections.Unlock()
+
+	c.greeting.Do(func() { c.greetErr = c.greet() })
+	if c.greetErr != nil {
+		c.lost.Store(true)
+		c.release()
+		return nil, fmt.Errorf("connect to the rxed daemon at %s: %w", h.Socket, c.greetErr)
+	}
+	return c, nil
+}
+
+// hungUp notices a daemon that went while the connection was idle, so that its successor can be reached.
+func (c *connection) hungUp() bool {
+	if !c.turn.TryLock() {
+		return false
+	}
+	defer c.turn.Unlock()
+	fds := []unix.PollFd{{Fd: int32(c.socket)}}
+	n, _ := unix.Poll(fds, 0)
+	return n > 0
+}
+
+func (c *connection) greet() error {
+	socket, err := proto.Dial(c.host.Socket)
+	if err != nil {
+		return err
+	}
+	c.turn.Lock()
+	c.socket = socket
+	c.turn.Unlock()
+
+	self := openSelf()
+	defer proto.CloseAll(self...)
+	answer, err := c.call(proto.Request{Op: proto.OpHello, Arg: proto.Version}, []byte(c.host.Token), self...)
+	if err != nil {
+		return err
+	}
+	if len(answer.FDs) != 2 {
+		proto.CloseAll(answer.FDs...)
+		return unix.EPROTO
+	}
+	defer proto.CloseAll(answer.FDs[0])
+	c.wakeFD = answer.FDs[1]
+	if c.bellMemory, err = mapShared(answer.FDs[0], 0, abi.Size[proto.Bell]()); err != nil {
+		return err
+	}
+	c.bell = abi.At[proto.Bell](c.bellMemory.Bytes, 0)
+	return nil
+}
+
+// openSelf opens the files through which a daemon that may not trace this process still reaches its memory.
+func openSelf() []int {
+	mem, err := unix.Open("/proc/self/mem", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	maps, err := unix.Open("/proc/self/maps", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		proto.CloseAll(mem)
+		return nil
+	}
+	return []int{mem, maps}
+}
+
+func (c *connection) retain() {
+	connections.Lock()
+	defer connections.Unlock()
+	c.users++
+}
+
+func (c *connection) release() {
+	connections.Lock()
+	defer connections.Unlock()
+	if c.users--; c.users > 0 {
+		return
+	}
+	if connections.to[c.host] == c {
+		delete(connections.to, c.host)
+	}
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	c.lost.Store(true)
+	proto.CloseAll(c.socket, c.wakeFD)
+	c.bellMemory.Free()
+}
+
+// call makes one request. An errno comes back as a [*Refusal].
+func (c *connection) call(request proto.Request, payload []byte, fds ...int) (proto.Answer, error) {
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	if c.lost.Load() {
+		return proto.Answer{}, ErrLost
+	}
+	answer, err := proto.Exchange(c.socket, request, payload, fds...)
+	switch {
+	case errors.Is(err, unix.ECONNRESET), errors.Is(err, unix.EPIPE):
+		c.lost.Store(true)
+		return answer, ErrLost
+	case err == nil && answer.Errno != 0:
+		proto.CloseAll(answer.FDs...)
+		return answer, &Refusal{syscall.Errno(answer.Errno), answer.Text}
+	}
+	return answer, err
+}
+
+func (c *connection) list() (devices []proto.Device, err error) {
+	answer, err := c.call(proto.Request{Op: proto.OpList}, nil)
+	if err == nil {
+		err = json.Unmarshal(answer.Data, &devices)
+	}
+	return devices, err
+}
+
+// OpenFiles names the nodes that this process has open on a daemon.
+func (h Host) OpenFiles() []string {
+	connections.Lock()
+	defer connections.Unlock()
+	if c := connections.to[h]; c != nil {
+		return slices.Clone(c.files)
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package channel
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/control/proto"
+)
+
+// daemonFile is a node that the daemon emulates.
+type daemonFile struct {
+	conn   *connection
+	node   node
+	fd     int
+	inode  uint64
+	closed atomic.Bool
+}
+
+func (c *connection) open(name string) (*daemonFile, error) {
+	answer, err := c.call(proto.Request{Op: proto.OpOpen}, []byte(name))
+	if err != nil {
+		return nil, err
+	}
+	var stat unix.Stat_t
+	if len(answer.FDs) != 1 || unix.Fstat(answer.FDs[0], &stat) != nil {
+		proto.CloseAll(answer.FDs...)
+		return nil, unix.EPROTO
+	}
+	fd := answer.FDs[0]
+	if name == proto.NodeCM {
+		_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
+	}
+	connections.Lock()
+	defer connections.Unlock()
+	c.files = append(c.files, name)
+	return &daemonFile{conn: c, node: newNode(fd, name), fd: fd, inode: stat.Ino}, nil
+}
+
+func (f *daemonFile) Write(ctx context.Context, command, response []byte) error {
+	var fds []int
+	for {
+		answer, err := f.conn.call(proto.Request{Op: proto.OpWrite, File: f.inode}, command, fds...)
+		switch {
+		case err != nil && f.closed.Load():
+			return ErrClosed
+		case err != nil:
+			return err
+		case answer.Action == proto.SendFD && fds == nil:
+			fds = []int{int(answer.Arg)}
+		case answer.Action == proto.Wait:
+			if err := f.node.await(ctx, readByte); err != nil {
+				return err
+			}
+		default:
+			return deliver(answer, response)
+		}
+	}
+}
+
+// readByte is also done at the end of the file: the next request finds out why.
+func readByte(fd uintptr) bool {
+	_, err := unix.Read(int(fd), make([]byte, 1))
+	return !errors.Is(err, unix.EAGAIN)
+}
+
+// deliver stores a reply's data as the kernel would, but only within response.
+func deliver(answer proto.Answer, response []byte) error {
+	if len(answer.Data) == 0 && len(answer.FDs) == 0 {
+		return nil
+	}
+	offset := answer.Addr - abi.Address(response)
+	misplacedFD := len(answer.FDs) > 0 && (answer.Arg < 0 || int(answer.Arg)+4 > len(answer.Data))
+	if offset > uint64(len(response)) || len(answer.Data) > len(response[offset:]) || misplacedFD {
+		proto.CloseAll(answer.FDs...)
+		return &Refusal{unix.EPROTO, "the daemon's reply does not fit the command"}
+	}
+	if len(answer.FDs) > 0 {
+		binary.NativeEndian.PutUint32(answer.Data[answer.Arg:], uint32(answer.FDs[0]))
+	}
+	copy(response[offset:], answer.Data)
+	return nil
+}
+
+func (f *daemonFile) Describe() (proto.Device, error) {
+	devices, err := f.conn.list()
+	if err != nil {
+		return proto.Device{}, err
+	}
+	return find(devices, f.node.Name())
+}
+
+func (f *daemonFile) Map(offset uint64, size int) (*Memory, error) {
+	return mapShared(f.fd, offset, size)
+}
+
+func (f *daemonFile) Alloc(size int) (*Memory, error) {
+	pages := (size + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1)
+	fd, err := unix.MemfdCreate("verbs", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, fmt.Errorf("create shared memory: %w", err)
+	}
+	defer proto.CloseAll(fd)
+	if err := unix.Ftruncate(fd, int64(pages)); err != nil {
+		return nil, fmt.Errorf("create %d bytes of shared memory: %w", size, err)
+	}
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK); err != nil {
+		return nil, fmt.Errorf("seal shared memory: %w", err)
+	}
+	mapping, err := mapShared(fd, 0, pages)
+	if err != nil {
+		return nil, err
+	}
+	shared := proto.Range{Addr: abi.Address(mapping.Bytes), Length: uint64(pages)}
+	if _, err := f.conn.call(proto.Request{Op: proto.OpShare}, abi.Bytes(&shared), fd); errors.Is(err, unix.ENOMEM) {
+		// The daemon limits what it maps. It reaches the rest as it does any other memory.
+		return &Memory{Bytes: mapping.Bytes[:size:size], free: mapping.Free}, nil
+	} else if err != nil {
+		mapping.Free()
+		return nil, err
+	}
+	f.conn.retain()
+	return &Memory{Bytes: mapping.Bytes[:size:size], free: func() {
+		_, _ = f.conn.call(proto.Request{Op: proto.OpUnshare}, abi.Bytes(&shared)) // fails only if the daemon has gone
+		f.conn.release()
+		mapping.Free()
+	}}, nil
+}
+
+func (f *daemonFile) Ring(qp abi.Handle) error {
+	if f.conn.bell.Ring(qp) {
+		one := uint64(1)
+		_, _ = unix.Write(f.conn.wakeFD, abi.Bytes(&one)) // fails only if a wake-up is pending
+	}
+	return nil
+}
+
+func (f *daemonFile) RingIfFailed(qp abi.Handle) {
+	if f.conn.bell.States[qp] == proto.BellFailed {
+		_ = f.Ring(qp)
+	}
+}
+
+// Idle yields to both schedulers, since the daemon may be a goroutine or a process.
+func (f *daemonFile) Idle() {
+	runtime.Gosched()
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+}
+
+func (f *daemonFile) Explain(qp abi.Handle) string {
+	answer, err := f.conn.call(proto.Request{Op: proto.OpExplain, Arg: uint32(qp), File: f.inode}, nil)
+	if err != nil {
+		return ""
+	}
+	return answer.Text
+}
+
+func (f *daemonFile) Close() {
+	if f.closed.Swap(true) {
+		return
+	}
+	_, _ = f.conn.call(proto.Request{Op: proto.OpClosed, Arg: 1, File: f.inode}, nil) // fails only if the daemon has gone
+	f.node.Close()
+	connections.Lock()
+	i := slices.Index(f.conn.files, f.node.Name())
+	f.conn.files = slices.Delete(f.conn.files, i, i+1)
+	connections.Unlock()
+	f.conn.release()
+}

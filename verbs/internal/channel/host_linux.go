@@ -1,0 +1,112 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed-project/rxed/internal/control/proto"
+)
+
+// List returns the host's devices.
+func (h Host) List() ([]proto.Device, error) {
+	if h.Socket == "" {
+		return listKernel()
+	}
+	c, err := connect(h)
+	if err != nil {
+		return nil, err
+	}
+	defer c.release()
+	return c.list()
+}
+
+// Open opens a device by name, or [proto.NodeCM].
+func (h Host) Open(name string) (File, error) {
+	if h.Socket == "" {
+		return openKernel(name)
+	}
+	c, err := connect(h)
+	if err != nil {
+		return nil, err
+	}
+	f, err := c.open(name)
+	if err != nil {
+		c.release()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Events takes over an event descriptor from a response, so that reads park in the runtime's poller.
+func Events(fd int32) *os.File {
+	_ = unix.SetNonblock(int(fd), true) // cannot fail on an open descriptor
+	return os.NewFile(uintptr(fd), "RDMA events")
+}
+
+func find(devices []proto.Device, name string) (proto.Device, error) {
+	i := slices.IndexFunc(devices, func(d proto.Device) bool { return d.Name == name })
+	if i < 0 {
+		return proto.Device{}, ErrLost
+	}
+	return devices[i], nil
+}
+
+func mapShared(fd int, offset uint64, size int) (*Memory, error) {
+	return mapMemory(fd, offset, size, unix.MAP_SHARED)
+}
+
+func mapMemory(fd int, offset uint64, size, flags int) (*Memory, error) {
+	b, err := unix.Mmap(fd, int64(offset), size, unix.PROT_READ|unix.PROT_WRITE, flags)
+	if err != nil {
+		return nil, fmt.Errorf("map %d bytes: %w", size, err)
+	}
+	return &Memory{Bytes: b, free: func() { _ = unix.Munmap(b) }}, nil
+}
+
+// node is a descriptor on which goroutines take turns to wait.
+type node struct {
+	*os.File
+	turn chan struct{}
+}
+
+func newNode(fd int, name string) node {
+	return node{os.NewFile(uintptr(fd), name), make(chan struct{}, 1)}
+}
+
+// await calls try, and again whenever the descriptor turns readable, until it returns true.
+func (n node) await(ctx context.Context, try func(fd uintptr) bool) error {
+	select {
+	case n.turn <- struct{}{}:
+		defer func() { <-n.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	raw, err := n.SyscallConn()
+	if err != nil {
+		return ErrClosed
+	}
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = n.SetReadDeadline(time.Unix(1, 0))
+		close(interrupted)
+	})
+	err = raw.Read(try)
+	if !stop() {
+		<-interrupted
+		_ = n.SetReadDeadline(time.Time{})
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return ctx.Err()
+	default:
+		return ErrClosed
+	}
+}
