@@ -22,6 +22,7 @@ const (
 	DropPortDown
 	DropSendFailed
 	DropFault
+	DropOverflow
 
 	NumDrops
 )
@@ -29,7 +30,7 @@ const (
 func (d Drop) String() string {
 	return [NumDrops]string{
 		"icrc", "length", "opcode", "pkey", "qkey", "unknown_qp", "wrong_source", "qp_state",
-		"no_receive", "sequence", "access", "no_route", "port_down", "send_failed", "fault",
+		"no_receive", "sequence", "access", "no_route", "port_down", "send_failed", "fault", "overflow",
 	}[d]
 }
 

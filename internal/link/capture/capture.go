@@ -1,0 +1,202 @@
+// Package capture writes the fabric's packets as pcapng: whole Ethernet frames
+// with a valid ICRC, whichever link they took, and one interface for each device.
+package capture
+
+import (
+	"bufio"
+	"io"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/layers"
+	"github.com/google/gopacket/pcapgo"
+
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// maxBacklog bounds the frames that wait for the writer. It may be writing as much again.
+const maxBacklog = 32 << 20
+
+// Totals count a capture's packets.
+type Totals struct {
+	Captured uint64
+	// Dropped counts those that came while the backlog was full.
+	Dropped uint64
+}
+
+// Capture is a tap on a fabric. Start and Stop run on the event loop, and Write off it.
+type Capture struct {
+	fabric *link.Fabric
+	run    *ib.Run
+	ports  []*link.Port
+	wake   chan struct{}
+
+	mu      sync.Mutex
+	backlog batch
+	totals  []Totals // for each port
+	stopped bool
+}
+
+// batch is frames, back to back, and what pcapng says about each.
+type batch struct {
+	frames  []byte
+	records []record
+}
+
+type record struct {
+	unixNano     int64
+	port, length int32
+}
+
+// Start captures the packets with an end in the run, or all if that is nil.
+func Start(f *link.Fabric, run *ib.Run) *Capture {
+	c := &Capture{fabric: f, run: run, ports: slices.Clone(f.Ports), wake: make(chan struct{}, 1), totals: make([]Totals, len(f.Ports))}
+	f.Taps = append(f.Taps, c)
+	return c
+}
+
+// Stop ends the capture. Write returns once it has written the backlog.
+func (c *Capture) Stop() (sum Totals) {
+	c.fabric.Taps = slices.DeleteFunc(c.fabric.Taps, func(t link.Tap) bool { return t == c })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopped = true
+	c.signal()
+	for _, t := range c.totals {
+		sum.Captured, sum.Dropped = sum.Captured+t.Captured, sum.Dropped+t.Dropped
+	}
+	return sum
+}
+
+func (c *Capture) signal() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Observe adds a burst to the backlog. It never waits for the writer.
+func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
+	port := slices.Index(c.ports, hop.Port)
+	if port < 0 {
+		return
+	}
+	frame, now := frameOf(hop), time.Now().UnixNano()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := &c.backlog
+	for i := range packets {
+		switch {
+		case !c.covers(hop, packets[i].DestQP):
+		case len(b.frames) >= maxBacklog:
+			c.totals[port].Dropped++
+		default:
+			start := len(b.frames)
+			frame.Packet = packets[i]
+			b.frames = frame.Append(b.frames)
+			b.records = append(b.records, record{now, int32(port), int32(len(b.frames) - start)})
+			c.totals[port].Captured++
+		}
+		if hop.Inbound {
+			frame.Envelope.ID++
+		}
+	}
+	if len(b.records) > 0 {
+		c.signal()
+	}
+}
+
+// covers reports whether a packet has an end in the run. The receiver of a
+// multicast or a connection message is not in its headers, so those count
+// unless another run is known to have sent them.
+func (c *Capture) covers(hop link.Hop, dest roce.QPN) bool {
+	sender := hop.Path.Sender
+	if c.run == nil || sender != nil && sender.Run == c.run {
+		return true
+	}
+	if dest == roce.ManagementQPN || dest == roce.MulticastQPN {
+		return sender == nil
+	}
+	owner, port := c.fabric.Receiver.Locate(dest)
+	return owner != nil && owner.Run == c.run && port.Accepts(hop.Port, hop.Path)
+}
+
+// frameOf makes up the headers that a burst's link does not have, or does not show.
+func frameOf(hop link.Hop) roce.Frame {
+	path := hop.Path
+	e := path.Outbound()
+	if hop.Inbound {
+		e.ID, e.HopLimit = path.ID, path.HopLimit
+	}
+	if !e.Src.IsValid() || !e.Dst.IsValid() || e.Src.Is4() != e.Dst.Is4() {
+		e.Src, e.Dst = addressOfLID(path.SLID), addressOfLID(path.DLID)
+	}
+	return roce.Frame{SrcMAC: link.MACOf(e.Src), DstMAC: link.MACOf(e.Dst), Envelope: e}
+}
+
+func addressOfLID(lid uint16) netip.Addr {
+	return netip.AddrFrom16([16]byte{0xfe, 0x80, 14: byte(lid >> 8), byte(lid)})
+}
+
+// Write writes the capture until it has been stopped, and ends with each interface's totals.
+func (c *Capture) Write(w io.Writer) error {
+	file, err := c.writeHeader(w)
+	var b batch
+	for stopped := false; err == nil && !stopped; {
+		if err = file.Flush(); err != nil {
+			break
+		}
+		<-c.wake
+		c.mu.Lock()
+		b, c.backlog, stopped = c.backlog, batch{b.frames[:0], b.records[:0]}, c.stopped
+		c.mu.Unlock()
+		err = b.write(file)
+	}
+	for port := 0; err == nil && port < len(c.ports); port++ {
+		t := c.totals[port]
+		err = file.WriteInterfaceStats(port, pcapgo.NgInterfaceStatistics{
+			LastUpdate: time.Now(), PacketsReceived: t.Captured + t.Dropped, PacketsDropped: t.Dropped,
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return file.Flush()
+}
+
+func (c *Capture) writeHeader(w io.Writer) (file *pcapgo.NgWriter, err error) {
+	const nanoseconds = 9
+	options := pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "rxed"}}
+	// pcapgo adopts this buffer in place of its small one.
+	w = bufio.NewWriterSize(w, 64<<10)
+	for i, port := range c.ports {
+		described := pcapgo.NgInterface{Name: port.Name, LinkType: layers.LinkTypeEthernet, TimestampResolution: nanoseconds}
+		if i == 0 {
+			file, err = pcapgo.NewNgWriterInterface(w, described, options)
+		} else {
+			_, err = file.AddInterface(described)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return file, nil
+}
+
+func (b batch) write(file *pcapgo.NgWriter) error {
+	frames := b.frames
+	for _, r := range b.records {
+		n := int(r.length)
+		info := gopacket.CaptureInfo{Timestamp: time.Unix(0, r.unixNano), CaptureLength: n, Length: n, InterfaceIndex: int(r.port)}
+		if err := file.WritePacket(info, frames[:n]); err != nil {
+			return err
+		}
+		frames = frames[n:]
+	}
+	return nil
+}

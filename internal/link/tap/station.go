@@ -1,0 +1,97 @@
+package tap
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/engine/clock"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// budget fits both a TAP interface's default queue and a UDP peer's default socket buffer.
+const budget = 128 << 10
+
+// station is the Ethernet and IP side of a device. It does no I/O but through transmit.
+type station struct {
+	identity
+	fabric     *link.Fabric
+	port       *link.Port
+	transmit   func(frame []byte) error
+	inbox      *link.Inbox
+	neighbours neighbours
+	groups     []netip.Addr
+	scratch    []byte
+}
+
+func newStation(f *link.Fabric, port *link.Port, c *clock.Clock, id identity, transmit func([]byte) error) *station {
+	s := &station{identity: id, fabric: f, port: port, transmit: transmit, inbox: link.NewInbox(f)}
+	s.neighbours.init(s, c)
+	return s
+}
+
+// Budget is fixed: a station knows nothing of the buffers behind its cable.
+func (*station) Budget() int { return budget }
+
+// Send transmits a burst, or holds it while the next hop's MAC address is looked up.
+func (s *station) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
+	frame := roce.Frame{SrcMAC: s.mac, Envelope: path.Outbound()}
+	var awaited *neighbour
+	if path.Dst.IsMulticast() {
+		frame.DstMAC = roce.MulticastMAC(path.Dst)
+	} else if n := s.neighbours.use(s.nextHop(path.Dst)); n.known {
+		frame.DstMAC = n.mac
+	} else {
+		awaited = n
+	}
+	for i := range packets {
+		frame.Packet = packets[i]
+		if s.scratch = frame.Append(s.scratch[:0]); awaited != nil {
+			s.neighbours.hold(awaited, s.scratch)
+		} else {
+			s.sendCounted(s.scratch)
+		}
+	}
+}
+
+func (s *station) sendCounted(frame []byte) {
+	if s.transmit(frame) != nil {
+		s.port.Counters.Drops[link.DropSendFailed]++
+	}
+}
+
+// Join accepts a group's packets, and tells switches so.
+func (s *station) Join(_ *link.Port, group netip.Addr) error {
+	if !group.IsMulticast() {
+		return fmt.Errorf("%v is not a multicast address: %w", group, syscall.EINVAL)
+	}
+	s.groups = append(s.groups, group)
+	s.reportMembership(group)
+	return nil
+}
+
+// Leave undoes Join. Switches forget the membership when their next query goes unanswered.
+func (s *station) Leave(_ *link.Port, group netip.Addr) {
+	s.groups = slices.DeleteFunc(s.groups, func(a netip.Addr) bool { return a == group })
+}
+
+// receive takes a frame, which must stay as it is until the inbox is flushed.
+func (s *station) receive(b []byte) {
+	// A bridge floods other stations' frames, and may reflect our own.
+	if len(b) < 2*len(s.mac) || roce.MAC(b[6:]) == s.mac || isUnicast(roce.MAC(b)) && roce.MAC(b) != s.mac {
+		return
+	}
+	var frame roce.Frame
+	switch err := frame.Decode(b); {
+	case errors.Is(err, roce.ErrNotRoCE):
+		s.answer(b)
+	case !s.owns(frame.Envelope.Dst) && !slices.Contains(s.groups, frame.Envelope.Dst):
+	case err != nil:
+		s.port.Counters.CountUndecodable(err)
+	default:
+		s.inbox.Add(s.port, &frame.Envelope, &frame.Packet)
+	}
+}
