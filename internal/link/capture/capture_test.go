@@ -1,0 +1,133 @@
+package capture
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/netip"
+	"testing"
+
+	"github.com/google/gopacket/pcapgo"
+
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/linktest"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+var loopback = netip.MustParseAddr("127.0.0.1")
+
+// transport has one QP, number 7, on the first port.
+type transport struct {
+	owner *ib.Owner
+	port  *link.Port
+}
+
+func (transport) Receive(*link.Port, *link.Path, []roce.Packet) {}
+
+func (t transport) Locate(qpn roce.QPN) (*ib.Owner, *link.Port) {
+	if qpn != 7 {
+		return nil, nil
+	}
+	return t.owner, t.port
+}
+
+func newFabric(owner *ib.Owner) *link.Fabric {
+	gids := []link.GID{{Addr: loopback}}
+	ports := []*link.Port{link.NewPort("a0", gids, ib.MTU4096), link.NewPort("b0", gids, ib.MTU4096)}
+	return &link.Fabric{Ports: ports, Receiver: transport{owner, ports[0]}}
+}
+
+// read decodes a capture, which checks each ICRC.
+func read(t *testing.T, r io.Reader) (frames []roce.Frame, devices []string, dropped uint64) {
+	t.Helper()
+	file, err := pcapgo.NewNgReader(r, pcapgo.NgReaderOptions{
+		StatisticsCallback: func(_ int, s pcapgo.NgInterfaceStatistics) { dropped += s.PacketsDropped },
+	})
+	for err == nil {
+		data, info, readErr := file.ReadPacketData()
+		if errors.Is(readErr, io.EOF) {
+			return frames, devices, dropped
+		}
+		var frame roce.Frame
+		described, _ := file.Interface(info.InterfaceIndex)
+		err = errors.Join(readErr, frame.Decode(data))
+		frames, devices = append(frames, frame), append(devices, described.Name)
+	}
+	t.Fatal(err)
+	return nil, nil, 0
+}
+
+func finish(t *testing.T, c *Capture) io.Reader {
+	t.Helper()
+	c.Stop()
+	var file bytes.Buffer
+	if err := c.Write(&file); err != nil {
+		t.Fatal(err)
+	}
+	return &file
+}
+
+func TestEveryKindOfPathMakesAFrame(t *testing.T) {
+	f, packets, six := newFabric(nil), linktest.Write(301, 256), netip.IPv6Loopback()
+	c := Start(f, nil)
+	f.Send(f.Ports[1], &link.Path{Src: six, Dst: six, FlowLabel: 5}, packets)
+	f.Send(f.Ports[0], &link.Path{SLID: 1, DLID: 2}, packets)
+	f.Arrive(f.Ports[0], &link.Path{Src: loopback, Dst: loopback, ID: 40, HopLimit: 1}, packets)
+	frames, devices, _ := read(t, finish(t, c))
+	if len(frames) != 6 || len(f.Taps) != 0 {
+		t.Fatalf("%d frames, %d taps left", len(frames), len(f.Taps))
+	}
+	for i, want := range []roce.Envelope{
+		{Src: six, Dst: six, FlowLabel: 5, HopLimit: 64},
+		{Src: netip.MustParseAddr("fe80::1"), Dst: netip.MustParseAddr("fe80::2"), HopLimit: 64},
+		{Src: loopback, Dst: loopback, ID: 41, HopLimit: 1},
+	} {
+		if got := frames[2*i+1]; got.Envelope != want || !bytes.Equal(got.Packet.Payload, packets[1].Payload) {
+			t.Errorf("got %+v, want the second packet in %+v", got, want)
+		}
+	}
+	if devices[0] != "b0" || devices[2] != "a0" {
+		t.Errorf("the interfaces are %v", devices)
+	}
+}
+
+func TestARunSeesOnlyItsPackets(t *testing.T) {
+	ours, theirs := &ib.Owner{Run: &ib.Run{}}, &ib.Owner{Run: &ib.Run{}}
+	for _, c := range []struct {
+		name   string
+		sender *ib.Owner
+		dst    string
+		dest   roce.QPN
+		want   int
+	}{
+		{"from us", ours, "127.0.0.1", 8, 1},
+		{"to us", theirs, "127.0.0.1", 7, 1},
+		{"between others", theirs, "127.0.0.1", 8, 0},
+		{"to our number on another host", theirs, "127.0.0.9", 7, 0},
+		{"a connection message from a network", nil, "127.0.0.1", roce.ManagementQPN, 1},
+	} {
+		f := newFabric(ours)
+		capture := Start(f, ours.Run)
+		f.Send(f.Ports[1], &link.Path{Src: loopback, Dst: netip.MustParseAddr(c.dst), Sender: c.sender}, []roce.Packet{{DestQP: c.dest}})
+		if frames, _, _ := read(t, finish(t, capture)); len(frames) != c.want {
+			t.Errorf("%s: %d frames, want %d", c.name, len(frames), c.want)
+		}
+	}
+}
+
+func TestAStalledReaderLosesPacketsAndIsTold(t *testing.T) {
+	f, burst := newFabric(nil), linktest.Write(1<<20, 4096)
+	c := Start(f, nil)
+	r, w := io.Pipe()
+	go func() { w.CloseWithError(c.Write(w)) }()
+	const bursts = maxBacklog>>20 + 2
+	for range bursts {
+		f.Send(f.Ports[0], &link.Path{Src: loopback, Dst: loopback}, burst)
+	}
+	totals := c.Stop()
+	frames, _, dropped := read(t, r)
+	if dropped == 0 || totals != (Totals{uint64(len(frames)), dropped}) || len(frames)+int(dropped) != bursts*len(burst) {
+		t.Errorf("totals are %+v; the file has %d frames and tells of %d drops", totals, len(frames), dropped)
+	}
+}
