@@ -1,0 +1,160 @@
+package verbs
+
+import (
+	"cmp"
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
+)
+
+const defaultHopLimit = 64
+
+// Address is the way to a port or a multicast group.
+type Address struct {
+	// GID is the destination's IP address. On InfiniBand, LID alone will do.
+	GID netip.Addr
+	LID uint16
+	// Source is one of the local port's GIDs. If it is zero, one that suits GID is chosen.
+	Source netip.Addr
+	// HopLimit is 64 if 0.
+	HopLimit, TrafficClass, SL uint8
+	FlowLabel                  uint32
+}
+
+func (a Address) resolve(gids []netip.Addr) (ib.Address, error) {
+	resolved := ib.Address{LID: a.LID, SL: a.SL, Port: portNumber}
+	if !a.GID.IsValid() {
+		return resolved, nil
+	}
+	destination, source := plain(a.GID), plain(a.Source)
+	if !source.IsValid() {
+		if source = sourceFor(destination, gids); !source.IsValid() {
+			return resolved, invalid("none of the port's GIDs %v is of the same IP version as %v", present(gids), destination)
+		}
+	}
+	index := slices.Index(gids, source)
+	if index < 0 {
+		return resolved, invalid("the source %v is not among the port's GIDs %v", source, present(gids))
+	}
+	resolved.Global, resolved.GID, resolved.GIDIndex = true, destination, uint8(index)
+	resolved.HopLimit, resolved.TrafficClass, resolved.FlowLabel = cmp.Or(a.HopLimit, defaultHopLimit), a.TrafficClass, a.FlowLabel
+	return resolved, nil
+}
+
+// plain returns an address in the form that GID tables hold.
+func plain(a netip.Addr) netip.Addr { return a.Unmap().WithZone("") }
+
+func present(gids []netip.Addr) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(gids), func(gid netip.Addr) bool { return !gid.IsValid() })
+}
+
+// sourceFor prefers the destination itself, then a GID of its scope, then any of its IP version.
+func sourceFor(destination netip.Addr, gids []netip.Addr) netip.Addr {
+	sameVersion := func(gid netip.Addr) bool { return gid.BitLen() == destination.BitLen() }
+	sameScope := func(gid netip.Addr) bool {
+		return sameVersion(gid) && gid.IsLinkLocalUnicast() == destination.IsLinkLocalUnicast() &&
+			(destination.IsMulticast() || gid.IsLoopback() == destination.IsLoopback())
+	}
+	return firstOf(gids, func(gid netip.Addr) bool { return gid == destination }, sameScope, sameVersion)
+}
+
+func defaultSource(gids []netip.Addr) netip.Addr {
+	return firstOf(gids, netip.Addr.Is4, netip.Addr.IsGlobalUnicast, netip.Addr.IsValid)
+}
+
+func firstOf(gids []netip.Addr, preferences ...func(netip.Addr) bool) netip.Addr {
+	for _, suits := range preferences {
+		if i := slices.IndexFunc(gids, suits); i >= 0 {
+			return gids[i]
+		}
+	}
+	return netip.Addr{}
+}
+
+func qpDest(a ib.Address) abi.QPDest {
+	dest := abi.QPDest{
+		DGID: a.GID.As16(), FlowLabel: a.FlowLabel, DLID: a.LID, SGIDIndex: a.GIDIndex,
+		HopLimit: a.HopLimit, TrafficClass: a.TrafficClass, SL: a.SL, PortNum: a.Port,
+	}
+	if a.Global {
+		dest.IsGlobal = 1
+	}
+	return dest
+}
+
+func addressOf(dest *abi.QPDest, gids []netip.Addr) Address {
+	a := Address{LID: dest.DLID, SL: dest.SL}
+	if gid := ib.GID(dest.DGID); dest.IsGlobal != 0 && !gid.IsUnspecified() {
+		a.GID, a.HopLimit, a.TrafficClass, a.FlowLabel = gid, dest.HopLimit, dest.TrafficClass, dest.FlowLabel
+		if int(dest.SGIDIndex) < len(gids) {
+			a.Source = gids[dest.SGIDIndex]
+		}
+	}
+	return a
+}
+
+// AH is an address handle: an [Address] made ready for datagrams.
+type AH struct {
+	resource
+	address ib.Address
+	number  uint32
+}
+
+// CreateAH creates an address handle for the UD QPs of this PD.
+func (pd *PD) CreateAH(to Address) (*AH, error) {
+	d, ah := pd.device, new(AH)
+	return create(d, "create an address handle", kindAH, ah, func() error {
+		gids, err := d.gids()
+		if err != nil {
+			return err
+		}
+		if ah.address, err = to.resolve(gids); err != nil {
+			return err
+		}
+		dest := qpDest(ah.address)
+		request := abi.CreateAH{PDHandle: pd.handle, Attr: abi.AHAttr{
+			GRH: abi.GlobalRoute{
+				DGID: dest.DGID, FlowLabel: dest.FlowLabel, SGIDIndex: dest.SGIDIndex, HopLimit: dest.HopLimit, TrafficClass: dest.TrafficClass,
+			},
+			DLID: dest.DLID, SL: dest.SL, IsGlobal: dest.IsGlobal, PortNum: dest.PortNum,
+		}}
+		ah.number, err = ah.createNumbered("AH %d", func(driver channel.DriverData) (abi.HandleOnly, error) {
+			return ask[abi.HandleOnly](d, abi.CmdCreateAH, request, driver)
+		})
+		return err
+	}, &pd.resource)
+}
+
+// Close destroys the handle. Sends that name it must have completed.
+func (ah *AH) Close() error { return closeObject(ah) }
+
+func (ah *AH) destroy() error { return ah.destroyBy(abi.CmdDestroyAH) }
+
+// GRHSize is the room for a network header at the start of every received datagram.
+const GRHSize = 40
+
+// Sender returns the way back to the sender of a datagram, given the buffer
+// that it arrived in. It panics if that is shorter than [GRHSize].
+func (c Completion) Sender(received []byte) Address {
+	a := Address{LID: c.SLID}
+	header := [GRHSize]byte(received)
+	switch ipv4 := header[20:]; {
+	case !c.GRH:
+		a.SL = c.SL
+	case header[0]>>4 == 6:
+		first := binary.BigEndian.Uint32(header[:])
+		a.GID, a.Source = ib.GID([16]byte(header[8:])), ib.GID([16]byte(header[24:]))
+		a.TrafficClass, a.FlowLabel = uint8(first>>20), first&(1<<20-1)
+	default:
+		a.GID, a.Source = netip.AddrFrom4([4]byte(ipv4[12:])), netip.AddrFrom4([4]byte(ipv4[16:]))
+		a.TrafficClass = ipv4[1]
+	}
+	if a.Source.IsMulticast() {
+		a.Source = netip.Addr{}
+	}
+	return a
+}

@@ -1,0 +1,73 @@
+package verbs
+
+import (
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
+)
+
+// Host is a source of devices: an rxed daemon or, as the zero value, the kernel.
+type Host struct {
+	// Socket is the path of the daemon's socket.
+	Socket string
+	// Token names the run that the process belongs to, if any.
+	Token string
+}
+
+// DefaultHost returns the daemon that "rxed run" or "rxed env" put in the environment, or else the kernel.
+func DefaultHost() Host {
+	return Host{Socket: os.Getenv(proto.EnvSocket), Token: os.Getenv(proto.EnvToken)}
+}
+
+// Open opens a device of the [DefaultHost], or its first if name is empty.
+func Open(name string) (*Device, error) { return DefaultHost().Open(name) }
+
+// Devices returns the names of the host's devices that this package can open.
+func (h Host) Devices() ([]string, error) {
+	devices, err := channel.Host(h).List()
+	return usable(devices), failed("list RDMA devices", err)
+}
+
+func usable(devices []proto.Device) (names []string) {
+	for _, d := range devices {
+		if providers[d.Model] != nil {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
+// Open opens a device, or the first if name is empty. Each call gives a separate context.
+func (h Host) Open(name string) (*Device, error) {
+	d, err := h.open(name)
+	if name == "" {
+		name = "an RDMA device"
+	}
+	return d, failed("open "+name, err)
+}
+
+func (h Host) open(name string) (*Device, error) {
+	devices, err := channel.Host(h).List()
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range devices {
+		switch open := providers[d.Model]; {
+		case open != nil && (name == "" || name == d.Name):
+			return openDevice(h, d, open)
+		case name == d.Name:
+			return nil, refuse(syscall.EOPNOTSUPP, "this package has no provider for it")
+		}
+	}
+	switch names := usable(devices); {
+	case names != nil:
+		return nil, refuse(syscall.ENODEV, "no such device; choose from %s", strings.Join(names, ", "))
+	case h.Socket == "":
+		return nil, refuse(syscall.ENODEV, `the kernel has no Soft-RoCE device; start the program with "rxed run --"`)
+	default:
+		return nil, refuse(syscall.ENODEV, "the daemon shows no device that this package can open")
+	}
+}

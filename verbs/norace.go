@@ -1,0 +1,6 @@
+//go:build !race
+
+package verbs
+
+func racePosted()    {}
+func raceCompleted() {}
