@@ -1,0 +1,85 @@
+package transport
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// group is a multicast group on one port.
+type group struct {
+	port *link.Port
+	addr netip.Addr
+}
+
+// Join makes a port's link listen to a group until as many calls of Leave.
+func (e *Engine) Join(port *link.Port, addr netip.Addr) error {
+	g := group{port, addr}
+	if e.members[g] == 0 && port.Link != nil {
+		if err := port.Link.Join(port, addr); err != nil {
+			return err
+		}
+	}
+	e.members[g]++
+	return nil
+}
+
+// Leave undoes one Join.
+func (e *Engine) Leave(port *link.Port, addr netip.Addr) {
+	g := group{port, addr}
+	if e.members[g]--; e.members[g] > 0 {
+		return
+	}
+	delete(e.members, g)
+	if port.Link != nil {
+		port.Link.Leave(port, addr)
+	}
+}
+
+// Groups returns how many groups the QP is attached to.
+func (qp *QP) Groups() int { return len(qp.groups) }
+
+// Attach delivers a group's datagrams to the QP. Attaching twice is the same as once.
+func (qp *QP) Attach(addr netip.Addr) error {
+	e, g := qp.engine, group{qp.Port, addr}
+	if slices.Contains(qp.groups, g) {
+		return nil
+	}
+	if err := e.Join(qp.Port, addr); err != nil {
+		return err
+	}
+	qp.groups, e.groups[g] = append(qp.groups, g), append(e.groups[g], qp)
+	return nil
+}
+
+// Detach undoes Attach, and reports whether the QP was attached.
+func (qp *QP) Detach(addr netip.Addr) bool {
+	e, g := qp.engine, group{qp.Port, addr}
+	i := slices.Index(qp.groups, g)
+	if i < 0 {
+		return false
+	}
+	qp.groups = slices.Delete(qp.groups, i, i+1)
+	if e.groups[g] = slices.DeleteFunc(e.groups[g], func(member *QP) bool { return member == qp }); len(e.groups[g]) == 0 {
+		delete(e.groups, g)
+	}
+	e.Leave(qp.Port, addr)
+	return true
+}
+
+func (e *Engine) receiveMulticast(via *link.Port, path *link.Path, run []roce.Packet) {
+	for _, port := range e.fabric.Ports {
+		members := e.groups[group{port, path.Dst}]
+		if len(members) == 0 || !port.Accepts(via, path) || !port.Up() {
+			continue
+		}
+		port.Counters.Received.Count(path, run)
+		for _, qp := range members {
+			if cause, ok := qp.take(path, run); !ok {
+				port.Counters.Drops[cause] += uint64(len(run))
+			}
+		}
+	}
+}

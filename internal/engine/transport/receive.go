@@ -1,0 +1,96 @@
+package transport
+
+import (
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Receive implements [link.Receiver]. It splits a burst into runs for one half of one QP.
+func (e *Engine) Receive(via *link.Port, path *link.Path, packets []roce.Packet) {
+	for len(packets) > 0 {
+		first, n := &packets[0], 1
+		for n < len(packets) && sameRun(first, &packets[n]) {
+			n++
+		}
+		e.receiveRun(via, path, packets[:n])
+		packets = packets[n:]
+	}
+}
+
+func sameRun(a, b *roce.Packet) bool {
+	return a.DestQP == b.DestQP && a.PKey == b.PKey && (a.Opcode == b.Opcode ||
+		a.Opcode.Valid() == b.Opcode.Valid() && a.Opcode.Service() == b.Opcode.Service() && a.Opcode.IsResponse() == b.Opcode.IsResponse())
+}
+
+func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) {
+	const fullMember = 0x8000
+	first := &run[0]
+	drop := func(port *link.Port, cause link.Drop) { port.Counters.Drops[cause] += uint64(len(run)) }
+	qp := e.qps[first.DestQP]
+	switch {
+	case !first.Opcode.Valid():
+		drop(via, link.DropOpcode)
+	case first.PKey|fullMember != roce.DefaultPKey:
+		drop(via, link.DropPKey)
+	case path.Dst.IsMulticast() && first.Opcode.Service() == roce.UD && first.DestQP == roce.MulticastQPN:
+		e.receiveMulticast(via, path, run)
+	case path.Dst.IsMulticast():
+		drop(via, link.DropUnknownQP)
+	case first.DestQP == roce.ManagementQPN && e.Management != nil && first.Opcode == roce.UD.Opcode(roce.SendOnly):
+		for i := range run {
+			e.Management(via, path, &run[i])
+		}
+	case qp == nil || !qp.Port.Accepts(via, path):
+		drop(via, link.DropUnknownQP)
+		e.explainUndelivered(path, first)
+	case !qp.Port.Up():
+		drop(qp.Port, link.DropPortDown)
+	default:
+		qp.Port.Counters.Received.Count(path, run)
+		if cause, ok := qp.take(path, run); !ok {
+			drop(qp.Port, cause)
+			e.explainUndelivered(path, first)
+		}
+	}
+}
+
+// take hands a run to the half of the QP that it is for, or says why the QP cannot have it.
+func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
+	opcode, state := run[0].Opcode, qp.attr.State
+	switch {
+	case opcode.Service() != qp.service,
+		qp.Type == ib.XRCTarget && opcode.IsResponse(), qp.Type == ib.XRCInitiator && !opcode.IsResponse():
+		return link.DropOpcode, false
+	case state < ib.RTR || state == ib.Error || state == ib.RTR && opcode.IsResponse():
+		return link.DropQPState, false
+	case qp.Type != ib.UD && !qp.isPeer(path):
+		return link.DropWrongSource, false
+	}
+	qp.totals.Received.Count(path, run)
+	switch {
+	case qp.Type == ib.UD:
+		qp.takeDatagrams(path, run)
+	case opcode.IsResponse():
+		qp.takeResponses(run)
+	default:
+		qp.takeRequests(path, run)
+	}
+	return 0, true
+}
+
+// isPeer reports whether a path leads from the address that the QP is connected to.
+func (qp *QP) isPeer(path *link.Path) bool {
+	if qp.Port.LID != 0 {
+		return path.SLID == qp.path.DLID
+	}
+	return path.Src == qp.path.Dst
+}
+
+// localPeer returns the QP of this daemon that the QP's packets reach, or nil.
+func (qp *QP) localPeer() *QP {
+	if peer := qp.engine.qps[qp.attr.DestQPN]; peer != nil && peer.Port.Accepts(qp.Port, &qp.path) {
+		return peer
+	}
+	return nil
+}
