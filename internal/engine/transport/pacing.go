@@ -1,8 +1,7 @@
 package transport
 
 import (
-	"math"
-
+	"github.com/rxed-project/rxed/internal/engine/clock"
 	"github.com/rxed-project/rxed/internal/link"
 )
 
@@ -38,24 +37,34 @@ type pacer struct {
 	port     *link.Port
 	inFlight int
 	waiters  fifo[*QP]
+	// drainedAt is when peers should have taken all the unreliable packets sent so far.
+	drainedAt clock.Time
 }
 
 func (qp *QP) startPacing() {
-	r, e := &qp.requester, qp.engine
+	r := &qp.requester
 	r.window, r.threshold, r.maxWindow, r.readChunk = localWindow, localWindow, localWindow, localChunk
-	if qp.Port.Link == nil || !qp.Type.Reliable() || qp.Port.IndexOf(qp.path.Dst) >= 0 {
+	if qp.Port.Link == nil || qp.Port.IndexOf(qp.path.Dst) >= 0 {
 		return
 	}
+	if !qp.Type.Reliable() {
+		r.meter = qp.engine.pacerOf(qp.Port)
+		return
+	}
+	r.pacer = qp.engine.pacerOf(qp.Port)
 	r.maxWindow = max(qp.Port.Link.Budget()/qp.mtu, minWindow)
 	r.window, r.threshold = min(startWindow, r.maxWindow), r.maxWindow
 	r.readChunk = sequence(min(networkChunkBytes/qp.mtu, r.maxWindow))
-	for _, r.pacer = range e.pacers {
-		if r.pacer.port == qp.Port {
-			return
+}
+
+func (e *Engine) pacerOf(port *link.Port) *pacer {
+	for _, p := range e.pacers {
+		if p.port == port {
+			return p
 		}
 	}
-	r.pacer = &pacer{port: qp.Port}
-	e.pacers = append(e.pacers, r.pacer)
+	e.pacers = append(e.pacers, &pacer{port: port})
+	return e.pacers[len(e.pacers)-1]
 }
 
 func (p *pacing) widen(acknowledged int) {
@@ -88,7 +97,7 @@ func (p *pacing) stall() {
 func (qp *QP) allowance() int {
 	r := &qp.requester
 	if !qp.Type.Reliable() {
-		return math.MaxInt
+		return qp.meteredAllowance()
 	}
 	allowed := r.window - int(r.next-r.acked)
 	if r.pacer == nil || r.stalled {

@@ -133,7 +133,7 @@ func (qp *QP) awaitReceiver(nak roce.Syndrome) {
 func (qp *QP) expire() {
 	r := &qp.requester
 	switch peer := qp.localPeer(); {
-	case r.awaitingReceiver:
+	case r.awaitingReceiver, r.meter != nil:
 		r.awaitingReceiver = false
 		qp.Ring()
 	case r.head == nil:

@@ -33,6 +33,7 @@ type requester struct {
 	timer              *clock.Timer
 	recovery
 	pacing
+	metering
 	// unsignalled counts the requests since the last signalled one.
 	unsignalled uint32
 }
@@ -118,10 +119,12 @@ func (qp *QP) dispatch(b *burst, start sequence) {
 	switch qp.Type {
 	case ib.UD:
 		r.acked = r.next
+		qp.pay(b)
 		qp.sendDatagrams(b)
 		return
 	case ib.UC:
 		r.acked = r.next
+		qp.pay(b)
 	default:
 		if last := &b.packets[len(b.packets)-1]; last.Opcode.IsSend() || last.Opcode.IsWrite() {
 			last.AckReq = true
