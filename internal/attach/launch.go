@@ -1,0 +1,101 @@
+package attach
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// forwarded are the signals that people send to end or to prod a program.
+var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
+
+// Exit is how a program ended.
+type Exit struct {
+	// Code is the exit status, or 128 plus the signal, as in a shell.
+	Code   int
+	Signal syscall.Signal
+}
+
+// FindProgram looks a command up as a shell does.
+func FindProgram(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if errors.Is(err, exec.ErrDot) {
+		err = nil // The user's PATH says so.
+	}
+	return path, err
+}
+
+// Launch runs a program to its end, with our descriptors and in our process
+// group, and with the settings added to our environment. Signals are passed
+// on, and the program does not outlive us.
+func Launch(path string, argv, settings []string) (Exit, error) {
+	// The kernel sends Pdeathsig when the starting thread ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	signals := make(chan os.Signal, len(forwarded))
+	for _, sig := range forwarded {
+		if !signal.Ignored(sig) { // as under nohup; the program inherits that
+			signal.Notify(signals, sig)
+		}
+	}
+	defer signal.Stop(signals)
+	terminal := watchTerminal()
+	defer terminal.close()
+
+	cmd, err := start(path, argv, settings)
+	if errors.Is(err, unix.ENOEXEC) && !isELF(path) { // a script without a #! line
+		cmd, err = start("/bin/sh", append([]string{"sh", path}, argv[1:]...), settings)
+	}
+	if err != nil {
+		return Exit{}, err
+	}
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case sig := <-signals:
+			if !terminal.sentToGroup(sig) {
+				_ = cmd.Process.Signal(sig) // It may have just ended.
+			}
+		case err := <-ended:
+			if cmd.ProcessState == nil {
+				return Exit{}, err
+			}
+			if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+				return Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}, nil
+			}
+			return Exit{Code: cmd.ProcessState.ExitCode()}, nil
+		}
+	}
+}
+
+func start(path string, argv, settings []string) (*exec.Cmd, error) {
+	cmd := &exec.Cmd{
+		Path: path, Args: argv, Env: append(os.Environ(), settings...),
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
+	}
+	return cmd, cmd.Start()
+}
+
+// Repeat ends this process in the same way, so that a shell says "Segmentation
+// fault" or leaves its loop, as it would have without us.
+func (e Exit) Repeat() {
+	if e.Signal != 0 {
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // Our core would overwrite the program's.
+		// os/signal can restore only Go's own handler. Zeros mean SIG_DFL in every layout of struct sigaction.
+		var action [8]uint64
+		const maskSize = 8
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(e.Signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+		runtime.LockOSThread()
+		_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), e.Signal)
+	}
+	os.Exit(e.Code)
+}

@@ -1,0 +1,85 @@
+package attach
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/control/proto"
+)
+
+// mustHold has the C compiler check equations between constant expressions.
+func mustHold(t *testing.T, includes string, equations map[string]string) {
+	t.Helper()
+	source := includes + "\n#define AT(type, member) __builtin_offsetof(struct type, member)\n"
+	for left, right := range equations {
+		source += fmt.Sprintf("_Static_assert((%s) == (%s), %q);\n", left, right, left+" is not "+right)
+	}
+	cmd := exec.Command("cc", "-fsyntax-only", "-Ishim", "-xc", "-")
+	cmd.Stdin = strings.NewReader(source)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func TestShimMirrorsTheProtocol(t *testing.T) {
+	var (
+		request proto.Request
+		reply   proto.Reply
+		bell    proto.Bell
+	)
+	equations := map[string]string{}
+	for left, right := range map[string]uintptr{
+		"PROTO_VERSION": proto.Version, "MAX_MESSAGE": proto.MaxMessage, "MARKER_MODE": proto.MarkerMode, "MAX_QPS": proto.MaxQPs,
+		"OP_HELLO": uintptr(proto.OpHello), "OP_OPEN": uintptr(proto.OpOpen), "OP_WRITE": uintptr(proto.OpWrite),
+		"OP_CLOSED": uintptr(proto.OpClosed), "OP_SYNC_COUNTERS": uintptr(proto.OpSyncCounters),
+		"ACTION_DONE": uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD), "ACTION_WAIT": uintptr(proto.Wait),
+		"BELL_SLOW": uintptr(proto.BellSlow), "BELL_READY": uintptr(proto.BellReady), "BELL_FAILED": uintptr(proto.BellFailed),
+		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend),
+
+		"sizeof(struct request)": unsafe.Sizeof(request),
+		"AT(request, op)":        unsafe.Offsetof(request.Op),
+		"AT(request, arg)":       unsafe.Offsetof(request.Arg),
+		"AT(request, file)":      unsafe.Offsetof(request.File),
+		"sizeof(struct reply)":   unsafe.Sizeof(reply),
+		"AT(reply, error)":       unsafe.Offsetof(reply.Errno),
+		"AT(reply, action)":      unsafe.Offsetof(reply.Action),
+		"AT(reply, addr)":        unsafe.Offsetof(reply.Addr),
+		"AT(reply, length)":      unsafe.Offsetof(reply.Length),
+		"AT(reply, arg)":         unsafe.Offsetof(reply.Arg),
+		"sizeof(struct bell)":    unsafe.Sizeof(bell),
+		"AT(bell, watched)":      unsafe.Offsetof(bell.Watched),
+		"AT(bell, summary)":      unsafe.Offsetof(bell.Summary),
+		"AT(bell, groups)":       unsafe.Offsetof(bell.Groups),
+		"AT(bell, rung)":         unsafe.Offsetof(bell.Rung),
+		"AT(bell, states)":       unsafe.Offsetof(bell.States),
+	} {
+		equations[left] = fmt.Sprint(right)
+	}
+	for name, text := range map[string]string{
+		"ENV_SOCKET": proto.EnvSocket, "ENV_TOKEN": proto.EnvToken, "ENV_SYSFS": envSysfs, "NODE_CM": proto.NodeCM,
+	} {
+		equations[fmt.Sprintf("__builtin_strcmp(%s, %q)", name, text)] = "0"
+	}
+	mustHold(t, `#include "proto.h"`+"\n"+`#include "verbs_abi.h"`, equations)
+}
+
+func TestShimMirrorsLibibverbs(t *testing.T) {
+	mustHold(t, "#include <infiniband/verbs.h>\n"+`#include "verbs_abi.h"`, map[string]string{
+		"AT(verbs_device, name)":               "AT(ibv_device, name)",
+		"AT(verbs_qp, handle)":                 "AT(ibv_qp, handle)",
+		"AT(verbs_cq_ex, start_poll)":          "AT(ibv_cq_ex, start_poll)",
+		"AT(verbs_public_context, poll_cq)":    "AT(ibv_context, ops.poll_cq)",
+		"AT(verbs_public_context, post_send)":  "AT(ibv_context, ops.post_send)",
+		"AT(verbs_public_context, post_recv)":  "AT(ibv_context, ops.post_recv)",
+		"AT(verbs_public_context, abi_compat)": "AT(ibv_context, abi_compat)",
+		"AT(verbs_extension, context)":         "AT(verbs_context, context) - AT(verbs_context, create_cq_ex)",
+		"sizeof(struct verbs_extension)":       "sizeof(struct verbs_context) - AT(verbs_context, create_cq_ex)",
+		"sizeof(struct rxe_doorbell)":          "sizeof(struct ib_uverbs_cmd_hdr) + sizeof(struct ib_uverbs_post_send)",
+		"AT(rxe_doorbell, qp_handle)":          "sizeof(struct ib_uverbs_cmd_hdr) + AT(ib_uverbs_post_send, qp_handle)",
+		"AT(rxe_doorbell, wr_count)":           "sizeof(struct ib_uverbs_cmd_hdr) + AT(ib_uverbs_post_send, wr_count)",
+	})
+}

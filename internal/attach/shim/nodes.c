@@ -1,0 +1,188 @@
+/*
+ * Descriptors that stand for /dev/infiniband nodes. They are known by their
+ * mode bits, not by a table, so dup and fork need no hook.
+ */
+#include "shim.h"
+
+#include <fcntl.h>
+
+#include "verbs_abi.h"
+
+/* Marks descriptors on which a doorbell may skip all system calls. Only a speed-up. */
+static atomic_bool opened_here[4096];
+
+static bool in_table(int fd) { return (size_t)fd < sizeof(opened_here) / sizeof(*opened_here); }
+
+void forget_nodes(void)
+{
+	for (int fd = 0; in_table(fd); fd++)
+		atomic_store_explicit(&opened_here[fd], false, memory_order_relaxed);
+}
+
+static bool marked(mode_t mode) { return (mode & 07777) == MARKER_MODE && (S_ISREG(mode) || S_ISFIFO(mode)); }
+
+/* Returns the daemon's name for the descriptor, or 0 if it is no node. */
+static uint64_t file_of(int fd)
+{
+	int saved = errno;
+	struct stat st;
+	bool is_node = raw_fstat(fd, &st) == 0 && marked(st.st_mode) && attached();
+	errno = saved;
+	return is_node ? st.st_ino : 0;
+}
+
+static int fail(int error)
+{
+	errno = error;
+	return -1;
+}
+
+/* Returns the length of the name of the device behind uverbsN, or -1. */
+static long device_name(const char *node, char *name, size_t size)
+{
+	char path[PATH_MAX];
+	if (!join(path, sizeof(path), settings()->sysfs, "/sys/class/infiniband_verbs/", node, "/ibdev", NULL))
+		return fail(ENAMETOOLONG);
+	int fd = raw_open(path, O_RDONLY);
+	if (fd < 0)
+		return -1;
+	long length = syscall(SYS_read, fd, name, size);
+	raw_close(fd);
+	return length > 1 ? length - 1 : fail(ENODEV); /* without the newline */
+}
+
+int open_node(const char *node, int flags)
+{
+	char name[128] = NODE_CM;
+	bool cm = strcmp(node, NODE_CM) == 0;
+	long length = cm ? (long)strlen(name) : device_name(node, name, sizeof(name));
+	if (length < 0)
+		return -1;
+	struct answer a;
+	int error = call_daemon(&(struct message){.request.op = OP_OPEN, .payload = name, .length = length}, &a);
+	if (error || a.fd_count != 1)
+		return fail(error ? error : EPROTO);
+	int fd = a.fds[0];
+	if (!(flags & O_CLOEXEC))
+		syscall(SYS_fcntl, fd, F_SETFD, 0L);
+	syscall(SYS_fcntl, fd, F_SETFL, (long)(flags & O_NONBLOCK));
+	if (in_table(fd))
+		opened_here[fd] = !cm;
+	return fd;
+}
+
+static int deliver(struct answer *a)
+{
+	if (a->fd_count) {
+		if (a->reply.arg < 0 || a->reply.arg + sizeof(int) > a->reply.length) {
+			raw_close(a->fds[0]);
+			return EPROTO;
+		}
+		memcpy(a->body + a->reply.arg, &a->fds[0], sizeof(int));
+	}
+	if (a->reply.length && !a->reply.addr)
+		return EFAULT;
+	if (a->reply.length)
+		memcpy((void *)(uintptr_t)a->reply.addr, a->body, a->reply.length);
+	return 0;
+}
+
+/* Kept out of line, so that other writes do not pay for its stack. Returns an errno. */
+__attribute__((noinline)) static int forward(int fd, uint64_t file, const void *data, size_t length)
+{
+	if (length > MAX_MESSAGE - sizeof(struct request))
+		return EINVAL;
+	struct message m = {.request = {.op = OP_WRITE, .file = file}, .payload = data, .length = length};
+	struct answer a;
+	for (char byte;;) {
+		int error = call_daemon(&m, &a);
+		if (error)
+			return error;
+		switch (a.reply.action) {
+		case ACTION_DONE:
+			return deliver(&a);
+		case ACTION_SEND_FD:
+			m.fds[0] = a.reply.arg;
+			m.fd_count = 1;
+			break;
+		case ACTION_WAIT:
+			/* libc's read, so that O_NONBLOCK, signals and cancellation act as on the kernel's node. */
+			switch (read(fd, &byte, 1)) {
+			case -1:
+				return errno;
+			case 0:
+				return EIO;
+			}
+			break;
+		default:
+			return EPROTO;
+		}
+	}
+}
+
+static bool rang_doorbell(int fd, const void *data, size_t length)
+{
+	const struct rxe_doorbell *d = data;
+	if (length != sizeof(*d) || !in_table(fd) || !opened_here[fd] || !d)
+		return false;
+	if (d->command != COMMAND_POST_SEND || d->in_words != sizeof(*d) / 4 || d->wr_count || d->sge_count ||
+	    bell_state(d->qp_handle) == BELL_SLOW)
+		return false;
+	ring_bell(d->qp_handle);
+	return true;
+}
+
+/* The real write goes first: it cannot succeed on a node, and so all other writes cost nothing more. */
+EXPORT ssize_t write(int fd, const void *data, size_t length)
+{
+	if (rang_doorbell(fd, data, length))
+		return length;
+	int saved = errno;
+	ssize_t written = NEXT(write)(fd, data, length);
+	if (written >= 0 || errno == EAGAIN || errno == EINTR)
+		return written;
+	uint64_t file = file_of(fd);
+	if (!file)
+		return -1;
+	int error = forward(fd, file, data, length);
+	errno = error ? error : saved;
+	return error ? -1 : (ssize_t)length;
+}
+
+__attribute__((noinline)) static void report_closed(uint64_t file)
+{
+	struct answer a;
+	call_daemon(&(struct message){.request = {.op = OP_CLOSED, .file = file}}, &a);
+}
+
+/* As on the kernel, what a node held is free again by the time that its last close returns. */
+EXPORT int close(int fd)
+{
+	if (!connected())
+		return NEXT(close)(fd);
+	if (connection_owns(fd))
+		return fail(EBADF);
+	uint64_t file = file_of(fd);
+	if (in_table(fd))
+		opened_here[fd] = false;
+	int result = NEXT(close)(fd);
+	if (file)
+		report_closed(file);
+	return result;
+}
+
+/* libibverbs and librdmacm insist that what they opened is a character device. */
+#define HOOK_FSTAT(name, parameters, arguments)                       \
+	EXPORT int name parameters                                    \
+	{                                                             \
+		int result = NEXT(name) arguments;                    \
+		if (result == 0 && marked(st->st_mode) && attached()) \
+			st->st_mode = S_IFCHR | 0666;                 \
+		return result;                                        \
+	}
+
+HOOK_FSTAT(fstat, (int fd, struct stat *st), (fd, st))
+HOOK_FSTAT(fstat64, (int fd, struct stat64 *st), (fd, st))
+/* Programs built for glibc before 2.33 call these instead. */
+HOOK_FSTAT(__fxstat, (int version, int fd, struct stat *st), (version, fd, st))
+HOOK_FSTAT(__fxstat64, (int version, int fd, struct stat64 *st), (version, fd, st))

@@ -1,0 +1,110 @@
+/* The process's environment, and hooks that concern the process as a whole. */
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+static bool join_list(char *out, size_t size, const char *part, va_list rest)
+{
+	size_t used = 0;
+	bool whole = true;
+	for (; part && whole; part = va_arg(rest, const char *)) {
+		while (*part && used < size - 1)
+			out[used++] = *part++;
+		whole = !*part;
+	}
+	out[used] = '\0';
+	return whole;
+}
+
+bool join(char *out, size_t size, ...)
+{
+	va_list parts;
+	va_start(parts, size);
+	const char *first = va_arg(parts, const char *);
+	bool whole = join_list(out, size, first, parts);
+	va_end(parts);
+	return whole;
+}
+
+void complain(const char *first, ...)
+{
+	char line[1024] = "rxed: ";
+	size_t length = strlen(line);
+	va_list rest;
+	va_start(rest, first);
+	join_list(line + length, sizeof(line) - length, first, rest);
+	va_end(rest);
+	length = strlen(line);
+	line[length++] = '\n';
+	syscall(SYS_write, STDERR_FILENO, line, length);
+}
+
+/* Another library's constructor may get here before ours, but no second thread does. */
+const struct settings *settings(void)
+{
+	static struct settings copy;
+	static bool loaded;
+	if (!loaded) {
+		join(copy.socket, sizeof(copy.socket), getenv(ENV_SOCKET), NULL);
+		join(copy.sysfs, sizeof(copy.sysfs), getenv(ENV_SYSFS), NULL);
+		join(copy.token, sizeof(copy.token), getenv(ENV_TOKEN), NULL);
+		loaded = true;
+	}
+	return &copy;
+}
+
+/* Servers clear their environment, or overwrite it with a process title. */
+__attribute__((constructor)) static void load_settings(void) { settings(); }
+
+void *find_next(void *_Atomic *cache, const char *name)
+{
+	void *next = atomic_load_explicit(cache, memory_order_relaxed);
+	if (!next) {
+		next = dlsym(RTLD_NEXT, name);
+		atomic_store_explicit(cache, next, memory_order_relaxed);
+	}
+	return next;
+}
+
+int raw_open(const char *path, int flags) { return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0); }
+
+/* libibverbs scans sysfs only if this socket fails, which it does not where ib_core is loaded. */
+EXPORT int socket(int domain, int type, int protocol)
+{
+	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && attached()) {
+		errno = EPROTONOSUPPORT;
+		return -1;
+	}
+	return NEXT(socket)(domain, type, protocol);
+}
+
+/* A process names one tracer. MPI libraries name "any", and need that to stay. */
+static atomic_bool program_named_tracer;
+
+EXPORT int prctl(int option, ...)
+{
+	unsigned long args[4];
+	va_list list;
+	va_start(list, option);
+	for (int i = 0; i < 4; i++)
+		args[i] = va_arg(list, unsigned long);
+	va_end(list);
+	if (option == PR_SET_PTRACER)
+		program_named_tracer = args[0] != 0;
+	return NEXT(prctl)(option, args[0], args[1], args[2], args[3]);
+}
+
+void allow_tracer(pid_t daemon)
+{
+	if (daemon > 0 && !program_named_tracer)
+		syscall(SYS_prctl, PR_SET_PTRACER, (long)daemon, 0L, 0L, 0L);
+}
+
+/* AddressSanitizer refuses to start unless it is the first library. This holds even if a script replaces ASAN_OPTIONS. */
+EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }

@@ -1,0 +1,40 @@
+/* Mirrors internal/control/proto, which says what each part means. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define ENV_SOCKET "RXED_SOCKET"
+#define ENV_TOKEN "RXED_TOKEN"
+#define ENV_SYSFS "RXED_SYSFS"
+#define NODE_CM "rdma_cm"
+
+enum { PROTO_VERSION = 1, MAX_MESSAGE = 8192, MARKER_MODE = 01613, MAX_QPS = 64 * 64 * 64 };
+
+enum op { OP_HELLO = 1, OP_OPEN = 3, OP_WRITE, OP_CLOSED, OP_SYNC_COUNTERS };
+
+struct request {
+	uint32_t op;
+	uint32_t arg;
+	uint64_t file;
+};
+
+enum action { ACTION_DONE, ACTION_SEND_FD, ACTION_WAIT };
+
+struct reply {
+	uint32_t error;
+	uint32_t action;
+	uint64_t addr;
+	uint32_t length;
+	int32_t arg;
+};
+
+enum bell_state { BELL_SLOW, BELL_READY, BELL_FAILED };
+
+struct bell {
+	_Atomic uint32_t watched;
+	_Alignas(64) _Atomic uint64_t summary;
+	_Alignas(64) _Atomic uint64_t groups[64];
+	_Atomic uint64_t rung[64 * 64];
+	_Atomic uint8_t states[MAX_QPS];
+};

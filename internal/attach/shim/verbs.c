@@ -1,0 +1,160 @@
+/*
+ * Wraps a context's public operations, to wake the daemon after a post and to
+ * give way on an empty poll. A program that looks libibverbs up with dlsym
+ * passes by all this, and is only slower.
+ */
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "verbs_abi.h"
+
+/* Empty polls between two looks at whether the daemon is still there. */
+enum { POLLS_PER_CHECK = 1024 };
+
+static _Thread_local unsigned long empty_polls;
+
+/* Returns true if no completion can come any more. */
+static bool polled(bool empty)
+{
+	if (!empty) {
+		empty_polls = 0;
+		return false;
+	}
+	after_empty_poll(++empty_polls);
+	return empty_polls % POLLS_PER_CHECK == 0 && daemon_gone();
+}
+
+static int wrapped_poll_cq(poll_fn *real, void *cq, int count, void *completions)
+{
+	int found = real(cq, count, completions);
+	if (!polled(found == 0))
+		return found;
+	found = real(cq, count, completions); /* The daemon flushes all queues before it stops. */
+	return found ? found : -EIO;
+}
+
+static int wrapped_start_poll(start_poll_fn *real, void *cq, void *attributes)
+{
+	int error = real(cq, attributes);
+	if (!polled(error == ENOENT))
+		return error;
+	error = real(cq, attributes);
+	return error == ENOENT ? EIO : error;
+}
+
+static int wrapped_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
+{
+	int error = real(qp, requests, bad);
+	ring_bell(qp->handle);
+	return error;
+}
+
+static int wrapped_post_recv(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
+{
+	int error = real(qp, requests, bad);
+	if (bell_state(qp->handle) == BELL_FAILED)
+		ring_bell(qp->handle);
+	return error;
+}
+
+/*
+ * Defines wrap_NAME, which returns a function that calls wrapped_NAME with the
+ * given one. Each provider's function gets a slot with an entry point of its
+ * own, so a call needs no look-up. When slots run out, it stays unwrapped.
+ */
+#define EACH_SLOT(X, ...) X(0, __VA_ARGS__) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) \
+			  X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__)
+#define ENTRY_POINT(slot, name, result, parameters, ...) \
+	static result name##_##slot parameters { return wrapped_##name(real_##name[slot], __VA_ARGS__); }
+#define ENTRY_NAME(slot, name) name##_##slot,
+#define WRAPPER(name, type, result, parameters, ...)                                               \
+	static type *_Atomic real_##name[8];                                                       \
+	EACH_SLOT(ENTRY_POINT, name, result, parameters, __VA_ARGS__)                              \
+	static type *wrap_##name(type *real)                                                       \
+	{                                                                                          \
+		static type *const entries[] = {EACH_SLOT(ENTRY_NAME, name)};                      \
+		for (size_t slot = 0; real && slot < sizeof(entries) / sizeof(*entries); slot++) { \
+			type *held = NULL;                                                         \
+			if (atomic_compare_exchange_strong(&real_##name[slot], &held, real) || held == real) \
+				return entries[slot];                                              \
+		}                                                                                  \
+		return real;                                                                       \
+	}
+
+WRAPPER(poll_cq, poll_fn, int, (void *cq, int count, void *completions), cq, count, completions)
+WRAPPER(start_poll, start_poll_fn, int, (void *cq, void *attributes), cq, attributes)
+WRAPPER(post_send, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
+WRAPPER(post_recv, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
+
+static struct verbs_cq_ex *wrapped_create_cq(create_cq_fn *real, void *context, void *attributes)
+{
+	struct verbs_cq_ex *cq = real(context, attributes);
+	if (cq)
+		cq->start_poll = wrap_start_poll(cq->start_poll);
+	return cq;
+}
+
+WRAPPER(create_cq, create_cq_fn, struct verbs_cq_ex *, (void *context, void *attributes), context, attributes)
+
+static int note_libibverbs(struct dl_phdr_info *library, size_t size, void *path)
+{
+	(void)size;
+	const char *name = strrchr(library->dlpi_name, '/');
+	if (!name || strncmp(name, "/libibverbs", strlen("/libibverbs")) != 0)
+		return 0;
+	*(const char **)path = library->dlpi_name;
+	return 1;
+}
+
+/* RTLD_NEXT misses a libibverbs that a plug-in or a Python module loaded for itself. */
+static void *find_verb(const char *name)
+{
+	void *verb = dlsym(RTLD_NEXT, name);
+	const char *path = NULL;
+	if (!verb && dl_iterate_phdr(note_libibverbs, &path)) {
+		void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+		if (library) {
+			verb = dlsym(library, name);
+			dlclose(library);
+		}
+	}
+	if (!verb)
+		errno = ENOSYS;
+	return verb;
+}
+
+EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
+{
+	__typeof__(&ibv_open_device) real = find_verb("ibv_open_device");
+	struct verbs_public_context *context = real ? real(device) : NULL;
+	if (!context || !attached())
+		return context;
+	context->poll_cq = wrap_poll_cq(context->poll_cq);
+	context->post_recv = wrap_post_recv(context->post_recv);
+	/* The rxe provider, which takes devices by this prefix, rings by itself with a write. */
+	if (strncmp(device->name, "rxe", strlen("rxe")) != 0)
+		context->post_send = wrap_post_send(context->post_send);
+	if (context->abi_compat == UINTPTR_MAX) {
+		struct verbs_extension *extension = (void *)((char *)context - offsetof(struct verbs_extension, context));
+		if (extension->size >= sizeof(*extension))
+			extension->create_cq_ex = wrap_create_cq(extension->create_cq_ex);
+	}
+	return context;
+}
+
+/* Providers look a GID up in the machine's neighbour table, which knows nothing of our devices. The daemon routes by GID. */
+EXPORT int ibv_resolve_eth_l2_from_gid(void *context, void *address, uint8_t mac[6], uint16_t *vlan)
+{
+	if (!attached()) {
+		__typeof__(&ibv_resolve_eth_l2_from_gid) real = find_verb("ibv_resolve_eth_l2_from_gid");
+		return real ? real(context, address, mac, vlan) : -ENOSYS;
+	}
+	static const uint8_t any_mac[6] = {0x02, 0, 0, 0, 0, 0x01};
+	const uint16_t no_vlan = 0xffff;
+	memcpy(mac, any_mac, sizeof(any_mac));
+	if (vlan)
+		*vlan = no_vlan;
+	return 0;
+}

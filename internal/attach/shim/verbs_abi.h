@@ -1,0 +1,67 @@
+/*
+ * The few parts of libibverbs' stable ABI that the shim touches. They are
+ * declared here so that compiling it needs no RDMA headers; a test compares
+ * them with <infiniband/verbs.h>.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct verbs_device {
+	void *reserved[2];
+	int node_type, transport_type;
+	char name[64];
+};
+
+struct verbs_qp {
+	void *reserved[6];
+	uint32_t handle;
+};
+
+typedef int post_fn(struct verbs_qp *qp, void *requests, void *bad_request);
+typedef int poll_fn(void *cq, int count, void *completions);
+typedef int start_poll_fn(void *cq, void *attributes);
+
+struct verbs_cq_ex {
+	void *reserved[3];
+	uint32_t handle, depth;
+	pthread_mutex_t mutex;
+	pthread_cond_t cond;
+	uint32_t events[2], comp_mask, status;
+	uint64_t wr_id;
+	start_poll_fn *start_poll;
+};
+
+typedef struct verbs_cq_ex *create_cq_fn(void *context, void *attributes);
+
+struct verbs_public_context {
+	struct verbs_device *device;
+	void *ops_before_poll[11];
+	poll_fn *poll_cq;
+	void *ops_before_post[13];
+	post_fn *post_send, *post_recv;
+	void *ops_after_post[5];
+	int cmd_fd, async_fd, vectors;
+	pthread_mutex_t mutex;
+	uintptr_t abi_compat; /* UINTPTR_MAX if an extension precedes the context */
+};
+
+/* The end of the extension, which grows towards lower addresses. */
+struct verbs_extension {
+	create_cq_fn *create_cq_ex;
+	void *older_ops[13];
+	size_t size;
+	struct verbs_public_context context;
+};
+
+/* The empty POST_SEND command with which the rxe provider rings its doorbell. */
+struct rxe_doorbell {
+	uint32_t command;
+	uint16_t in_words, out_words;
+	uint64_t response;
+	uint32_t qp_handle, wr_count, sge_count, wqe_size;
+};
+
+enum { COMMAND_POST_SEND = 28 };
