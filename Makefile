@@ -13,15 +13,36 @@ TESTFLAGS ?=
 FUZZTIME  ?= 1m
 SOAKTIME  ?= 10m
 
+PREFIX  ?= /usr/local
+DESTDIR ?=
+DIST     = rxed-$(VERSION)-linux-$(shell $(GO) env GOARCH)
+SHIM    := internal/attach/shim.so
+
 GO_TEST = RXED_TEST_BINARY='$(CURDIR)/bin/rxed' $(GO) test $(TEST_BASE) $(TESTFLAGS)
 
-.PHONY: all bin/rxed demo test race conformance test-apps interop fuzz soak bench vet lint cross packages clean help
+.PHONY: all bin/rxed install uninstall dist demo test race conformance test-apps interop fuzz soak bench vet lint cross packages clean help
 
 all: bin/rxed ## Build bin/rxed
 
 # Phony, because go build knows best what is out of date.
-bin/rxed:
-	CGO_ENABLED=0 $(GO) build -trimpath -o $@ ./cmd/rxed
+bin/rxed: $(SHIM)
+	CGO_ENABLED=0 $(GO) build -trimpath -tags prebuilt -ldflags '-X main.release=$(VERSION)' -o $@ ./cmd/rxed
+
+$(SHIM): $(wildcard internal/attach/shim/*)
+	cd internal/attach/shim && $(CC) @flags -Werror -o ../shim.$$$$.so && mv ../shim.$$$$.so ../shim.so
+
+# "sudo make install" takes the binary that "make" built, since root may have no Go.
+install: $(if $(and $(SUDO_USER),$(wildcard bin/rxed)),,bin/rxed) ## Install under DESTDIR and PREFIX
+	packaging/install bin/rxed '$(DESTDIR)' '$(PREFIX)'
+
+uninstall: ## Remove what install put there
+	packaging/install --remove '$(DESTDIR)' '$(PREFIX)'
+
+dist: bin/rxed ## A tarball in dist/, to unpack into any prefix
+	rm -rf 'dist/$(DIST)'
+	packaging/install bin/rxed 'dist/$(DIST)' ''
+	tar -C dist --owner=0 --group=0 --sort=name -czf 'dist/$(DIST).tar.gz' '$(DIST)'
+	rm -rf 'dist/$(DIST)'
 
 demo: bin/rxed ## Move data over the emulated devices
 	bin/rxed demo
@@ -74,7 +95,7 @@ packages: ## Install the Debian packages that CI needs
 	@scripts/packages test conformance apps
 
 clean: ## Remove what was built
-	rm -rf bin dist .cache
+	rm -rf bin dist .cache $(SHIM)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
