@@ -1,0 +1,201 @@
+package cm
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/cm/sockaddr"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+const (
+	qpnMask       = 1<<24 - 1
+	maxRetryCount = 7
+	permissiveLID = 0xffff
+)
+
+// transports holds the QP types that can ask for a connection.
+var transports = map[ib.QPType]roce.CMTransport{
+	ib.RC: roce.CMTransportRC, ib.UC: roce.CMTransportUC, ib.XRCInitiator: roce.CMTransportXRC,
+}
+
+// fillPrivateData copies a program's private data into the room that a message has for it.
+func fillPrivateData(room, data []byte) error {
+	if len(data) > len(room) {
+		return ib.Refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry", len(data), len(room))
+	}
+	copy(room, data)
+	return nil
+}
+
+func privateData(param *abi.CMConnParam) []byte { return param.PrivateData[:param.PrivateDataLen] }
+
+// fillRequestData is fillPrivateData for a request, in which IP addresses come first.
+func (id *endpoint) fillRequestData(room []byte, param *abi.CMConnParam) error {
+	if id.local.Family != sockaddr.IB {
+		addresses := roce.CMAddresses{Src: id.local.AddrPort(), Dst: id.remote.IP}
+		room = room[len(addresses.Append(room[:0])):]
+	}
+	return fillPrivateData(room, privateData(param))
+}
+
+func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
+	id, err := ch.lookup(cmd.ID)
+	switch {
+	case err != nil:
+		return err
+	case id.state == connecting:
+		return id.wrongState().Hint("An id connects once; create a new one to try again.")
+	case id.state != routeResolved:
+		return id.wrongState().Hint("Wait for RDMA_CM_EVENT_ROUTE_RESOLVED first.")
+	case cmd.ConnParam.Valid == 0:
+		return ib.Refuse(syscall.EINVAL, "the connection parameters are missing")
+	case id.qpType == ib.UD:
+		return id.lookUpService(&cmd.ConnParam)
+	}
+	return id.requestConnection(&cmd.ConnParam, cmd.ECE)
+}
+
+func (id *endpoint) beginConnection() *connection {
+	c := id.manager().newConnection(id.owner(), id.device, id.route, id.qpType)
+	c.id, id.connection, id.state = id, c, connecting
+	return c
+}
+
+func (id *endpoint) requestConnection(param *abi.CMConnParam, ece abi.ECE) error {
+	transport, ok := transports[id.qpType]
+	if !ok {
+		return ib.Refuse(syscall.EINVAL, "%v queue pairs cannot ask for a connection", id.qpType)
+	}
+	path := &id.route.path
+	req := &roce.CMRequest{
+		Service: id.remoteService(), GUID: id.device.GUID, VendorID: ece.VendorID, Transport: transport,
+		QPN: roce.QPN(param.QPNum & qpnMask), InitiatorDepth: param.InitiatorDepth, FlowControl: param.FlowControl != 0,
+		RemoteTimeout: responseTimeout, LocalTimeout: responseTimeout, MaxRetries: maxRetries,
+		PKey: roce.DefaultPKey, MTU: uint8(id.route.mtu),
+		Primary: roce.CMPath{
+			LocalLID: permissiveLID, RemoteLID: permissiveLID, LocalGID: path.Src.As16(), RemoteGID: path.Dst.As16(),
+			FlowLabel: path.FlowLabel, TrafficClass: path.TrafficClass, HopLimit: path.HopLimit, SL: path.SL,
+			AckTimeout: sumOfTimeouts(ackDelay, id.route.lifetime+1),
+		},
+	}
+	if path.DLID != 0 {
+		req.Primary.LocalLID, req.Primary.RemoteLID, req.Primary.SubnetLocal = path.SLID, path.DLID, true
+	}
+	if id.qpType != ib.XRCInitiator { // whose peer never sends
+		req.ResponderResources, req.SRQ = param.ResponderResources, param.SRQ != 0
+		req.RetryCount, req.RNRRetry = min(param.RetryCount, maxRetryCount), min(param.RNRRetryCount, maxRetryCount)
+	}
+	if err := id.fillRequestData(req.PrivateData[:], param); err != nil {
+		return err
+	}
+	c := id.beginConnection()
+	c.qpn, c.retryCount = req.QPN, min(param.RetryCount, maxRetryCount)
+	c.responderResources, c.initiatorDepth = param.ResponderResources, param.InitiatorDepth
+	req.Local, req.StartingPSN = c.ids.Local, c.receivePSN
+	c.send(req, ece.AttrMod)
+	c.await(requestSent)
+	return nil
+}
+
+func (c *connection) onReply(a *arrival, reply *roce.CMReply) {
+	switch _, rejected := c.last.Body.(*roce.CMReject); {
+	case c.state == replyReceived:
+		c.sendReceipt(roce.AboutReply)
+	case c.state == established:
+		c.send(&roce.CMReady{CommIDs: c.ids}, 0)
+	case rejected:
+		c.repeat()
+	}
+	if c.state != requestSent {
+		return
+	}
+	c.timer.Stop()
+	c.state, c.ids.Remote, c.knowsPeer = replyReceived, reply.Local, true
+	qpn := reply.QPN
+	if c.qpType == ib.XRCInitiator {
+		qpn = reply.XRCQPN
+	}
+	if !c.claimPeerQP(a, reply.GUID, qpn) {
+		c.reject(roce.RejectStale, nil)
+		c.rejected(&roce.CMReject{Reason: roce.RejectStale}, true)
+		return
+	}
+	c.sendPSN, c.rnrRetry = reply.StartingPSN, reply.RNRRetry
+	c.responderResources, c.initiatorDepth = reply.InitiatorDepth, reply.ResponderResources
+	c.ackTimeout = sumOfTimeouts(reply.AckDelay, c.ackTimeout)
+	e := connectionEvent(abi.CMConnectResponse, abi.CMConnParam{
+		QPNum: uint32(qpn), ResponderResources: c.responderResources, InitiatorDepth: c.initiatorDepth,
+		SRQ: bit(reply.SRQ), FlowControl: bit(reply.FlowControl), RNRRetryCount: reply.RNRRetry,
+	}, reply.PrivateData[:])
+	e.ECE = abi.ECE{VendorID: reply.VendorID, AttrMod: a.Modifier}
+	c.id.raise(e)
+}
+
+// confirm ends the handshake once the program has prepared its QP. It needs no event to know.
+func (c *connection) confirm() {
+	c.state = established
+	c.send(&roce.CMReady{CommIDs: c.ids}, 0)
+	c.id.channel.client.noteSuccess(c.id.remote.AddrPort())
+}
+
+func (id *endpoint) lookUpService(param *abi.CMConnParam) error {
+	lookup := &roce.CMLookup{PKey: roce.DefaultPKey, Service: id.remoteService()}
+	if err := id.fillRequestData(lookup.PrivateData[:], param); err != nil {
+		return err
+	}
+	c := id.beginConnection()
+	lookup.Request = c.ids.Local
+	c.send(lookup, 0)
+	c.await(lookupSent)
+	return nil
+}
+
+func (c *connection) onLookupReply(reply *roce.CMLookupReply) {
+	c.state = closed
+	c.forget()
+	if reply.Status == roce.LookupFound {
+		c.id.channel.client.noteSuccess(c.id.remote.AddrPort())
+		c.id.raise(datagramEvent(abi.CMEstablished, abi.CMUDParam{
+			QPNum: uint32(reply.QPN), QKey: uint32(reply.QKey), AHAttr: addressVector(c.device.Port, &c.route.path),
+		}, reply.PrivateData[:]))
+		return
+	}
+	what := "the peer refused"
+	if reply.Status == roce.LookupNoListener {
+		what = "nothing listens on that port"
+	}
+	c.failed(ib.Because("the datagram service at %v is unreachable: %s (status %d)", c.id.remote, what, reply.Status), reply.Status == roce.LookupRefused)
+	e := datagramEvent(abi.CMUnreachable, abi.CMUDParam{}, reply.PrivateData[:])
+	e.Status = int32(reply.Status)
+	c.id.raise(e)
+}
+
+// failed notes why our request came to nothing, adding what a local peer knows.
+func (c *connection) failed(reason ib.Reason, refused bool) {
+	if c.why.Text != "" {
+		reason = ib.Reason{Cause: reason.Cause + c.why.Cause, Text: reason.Text + "; " + c.why.Text, Remedy: c.why.Remedy}
+	}
+	c.id.channel.client.noteSetback(c.id, reason, refused)
+}
+
+func (c *connection) timedOut() {
+	waited := (time.Duration(c.retries+1) * c.wait).Round(time.Second)
+	switch {
+	case c.state == replySent:
+		c.log(ib.Because("%v did not confirm the accepted connection within %v", c.id.remote, waited))
+	case c.wait > c.patience:
+		c.failed(ib.Because("%v received the request, but neither accepted nor rejected it", c.id.remote), false)
+	default:
+		c.failed(ib.Because("%v is unreachable: %d requests in %v got no answer", c.id.remote, c.retries+1, waited).
+			Hint("Check that the peer runs a RoCE v2 device with that address, and that UDP port 4791 gets through."), false)
+	}
+	c.id.raise(failure(abi.CMUnreachable, syscall.ETIMEDOUT))
+	if c.state == lookupSent {
+		c.close()
+	} else {
+		c.reject(roce.RejectTimeout, nil)
+	}
+}

@@ -1,0 +1,191 @@
+package cm
+
+import (
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/cm/sockaddr"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// idState is how far an id has come. Its connection has a state of its own.
+type idState uint8
+
+const (
+	idle idState = iota
+	bound
+	listening
+	addressResolved
+	routeResolved
+	connecting
+)
+
+func (s idState) String() string {
+	return [...]string{
+		"has no address yet", "is bound, with no destination", "is listening", "has resolved its address, but no route",
+		"has resolved its route, and has no connection", "already belongs to a connection",
+	}[s]
+}
+
+// endpoint is an rdma_cm id: the counterpart of a socket.
+type endpoint struct {
+	channel *channel
+	handle  abi.Handle
+	// uid is the library's name for the id.
+	uid    uint64
+	space  abi.PortSpace
+	qpType ib.QPType
+	state  idState
+
+	local, remote sockaddr.Addr
+	// holds is the id's entry in the manager's bound table, if any.
+	holds service
+	// device is nil until an address other than the wildcard is chosen.
+	device     *device.Device
+	route      route
+	connection *connection
+
+	backlog, waiting int
+	memberships      []*membership
+	unread           int
+	reported         uint32
+
+	options
+}
+
+type options struct {
+	trafficClass uint8
+	reuse        bool
+	// dualStack lets the IPv6 wildcard stand for IPv4 too.
+	dualStack  bool
+	ackTimeout *roce.Timeout
+}
+
+func (id *endpoint) manager() *Manager { return id.channel.client.m }
+func (id *endpoint) owner() *ib.Owner  { return id.channel.client.owner }
+
+func (id *endpoint) deviceName() string {
+	if id.device == nil {
+		return ""
+	}
+	return id.device.Name
+}
+
+func (id *endpoint) wrongState() *ib.Refusal { return ib.Refuse(syscall.EINVAL, "the id %v", id.state) }
+
+func (ch *channel) lookup(handle abi.Handle) (*endpoint, error) {
+	switch id := ch.client.ids.table[handle]; {
+	case id == nil:
+		return nil, ib.Refuse(syscall.ENOENT, "the process has no id %d", handle)
+	case id.channel != ch:
+		return nil, ib.Refuse(syscall.EINVAL, "id %d belongs to another event channel", handle)
+	default:
+		return id, nil
+	}
+}
+
+func (ch *channel) newID(space abi.PortSpace, qpType ib.QPType) *endpoint {
+	id := &endpoint{channel: ch, space: space, qpType: qpType, options: options{dualStack: true}}
+	id.handle, ch.ids[id] = ch.client.ids.add(id), struct{}{}
+	return id
+}
+
+func (ch *channel) createID(call *call, cmd *abi.CMCreateID) error {
+	qpType := ib.QPType(cmd.QPType)
+	switch cmd.PS {
+	case abi.PortSpaceTCP:
+		qpType = ib.RC
+	case abi.PortSpaceUDP, abi.PortSpaceIPoIB:
+		qpType = ib.UD
+	case abi.PortSpaceIB:
+	default:
+		return ib.Refuse(syscall.EINVAL, "%#x is not a port space", cmd.PS).Hint("Use RDMA_PS_TCP, RDMA_PS_UDP or RDMA_PS_IB.")
+	}
+	if refusal := ch.client.roomForID(); refusal != nil {
+		return refusal
+	}
+	id := ch.newID(cmd.PS, qpType)
+	id.uid = cmd.UID
+	respond(call, cmd.Response, id.handle)
+	return nil
+}
+
+func (ch *channel) destroyID(call *call, cmd *abi.CMRequest) error {
+	id, err := ch.lookup(cmd.ID)
+	if err != nil {
+		return err
+	}
+	id.destroy()
+	respond(call, cmd.Response, id.reported)
+	return nil
+}
+
+func (id *endpoint) destroy() {
+	client := id.channel.client
+	discard(id.takeEvents())
+	for _, m := range id.memberships {
+		delete(client.memberships.table, m.handle)
+	}
+	if id.connection != nil {
+		id.connection.abandon()
+	}
+	id.releasePort()
+	delete(id.channel.ids, id)
+	delete(client.ids.table, id.handle)
+}
+
+func (ch *channel) setOption(_ *call, cmd *abi.CMSetOption) error {
+	id, err := ch.lookup(cmd.ID)
+	if err != nil {
+		return err
+	}
+	const longestOption = 4096
+	if cmd.OptLen == 0 || cmd.OptLen > longestOption {
+		return ib.Refuse(syscall.EINVAL, "no option has %d bytes", cmd.OptLen)
+	}
+	value := make([]byte, cmd.OptLen)
+	if _, err := ch.client.memory.Read([]memory.Span{{Addr: cmd.OptVal, Data: value}}); err != nil {
+		return ib.Refuse(syscall.EFAULT, "the value at %#x cannot be read", cmd.OptVal)
+	}
+	switch {
+	case cmd.Level == abi.CMLevelIB && cmd.OptName == abi.CMOptionPath:
+		return id.setPath(value)
+	case cmd.Level == abi.CMLevelID && cmd.OptName <= abi.CMOptionAckTimeout:
+		return id.setOption(cmd.OptName, value)
+	}
+	return ib.Refuse(syscall.ENOSYS, "level %d has no option %d", cmd.Level, cmd.OptName).Blamed(ib.Normal)
+}
+
+func (id *endpoint) setOption(name uint32, value []byte) error {
+	size := wordSize
+	if name == abi.CMOptionTOS || name == abi.CMOptionAckTimeout {
+		size = 1
+	}
+	if len(value) != size {
+		return ib.Refuse(syscall.EINVAL, "option %d takes %d bytes, not %d", name, size, len(value))
+	}
+	on := abi.Decode[uint32](value) != 0
+	switch name {
+	case abi.CMOptionTOS:
+		id.trafficClass = value[0]
+	case abi.CMOptionReuseAddr:
+		if id.state != idle && (!on || id.state == listening) {
+			return id.wrongState().Hint("Set RDMA_OPTION_ID_REUSEADDR before binding.")
+		}
+		id.reuse = on
+	case abi.CMOptionAFOnly:
+		if id.state != idle && id.state != bound {
+			return id.wrongState().Hint("Set RDMA_OPTION_ID_AFONLY before binding.")
+		}
+		id.dualStack = !on
+	case abi.CMOptionAckTimeout:
+		if id.qpType != ib.RC && id.qpType != ib.XRCInitiator {
+			return ib.Refuse(syscall.EINVAL, "%v queue pairs have no ACK time-out", id.qpType)
+		}
+		id.ackTimeout = new(roce.Timeout(value[0]))
+	}
+	return nil
+}

@@ -1,0 +1,331 @@
+package cm
+
+import (
+	"net"
+	"net/netip"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/cm/sockaddr"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// request is a connection that waits in its listener's backlog. It gets an id when the program fetches it.
+type request struct {
+	connection    *connection
+	local, remote sockaddr.Addr
+}
+
+// offer is a request that has found its listener.
+type offer struct {
+	listener      *endpoint
+	device        *device.Device
+	local, remote sockaddr.Addr
+	data          []byte
+}
+
+// targets holds the QP type that serves each requested transport.
+var targets = map[roce.CMTransport]ib.QPType{
+	roce.CMTransportRC: ib.RC, roce.CMTransportUC: ib.UC, roce.CMTransportXRC: ib.XRCTarget,
+}
+
+// findListener routes a request by its service id, and by the addresses in its private data.
+func (m *Manager) findListener(a *arrival, wanted roce.ServiceID, data []byte) (offer, bool) {
+	var addresses roce.CMAddresses
+	hasAddresses := addresses.Decode(data)
+	key := serviceOf(wanted)
+	reached := func(d *device.Device) bool { return d.Port.Up() && d.Port.Accepts(a.via, a.path) }
+	for _, l := range m.bound[key] {
+		o := offer{listener: l, device: l.device}
+		switch {
+		case l.state != listening:
+			continue
+		case l.local.Family == sockaddr.IB:
+			o.local, o.remote = sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Dst}, sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Src}
+			o.data = data
+		case hasAddresses:
+			o.local, o.remote = sockaddr.From(netip.AddrPortFrom(addresses.Dst, 0)), sockaddr.From(addresses.Src)
+			o.data = data[roce.CMAddressesLen:]
+		default:
+			continue
+		}
+		if o.device == nil || !reached(o.device) {
+			o.device = l.firstDevice(reached)
+		}
+		// The addresses are the peer's word, so they must not lead from one GID to the listener of another.
+		if o.device != nil && l.admits(o.local.IP) && (l.wildcard() || m.gidFor(o.local.IP) == a.path.Dst) {
+			o.local.Port, o.local.Space, o.remote.Space = key.port, uint64(key.space), uint64(key.space)
+			return o, true
+		}
+	}
+	return offer{}, false
+}
+
+// explain gives a requester in this daemon the cause of its failure.
+func (m *Manager) explain(a *arrival, requester roce.CommID, why ib.Reason) {
+	if c := m.connections[requester]; c != nil && c.owner == a.path.Sender {
+		c.why = why
+	}
+}
+
+// whyNoListener points to a listener that the requester may have meant.
+func (m *Manager) whyNoListener(wanted roce.ServiceID) ib.Reason {
+	key := serviceOf(wanted)
+	for _, space := range []abi.PortSpace{key.space, abi.PortSpaceTCP, abi.PortSpaceUDP, abi.PortSpaceIB} {
+		for _, other := range m.bound[service{space, key.port}] {
+			switch {
+			case other.state == listening && space == key.space:
+				return ib.Because("pid %d listens on %v, which that address and device do not reach", other.owner().PID, other.local).
+					Hint("Connect to the listener's address, from a device on its link.")
+			case other.state == listening:
+				return ib.Because("pid %d listens on that port in the %s port space", other.owner().PID, spaceName(space)).
+					Hint("Create both ids with the same port space.")
+			case other.state == bound && space == key.space:
+				return ib.Because("pid %d has bound %v, but has not called rdma_listen", other.owner().PID, other.local)
+			}
+		}
+	}
+	return ib.Because("no program of this daemon has bound it").
+		Hint("Start the server first, under the same daemon: with the same devices, and without --private.")
+}
+
+// repeated answers a request that has arrived before, and reports whether it has.
+func (m *Manager) repeated(a *arrival, requester roce.CommID) bool {
+	c := m.byRequest[requestKey{a.path.Src, requester}]
+	if c == nil {
+		return false
+	}
+	switch {
+	case c.state == requestReceived:
+		c.sendReceipt(roce.AboutRequest)
+	case c.state == replySent, c.state == closed && c.last.Body != nil:
+		c.repeat()
+	}
+	return true
+}
+
+// full reports whether the listener's backlog has no room. The request is then dropped, and its sender repeats it.
+func (o *offer) full(a *arrival, requester roce.CommID) bool {
+	l := o.listener
+	if l.waiting < l.backlog {
+		return false
+	}
+	l.manager().explain(a, requester, ib.Because("the backlog of pid %d, %d requests, was full", l.owner().PID, l.backlog).
+		Hint("Fetch connection requests sooner, or give rdma_listen a larger backlog."))
+	return true
+}
+
+func (o *offer) overLimit() *ib.Refusal {
+	l := o.listener
+	refusal := l.channel.client.roomForID()
+	if refusal != nil {
+		l.manager().Report(ib.Finding{
+			Severity: ib.SeverityError, Owner: l.owner(), Device: o.device.Name,
+			Reason: ib.Because("a connection request was rejected: %s", refusal.Text).Hint(refusal.Remedy),
+		})
+	}
+	return refusal
+}
+
+func (o *offer) newConnection(a *arrival, requester roce.CommID, r route) *connection {
+	m := o.listener.manager()
+	c := m.newConnection(o.listener.owner(), o.device, r, o.listener.qpType)
+	c.ids.Remote, c.knowsPeer, c.tid = requester, true, a.TID
+	m.byRequest[requestKey{a.path.Src, requester}] = c
+	return c
+}
+
+func (o *offer) enqueue(c *connection, e abi.CMEvent) {
+	l := o.listener
+	l.waiting++
+	l.channel.client.requests++
+	e.UID = l.uid
+	l.channel.push(&event{CMEvent: e, id: l, request: &request{c, o.local, o.remote}})
+}
+
+func (id *endpoint) dequeueRequest() {
+	id.waiting--
+	id.channel.client.requests--
+}
+
+// adopt makes the id for a request of this listener.
+func (id *endpoint) adopt(r *request) *endpoint {
+	id.dequeueRequest()
+	c := r.connection
+	child := id.channel.newID(id.space, c.qpType)
+	child.state, child.device, child.route, child.local, child.remote = connecting, c.device, c.route, r.local, r.remote
+	child.connection, c.id = c, child
+	if at := c.device.Port.IndexOf(r.local.IP); at >= 0 && r.local.IP.Is6() && r.local.IP.IsLinkLocalUnicast() {
+		if netdev, err := net.InterfaceByName(c.device.Port.GIDs()[at].Interface); err == nil {
+			child.local.Scope, child.remote.Scope = uint32(netdev.Index), uint32(netdev.Index)
+		}
+	}
+	return child
+}
+
+func (m *Manager) onRequest(a *arrival, req *roce.CMRequest) {
+	if m.repeated(a, req.Local) {
+		return
+	}
+	o, reason, why := m.screen(a, req)
+	if reason != 0 {
+		m.explain(a, req.Local, why)
+		m.answer(a, &roce.CMReject{CommIDs: roce.CommIDs{Remote: req.Local}, Subject: roce.AboutRequest, Reason: reason})
+		return
+	}
+	if o.full(a, req.Local) {
+		return
+	}
+	r := route{path: a.returnPath(), mtu: ib.MTU(req.MTU), lifetime: max(req.Primary.AckTimeout, 1) - 1}
+	r.path.FlowLabel, r.path.TrafficClass, r.path.SL = req.Primary.FlowLabel, req.Primary.TrafficClass, req.Primary.SL
+	c := o.newConnection(a, req.Local, r)
+	c.state, c.qpType = requestReceived, targets[req.Transport]
+	if !c.claimPeerQP(a, req.GUID, req.QPN) {
+		m.explain(a, req.Local, ib.Because("QP %#x still had a connection, which has now been ended", req.QPN).
+			Hint("Give each connection a QP of its own, and disconnect before using one again."))
+		c.reject(roce.RejectStale, nil)
+		c.abandon()
+		return
+	}
+	c.patience, c.retries = req.LocalTimeout.Duration(), req.MaxRetries
+	c.sendPSN, c.retryCount, c.rnrRetry = req.StartingPSN, req.RetryCount, req.RNRRetry
+	c.responderResources, c.initiatorDepth = req.InitiatorDepth, req.ResponderResources
+	e := connectionEvent(abi.CMConnectRequest, abi.CMConnParam{
+		QPNum: uint32(req.QPN), ResponderResources: c.responderResources, InitiatorDepth: c.initiatorDepth,
+		SRQ: bit(req.SRQ), FlowControl: bit(req.FlowControl), RetryCount: req.RetryCount, RNRRetryCount: req.RNRRetry,
+	}, o.data)
+	e.ECE = abi.ECE{VendorID: req.VendorID, AttrMod: a.Modifier}
+	o.enqueue(c, e)
+}
+
+// screen finds the listener of a request, or the reason to reject it.
+func (m *Manager) screen(a *arrival, req *roce.CMRequest) (offer, roce.RejectReason, ib.Reason) {
+	o, ok := m.findListener(a, req.Service, req.PrivateData[:])
+	if !ok {
+		return o, roce.RejectNoListener, m.whyNoListener(req.Service)
+	}
+	switch qpType, mtu := targets[req.Transport], ib.MTU(req.MTU); {
+	case qpType == 0 || qpType != o.listener.qpType && o.listener.qpType != 0:
+		return o, roce.RejectTransport, ib.Because("pid %d listens for %v", o.listener.owner().PID, o.listener.qpType)
+	case ib.GID(req.Primary.RemoteGID) != a.path.Dst || ib.GID(req.Primary.LocalGID) != a.path.Src:
+		return o, roce.RejectGID, ib.Reason{}
+	case mtu < ib.MTU256 || mtu > o.device.Port.MTU():
+		return o, roce.RejectMTU, ib.Because("the MTU of %s is %d", o.device.Name, o.device.Port.MTU().Bytes())
+	}
+	if refusal := o.overLimit(); refusal != nil {
+		return o, roce.RejectNoResources, ib.Because("pid %d has too many ids", o.listener.owner().PID)
+	}
+	return o, 0, ib.Reason{}
+}
+
+func (m *Manager) onLookup(a *arrival, lookup *roce.CMLookup) {
+	if m.repeated(a, lookup.Request) {
+		return
+	}
+	refuse := func(status roce.LookupStatus) {
+		m.answer(a, &roce.CMLookupReply{Request: lookup.Request, Service: lookup.Service, Status: status})
+	}
+	switch o, ok := m.findListener(a, lookup.Service, lookup.PrivateData[:]); {
+	case !ok:
+		m.explain(a, lookup.Request, m.whyNoListener(lookup.Service))
+		refuse(roce.LookupNoListener)
+	case o.listener.qpType != ib.UD || o.overLimit() != nil:
+		refuse(roce.LookupRefused)
+	case !o.full(a, lookup.Request):
+		c := o.newConnection(a, lookup.Request, route{path: a.returnPath(), mtu: o.device.Port.MTU(), lifetime: packetLifetime})
+		c.state, c.service = lookupReceived, lookup.Service
+		o.enqueue(c, datagramEvent(abi.CMConnectRequest, abi.CMUDParam{}, o.data))
+	}
+}
+
+func (c *connection) answerLookup(reply *roce.CMLookupReply, modifier uint32) {
+	reply.Request, reply.Service = c.ids.Remote, c.service
+	c.send(reply, modifier)
+	c.close()
+}
+
+func (ch *channel) lookupConnection(handle abi.Handle) (*connection, error) {
+	id, err := ch.lookup(handle)
+	if err != nil {
+		return nil, err
+	}
+	if id.connection == nil {
+		return nil, id.wrongState()
+	}
+	return id.connection, nil
+}
+
+func (ch *channel) accept(_ *call, cmd *abi.CMAccept) error {
+	c, err := ch.lookupConnection(cmd.ID)
+	if err != nil {
+		return err
+	}
+	switch hasParam := cmd.ConnParam.Valid != 0; {
+	case c.state == replyReceived && !hasParam:
+		c.confirm()
+		return nil
+	case c.state == requestReceived && hasParam:
+		err = c.acceptRequest(&cmd.ConnParam, cmd.ECE)
+	case c.state == lookupReceived:
+		reply := &roce.CMLookupReply{QPN: roce.QPN(cmd.ConnParam.QPNum & qpnMask), QKey: abi.CMDatagramQKey, VendorID: cmd.ECE.VendorID}
+		if err = fillPrivateData(reply.PrivateData[:], privateData(&cmd.ConnParam)); err == nil {
+			c.answerLookup(reply, cmd.ECE.AttrMod)
+		}
+	default:
+		return c.wrongState()
+	}
+	if err != nil {
+		// As on Linux, the peer need not wait for an answer that has failed.
+		_ = c.refuse(roce.RejectConsumer, nil)
+		return err
+	}
+	c.id.uid, ch.client.accepted = cmd.UID, true
+	return nil
+}
+
+func (c *connection) acceptRequest(param *abi.CMConnParam, ece abi.ECE) error {
+	const noFailover = 1
+	c.qpn = roce.QPN(param.QPNum & qpnMask)
+	reply := &roce.CMReply{
+		CommIDs: c.ids, GUID: c.device.GUID, VendorID: ece.VendorID, StartingPSN: c.receivePSN, AckDelay: ackDelay, Failover: noFailover,
+		ResponderResources: param.ResponderResources, RNRRetry: min(param.RNRRetryCount, maxRetryCount),
+	}
+	if c.qpType == ib.XRCTarget {
+		reply.XRCQPN, reply.SRQ = c.qpn, true
+	} else {
+		reply.QPN, reply.SRQ = c.qpn, param.SRQ != 0
+		reply.InitiatorDepth, reply.FlowControl = param.InitiatorDepth, param.FlowControl != 0
+	}
+	if err := fillPrivateData(reply.PrivateData[:], privateData(param)); err != nil {
+		return err
+	}
+	c.responderResources, c.initiatorDepth = param.ResponderResources, param.InitiatorDepth
+	c.send(reply, ece.AttrMod)
+	c.await(replySent)
+	return nil
+}
+
+func (c *connection) establish() {
+	c.timer.Stop()
+	c.state = established
+	c.id.raise(abi.CMEvent{Event: abi.CMEstablished})
+}
+
+// notify lets a program that has seen data arrive establish the connection without the peer's confirmation.
+func (ch *channel) notify(_ *call, cmd *abi.CMOrder) error {
+	c, err := ch.lookupConnection(cmd.ID)
+	switch {
+	case err != nil:
+		return err
+	case ib.Event(cmd.Arg) != ib.EventEstablished:
+		return ib.Refuse(syscall.EINVAL, "event %d is not IBV_EVENT_COMM_EST", cmd.Arg).Blamed(ib.Normal)
+	case c.state == established:
+		return ib.Refuse(syscall.EISCONN, "the connection is established").Blamed(ib.Normal)
+	case c.state != replySent:
+		return c.wrongState().Blamed(ib.Normal)
+	}
+	c.establish()
+	return nil
+}

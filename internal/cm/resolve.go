@@ -1,0 +1,292 @@
+package cm
+
+import (
+	"cmp"
+	"math/bits"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/cm/sockaddr"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// What Linux uses on RoCE.
+const (
+	hopLimit                    = 64
+	packetLifetime roce.Timeout = 16
+	flowLabelMask               = 1<<20 - 1
+)
+
+var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// route is the way from an id's device to its peer.
+type route struct {
+	path     link.Path
+	mtu      ib.MTU
+	lifetime roce.Timeout
+}
+
+// gidFor returns the GID that carries an address. All of 127.0.0.0/8 is this
+// host, and host names often resolve to 127.0.1.1.
+func (m *Manager) gidFor(ip netip.Addr) netip.Addr {
+	if ip.Is4() && ip.IsLoopback() && !slices.ContainsFunc(m.Devices, func(d *device.Device) bool { return d.Port.IndexOf(ip) >= 0 }) {
+		return loopback4
+	}
+	return ip
+}
+
+func (ch *channel) resolveIP(_ *call, cmd *abi.CMResolveIP) error {
+	dst, err := address(cmd.DstAddr[:])
+	if err != nil {
+		return err
+	}
+	return ch.resolve(cmd.ID, cmd.SrcAddr[:], dst)
+}
+
+func (ch *channel) resolveAddr(_ *call, cmd *abi.CMResolveAddr) error {
+	dst, err := address(cmd.DstAddr[:], cmd.DstSize)
+	if err != nil {
+		return err
+	}
+	return ch.resolve(cmd.ID, cmd.SrcAddr[:], dst)
+}
+
+func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) error {
+	id, err := ch.lookup(handle)
+	if err != nil {
+		return err
+	}
+	if err := ch.client.roomForEvent(); err != nil {
+		return err
+	}
+	// The library remembers the device of an earlier bind.
+	pinned := id.device
+	if id.state != bound {
+		src := sockaddr.Any(dst.Family)
+		if sockaddr.Decode(rawSrc).Family != sockaddr.None {
+			if src, err = address(rawSrc); err != nil {
+				return err
+			}
+		}
+		if err := id.bind(src); err != nil {
+			return err
+		}
+	}
+	if id.local.Family != dst.Family {
+		return ib.Refuse(syscall.EINVAL, "the source %v and the destination %v are of different families", id.local, dst)
+	}
+	id.remote = dst
+	if dst.Family != sockaddr.IB {
+		id.remote.Space = uint64(id.holds.space)
+	}
+	if id.findWay(pinned) {
+		id.state = addressResolved
+		id.raise(abi.CMEvent{Event: abi.CMAddrResolved})
+		return nil
+	}
+	errno, reason := id.whyNoWay(pinned)
+	ch.client.noteSetback(id, reason, false)
+	id.raise(failure(abi.CMAddrError, errno))
+	return nil
+}
+
+// findWay chooses the device and the addresses by which the id reaches its destination.
+func (id *endpoint) findWay(pinned *device.Device) bool {
+	m, dst := id.manager(), id.remote.IP
+	if dst.IsUnspecified() && !id.wildcard() {
+		dst = id.local.IP
+	}
+	gid := dst
+	dev, src := id.bestSource(pinned, gid)
+	if dev == nil {
+		gid = m.gidFor(dst)
+		if dev, src = id.bestSource(pinned, gid); dev == nil {
+			return false
+		}
+	}
+	if dst.IsUnspecified() {
+		dst, gid = src, src
+	}
+	if id.wildcard() {
+		id.local.IP, id.local.Scope = src, id.remote.Scope
+	}
+	id.device, id.remote.IP = dev, dst
+	id.route = route{path: link.Path{Src: src, Dst: gid, HopLimit: hopLimit, Sender: id.owner()}}
+	return true
+}
+
+// How a port reaches an address, worst first. Ranks in between count the leading bits that source and destination share.
+const (
+	unreachable = iota << 8
+	byNetwork
+	byLocalPeer
+	byOwnAddress
+	suitable
+)
+
+func (id *endpoint) bestSource(pinned *device.Device, dst netip.Addr) (best *device.Device, src netip.Addr) {
+	m, bestRank := id.manager(), unreachable
+	for _, d := range m.Devices {
+		if !d.VisibleTo(id.owner()) || !d.Port.Up() || pinned != nil && d != pinned {
+			continue
+		}
+		for _, gid := range d.Port.GIDs() {
+			if !id.wildcard() && gid.Addr != m.gidFor(id.local.IP) {
+				continue
+			}
+			rank := m.rank(d.Port, gid.Addr, dst)
+			if rank != unreachable && id.suits(d) {
+				rank += suitable
+			}
+			if rank > bestRank {
+				best, src, bestRank = d, gid.Addr, rank
+			}
+		}
+	}
+	return best, src
+}
+
+func (m *Manager) rank(port *link.Port, src, dst netip.Addr) int {
+	switch {
+	case !src.IsValid() || src.Is4() != dst.Is4():
+		return unreachable
+	case src == dst:
+		return byOwnAddress
+	case dst.IsUnspecified():
+		return byLocalPeer + int(bit(src.IsLoopback()))
+	case dst.IsMulticast():
+		return byNetwork + int(bit(!src.IsLinkLocalUnicast()))
+	case port.IndexOf(dst) >= 0 || port.Link == nil && len(m.peers(port, dst)) > 0:
+		return byLocalPeer + sharedBits(src, dst)
+	case port.Link != nil && src.IsLoopback() == dst.IsLoopback() && src.IsLinkLocalUnicast() == dst.IsLinkLocalUnicast():
+		return byNetwork + sharedBits(src, dst)
+	}
+	return unreachable
+}
+
+func bit(set bool) uint8 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func sharedBits(a, b netip.Addr) (n int) {
+	x, y := a.As16(), b.As16()
+	for i := 0; i < len(x) && n == 8*i; i++ {
+		n += bits.LeadingZeros8(x[i] ^ y[i])
+	}
+	return n
+}
+
+// peers returns the devices of this daemon that have a GID and are on the same network as a port.
+func (m *Manager) peers(port *link.Port, gid netip.Addr) (found []*device.Device) {
+	for _, d := range m.Devices {
+		if d.Port.Link == port.Link && (d.Port.LID != 0) == (port.LID != 0) && d.Port.IndexOf(gid) >= 0 {
+			found = append(found, d)
+		}
+	}
+	return found
+}
+
+func (id *endpoint) whyNoWay(pinned *device.Device) (syscall.Errno, ib.Reason) {
+	m, dst := id.manager(), id.remote.IP
+	down := id.firstDevice(func(d *device.Device) bool {
+		return !d.Port.Up() && (pinned == nil || d == pinned) &&
+			slices.ContainsFunc(d.Port.GIDs(), func(g link.GID) bool { return m.rank(d.Port, g.Addr, dst) != unreachable })
+	})
+	switch {
+	case down != nil:
+		return syscall.ENETDOWN, ib.Because("%v cannot be resolved: the port of %s is down", dst, down.Name)
+	case !id.wildcard():
+		return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: there is no way to it from %v on %s", dst, id.local.IP, id.device.Name).
+			Hint("Leave the source address open, or use one of a device that is on the destination's link.")
+	}
+	return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: no device of this daemon has that address, and none has a link that leads there", dst).
+		Hint("Use an address that rxed status lists. Another machine needs a device with link=udp or link=tap.")
+}
+
+func (ch *channel) resolveRoute(_ *call, cmd *abi.CMOrder) error {
+	id, err := ch.lookup(cmd.ID)
+	if err != nil {
+		return err
+	}
+	if id.state != addressResolved {
+		return id.wrongState().Hint("Call it once, after RDMA_CM_EVENT_ADDR_RESOLVED.")
+	}
+	id.planRoute()
+	id.routeFound()
+	return nil
+}
+
+func (id *endpoint) routeFound() {
+	id.state = routeResolved
+	id.raise(abi.CMEvent{Event: abi.CMRouteResolved})
+}
+
+func (id *endpoint) planRoute() {
+	r, port := &id.route, id.device.Port
+	r.mtu, r.lifetime = port.MTU(), packetLifetime
+	if id.ackTimeout != nil && *id.ackTimeout > 0 {
+		r.lifetime = min(*id.ackTimeout, 31) - 1
+	}
+	r.path.TrafficClass = id.trafficClass
+	r.path.FlowLabel = cmp.Or(id.local.Flow&flowLabelMask, (uint32(id.local.Port)*31+uint32(id.remote.Port))&flowLabelMask)
+	peers := id.manager().peers(port, r.path.Dst)
+	for _, peer := range peers {
+		r.mtu = min(r.mtu, peer.Port.MTU())
+	}
+	if port.LID == 0 {
+		return
+	}
+	// InfiniBand ports that share an address differ in their LIDs, so take one that the listener can see.
+	r.path.SLID, r.path.DLID = port.LID, port.LID
+	if len(peers) > 0 && port.IndexOf(r.path.Dst) < 0 {
+		r.path.DLID = peers[0].Port.LID
+	}
+	for _, peer := range slices.Backward(peers) {
+		for _, other := range id.manager().bound[serviceOf(id.remoteService())] {
+			if other.state == listening && other.admits(id.remote.IP) && peer.VisibleTo(other.owner()) {
+				r.path.DLID = peer.Port.LID
+			}
+		}
+	}
+}
+
+func (id *endpoint) remoteService() roce.ServiceID {
+	return roce.ServiceID(id.remote.Space<<16 | uint64(id.remote.Port))
+}
+
+// setPath takes the program's own path record in place of route resolution. The ends stay as resolved.
+func (id *endpoint) setPath(value []byte) error {
+	if id.state != addressResolved {
+		return id.wrongState()
+	}
+	size := abi.Size[abi.PathData]()
+	if len(value)%size != 0 {
+		return ib.Refuse(syscall.EINVAL, "%d bytes are not a whole number of path records", len(value))
+	}
+	for raw := range slices.Chunk(value, size) {
+		record := abi.Decode[abi.PathData](raw)
+		if record.Flags != abi.PathPrimary {
+			continue
+		}
+		mtu := ib.MTU(record.MTU &^ selectorMask)
+		if mtu < ib.MTU256 || mtu > id.device.Port.MTU() {
+			return ib.Refuse(syscall.EINVAL, "%s cannot use a path with MTU code %d", id.device.Name, mtu)
+		}
+		id.planRoute()
+		r, flowAndHops := &id.route, be.Uint32(record.FlowLabelHopLimit[:])
+		r.mtu, r.lifetime = mtu, min(roce.Timeout(record.PacketLifeTime&^selectorMask), 30)
+		r.path.FlowLabel, r.path.HopLimit = flowAndHops>>8&flowLabelMask, cmp.Or(uint8(flowAndHops), hopLimit)
+		r.path.TrafficClass, r.path.SL = record.TClass, record.QoSClassSL[1]&0xf
+		id.routeFound()
+		return nil
+	}
+	return ib.Refuse(syscall.EINVAL, "none of the path records is primary and bidirectional")
+}

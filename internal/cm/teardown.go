@@ -1,0 +1,153 @@
+package cm
+
+import (
+	"errors"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+func (ch *channel) reject(_ *call, cmd *abi.CMReject) error {
+	c, err := ch.lookupConnection(cmd.ID)
+	if err != nil {
+		return err
+	}
+	reason := roce.RejectReason(cmd.Reason)
+	switch reason {
+	case 0:
+		reason = roce.RejectConsumer
+	case roce.RejectConsumer, roce.RejectVendorOption:
+	default:
+		return ib.Refuse(syscall.EINVAL, "a program may not give reason %d", cmd.Reason)
+	}
+	return c.refuse(reason, cmd.PrivateData[:cmd.PrivateDataLen])
+}
+
+// refuse is the program's rejection of a connection or of a lookup.
+func (c *connection) refuse(reason roce.RejectReason, data []byte) error {
+	switch {
+	case c.state == lookupReceived:
+		reply := &roce.CMLookupReply{Status: roce.LookupRefused}
+		if err := fillPrivateData(reply.PrivateData[:], data); err != nil {
+			return err
+		}
+		c.answerLookup(reply, 0)
+		return nil
+	case c.state >= established:
+		return c.wrongState()
+	}
+	var room roce.CMReject
+	if err := fillPrivateData(room.PrivateData[:], data); err != nil {
+		return err
+	}
+	c.reject(reason, data)
+	return nil
+}
+
+func (c *connection) reject(reason roce.RejectReason, data []byte) {
+	rej := &roce.CMReject{CommIDs: c.ids, Subject: roce.AboutOther, Reason: reason}
+	copy(rej.PrivateData[:], data)
+	switch c.state {
+	case requestReceived:
+		rej.Subject = roce.AboutRequest
+	case replyReceived:
+		rej.Subject = roce.AboutReply
+	}
+	if reason == roce.RejectTimeout {
+		// We may not know the peer's name for the connection, so it finds ours by our GUID.
+		rej.InfoLen = uint8(copy(rej.Info[:], c.device.GUID[:]))
+	}
+	c.send(rej, 0)
+	c.close()
+}
+
+func (m *Manager) onReject(a *arrival, rej *roce.CMReject) {
+	c := m.find(a, rej.CommIDs)
+	if c == nil && rej.Remote == 0 {
+		c = m.byRequest[requestKey{a.path.Src, rej.Local}]
+	}
+	if c == nil || c.state > disconnectSent {
+		return
+	}
+	c.rejected(rej, c.state == requestSent)
+	c.last.Body = nil
+	c.close()
+}
+
+// rejected tells the program. Only the failure of its own request can be its mistake.
+func (c *connection) rejected(rej *roce.CMReject, ourRequest bool) {
+	if c.id == nil {
+		return
+	}
+	if reason := ib.Because("the connection to %v was rejected: %v", c.id.remote, rej.Reason); ourRequest {
+		c.failed(reason, rej.Reason == roce.RejectConsumer)
+	} else {
+		c.log(reason)
+	}
+	e := connectionEvent(abi.CMRejected, abi.CMConnParam{}, rej.PrivateData[:])
+	e.Status = int32(rej.Reason)
+	c.id.raise(e)
+}
+
+func (ch *channel) disconnect(_ *call, cmd *abi.HandleOnly) error {
+	c, err := ch.lookupConnection(cmd.Handle)
+	if refusal, ok := errors.AsType[*ib.Refusal](err); ok && refusal.Errno == syscall.EINVAL {
+		refusal.Blame = ib.Normal // cleanup code disconnects whatever it has
+	}
+	if err != nil {
+		return err
+	}
+	c.disconnect()
+	return nil
+}
+
+// disconnect asks the peer to end the connection, or agrees to its request.
+func (c *connection) disconnect() {
+	switch c.state {
+	case established:
+		c.releasePeerQP()
+		c.tid = 1<<32 | uint64(c.ids.Local)
+		c.send(&roce.CMDisconnect{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn}, 0)
+		c.await(disconnectSent)
+	case disconnectReceived:
+		c.send(&roce.CMDisconnectReply{CommIDs: c.ids}, 0)
+		c.enterTimeWait()
+	}
+}
+
+func (m *Manager) onDisconnect(a *arrival, req *roce.CMDisconnect) {
+	c := m.find(a, req.CommIDs)
+	if c == nil || c.state == timeWait || c.state == closed {
+		m.answer(a, &roce.CMDisconnectReply{CommIDs: roce.CommIDs{Local: req.Remote, Remote: req.Local}})
+		return
+	}
+	if req.RemoteQPN != c.qpn || c.state != replySent && c.state != established && c.state != disconnectSent {
+		return
+	}
+	crossed, rnic := c.state == disconnectSent, c.device.Model.Profile().RNIC
+	c.timer.Stop()
+	c.releasePeerQP()
+	// Once our own side has disconnected, the program may have put the QP to another use.
+	if rnic && !crossed {
+		m.CloseQP(c.owner, c.qpn)
+	}
+	c.state, c.tid = disconnectReceived, a.TID
+	c.disconnected(0)
+	// The answer waits for the program's own rdma_disconnect, except on an RNIC, which closes by itself.
+	if crossed || rnic {
+		c.disconnect()
+	}
+}
+
+func (c *connection) disconnected(errno syscall.Errno) {
+	c.id.raise(failure(abi.CMDisconnected, errno))
+}
+
+// enterTimeWait waits until no packet of the connection can be left in the network.
+func (c *connection) enterTimeWait() {
+	c.state = timeWait
+	c.releasePeerQP()
+	c.setTimer(c.ackTimeout.Duration())
+}
