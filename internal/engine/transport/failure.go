@@ -118,8 +118,9 @@ func (qp *QP) failWith(severity ib.Severity, reason ib.Reason) {
 
 // enterError moves the QP to the error state, and returns how many requests that flushed.
 func (qp *QP) enterError() (flushed int) {
-	e, r, from := qp.engine, &qp.requester, qp.attr.State
-	if from == ib.Error {
+	e, r := qp.engine, &qp.requester
+	// The rings of a QP in RESET may hold anything: mlx4's look full until INIT.
+	if qp.attr.State == ib.Error || qp.attr.State == ib.Reset {
 		return 0
 	}
 	qp.attr.State = ib.Error
@@ -135,10 +136,7 @@ func (qp *QP) enterError() (flushed int) {
 		qp.failReceive(&refusal{status: ib.Flushed})
 		flushed++
 	}
-	// A ring that was never started may hold anything: mlx4's looks full until INIT.
-	if qp.unstarted = from == ib.Reset; !qp.unstarted {
-		flushed += qp.flushPosted(int(qp.Capacities.SendDepth + qp.Capacities.ReceiveDepth))
-	}
+	flushed += qp.flushPosted(int(qp.Capacities.SendDepth + qp.Capacities.ReceiveDepth))
 	if qp.SRQ != nil {
 		qp.Raise(ib.EventLastWQE)
 	}
@@ -158,7 +156,7 @@ func (qp *QP) flushSend(w *work) {
 
 // flushPosted flushes at most limit entries of the QP's rings, and returns how many.
 func (qp *QP) flushPosted(limit int) (flushed int) {
-	for qp.Sends != nil && !qp.unstarted && flushed < limit {
+	for qp.Sends != nil && flushed < limit {
 		w := qp.nextPosted()
 		if w == nil {
 			break

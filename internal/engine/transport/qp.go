@@ -50,9 +50,7 @@ type QP struct {
 
 	queued, closed bool
 	// polled says that the QP is among the engine's failed QPs.
-	polled bool
-	// unstarted says that the QP went from RESET straight to the error state.
-	unstarted bool
+	polled    bool
 	windows   map[*Region]struct{}
 	groups    []group
 	lastError ib.Reason
