@@ -61,6 +61,7 @@ func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
 func (id *endpoint) beginConnection() *connection {
 	c := id.manager().newConnection(id.owner(), id.device, id.route, id.qpType)
 	c.id, id.connection, id.state = id, c, connecting
+	c.route.path.Addressee, _ = id.localListener()
 	return c
 }
 

@@ -132,16 +132,17 @@ type arrival struct {
 	port *link.Port
 }
 
-// Receive takes a packet for queue pair 1.
+// Receive takes a unicast datagram for queue pair 1.
 func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) {
 	at := slices.IndexFunc(m.Devices, func(d *device.Device) bool { return d.Port.Up() && d.Port.Accepts(via, path) })
-	if at < 0 || path.Dst.IsMulticast() || !path.Src.IsValid() {
+	if at < 0 || !path.Src.IsValid() {
 		via.Counters.Drops[link.DropNoRoute]++
 		return
 	}
 	a := &arrival{via: via, path: path, port: m.Devices[at].Port}
+	a.port.Counters.Received.Count(path, []roce.Packet{*packet})
 	switch {
-	case packet.Opcode != roce.UD.Opcode(roce.SendOnly) || a.Decode(packet.Payload) != nil:
+	case a.Decode(packet.Payload) != nil:
 		a.port.Counters.Drops[link.DropOpcode]++
 	case packet.QKey != roce.ManagementQKey:
 		a.port.Counters.Drops[link.DropQKey]++
@@ -201,6 +202,7 @@ func (a *arrival) returnPath() link.Path {
 	return link.Path{
 		Src: a.path.Dst, Dst: a.path.Src, SLID: a.path.DLID, DLID: a.path.SLID,
 		FlowLabel: a.path.FlowLabel, TrafficClass: a.path.TrafficClass, SL: a.path.SL, HopLimit: hopLimit,
+		Addressee: a.path.Sender,
 	}
 }
 

@@ -246,16 +246,24 @@ func (id *endpoint) planRoute() {
 	}
 	// InfiniBand ports that share an address differ in their LIDs, so take one that the listener can see.
 	r.path.SLID, r.path.DLID = port.LID, port.LID
-	if len(peers) > 0 && port.IndexOf(r.path.Dst) < 0 {
+	if _, dev := id.localListener(); dev != nil {
+		r.path.DLID = dev.Port.LID
+	} else if len(peers) > 0 {
 		r.path.DLID = peers[0].Port.LID
 	}
-	for _, peer := range slices.Backward(peers) {
-		for _, other := range id.manager().bound[serviceOf(id.remoteService())] {
-			if other.state == listening && other.admits(id.remote.IP) && peer.VisibleTo(other.owner()) {
-				r.path.DLID = peer.Port.LID
+}
+
+// localListener returns the owner and the device of the listener in this daemon that the id's route leads to, if any.
+func (id *endpoint) localListener() (*ib.Owner, *device.Device) {
+	m := id.manager()
+	for _, peer := range m.peers(id.device.Port, id.route.path.Dst) {
+		for _, l := range m.bound[serviceOf(id.remoteService())] {
+			if l.state == listening && l.admits(id.remote.IP) && peer.VisibleTo(l.owner()) {
+				return l.owner(), peer
 			}
 		}
 	}
+	return nil, nil
 }
 
 func (id *endpoint) remoteService() roce.ServiceID {

@@ -150,6 +150,8 @@ type Path struct {
 	// are unset for packets from a network.
 	Sender   *ib.Owner
 	SenderQP roce.QPN
+	// Addressee is the process in this daemon that a connection message is for, if that is known.
+	Addressee *ib.Owner
 }
 
 // Resolve checks an address vector against the port and returns its path.

@@ -112,14 +112,17 @@ func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
 }
 
 // covers reports whether a packet has an end in the run. The receiver of a
-// multicast or a connection message is not in its headers, so those count
-// unless another run is known to have sent them.
+// multicast or a connection message is not in its headers, so where it is
+// unknown those count unless another run is known to have sent them.
 func (c *Capture) covers(hop link.Hop, dest roce.QPN) bool {
 	sender := hop.Path.Sender
 	if c.run == nil || sender != nil && sender.Run == c.run {
 		return true
 	}
 	if dest == roce.ManagementQPN || dest == roce.MulticastQPN {
+		if to := hop.Path.Addressee; to != nil {
+			return to.Run == c.run
+		}
 		return sender == nil
 	}
 	owner, port := c.fabric.Receiver.Locate(dest)
