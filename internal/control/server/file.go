@@ -64,6 +64,9 @@ func (c *Call) FD(number int32) (int, error) {
 	return -1, errAgain
 }
 
+// Repeated reports whether the command has come before, and now carries the descriptor that FD asked for.
+func (c *Call) Repeated() bool { return c.passed >= 0 }
+
 // Wait returns the error with which Write makes the client read one byte from the file and then try again.
 func (c *Call) Wait() error {
 	c.wait = true

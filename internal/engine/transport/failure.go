@@ -49,6 +49,12 @@ func (qp *QP) Fail(reason ib.Reason) {
 	qp.failWith(ib.SeverityError, within(reason, "the QP failed"))
 }
 
+// Abort moves the QP to the error state without an event or a finding of its own, because its device has failed.
+func (qp *QP) Abort(reason ib.Reason) {
+	qp.responder.forgetAnswers()
+	qp.failWith(ib.SeverityLog, reason)
+}
+
 // failSend fails the QP because of the request at the head of its queue.
 func (qp *QP) failSend() {
 	w := qp.requester.takeHead()

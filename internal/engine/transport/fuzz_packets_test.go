@@ -158,7 +158,11 @@ func newVictim(t *testing.T) *victim {
 	domain, xrc := &transport.Domain{Owner: owner, Space: space}, &transport.XRCDomain{}
 	register := func(slot int, d *transport.Domain, access ib.Access) {
 		extent := transport.Extent{Domain: d, Start: slotAddr(slot), Addr: slotAddr(slot), Length: slotSize, Access: access}
-		v.keys[slot] = v.engine.NewRegion(extent, 0).Key()
+		region, err := v.engine.NewRegion(extent, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		v.keys[slot] = region.Key()
 	}
 	register(openSlot, domain, open)
 	register(readOnlySlot, domain, ib.RemoteRead)

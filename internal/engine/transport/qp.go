@@ -48,7 +48,7 @@ type QP struct {
 	requester requester
 	responder responder
 
-	queued, closed bool
+	queued bool
 	// polled says that the QP is among the engine's failed QPs.
 	polled    bool
 	windows   map[*Region]struct{}
@@ -133,8 +133,7 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 
 // reset discards all work without completions.
 func (qp *QP) reset() {
-	qp.engine.releaseHeld(qp.Owner)
-	qp.engine.Settle()
+	qp.engine.Quiesce(qp.Owner)
 	qp.stopRequester()
 	for qp.requester.head != nil {
 		qp.engine.recycle(qp.requester.takeHead())
@@ -148,7 +147,6 @@ func (qp *QP) reset() {
 func (qp *QP) Close(exited bool) {
 	e := qp.engine
 	qp.reset()
-	qp.closed = true
 	for window := range qp.windows {
 		window.unbind()
 	}

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"github.com/rxed-project/rxed/internal/engine/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -27,10 +28,12 @@ type CQ struct {
 // NewCQ returns a completion queue.
 func (e *Engine) NewCQ(config CQConfig) *CQ { return &CQ{CQConfig: config, engine: e} }
 
-// Quiesce publishes all that is bound for the ring. It comes before the ring is replaced or closed.
-func (cq *CQ) Quiesce() {
-	cq.engine.releaseHeld(cq.Owner)
-	cq.engine.Settle()
+// Quiesce publishes all of an owner's completions. It comes before one of its rings is replaced or closed.
+func (e *Engine) Quiesce(owner *ib.Owner) {
+	if a := e.audits[owner]; a != nil {
+		a.release(clock.Never)
+	}
+	e.Settle()
 }
 
 // add queues a completion for the next Settle.
@@ -95,8 +98,7 @@ func (e *Engine) AddSRQ(srq *SRQ) {
 
 // CloseSRQ ends an SRQ that no QP but XRC targets can reach.
 func (e *Engine) CloseSRQ(srq *SRQ) {
-	e.releaseHeld(srq.Domain.Owner)
-	e.Settle()
+	e.Quiesce(srq.Domain.Owner)
 	srq.closed = true
 	delete(e.srqs, srq.Number)
 	e.numbers.release(uint32(srq.Number))

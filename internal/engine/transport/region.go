@@ -2,6 +2,7 @@ package transport
 
 import (
 	"math/bits"
+	"syscall"
 
 	"github.com/rxed-project/rxed/internal/engine/memory"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -16,7 +17,7 @@ type Domain struct {
 
 // XRCDomain groups the XRC targets and SRQs that may work together.
 type XRCDomain struct {
-	Number uint32
+	_ byte // so that each has an address of its own
 }
 
 // Extent is the memory that a key opens.
@@ -45,6 +46,9 @@ func (r *Region) Key() roce.Key { return r.key }
 // Windows returns how many windows are bound to the region.
 func (r *Region) Windows() int { return r.windows }
 
+// maxKeys keeps half of the indices free, so that a random one is soon found.
+const maxKeys = 1 << 23
+
 // keyTable finds regions by the upper 24 bits of their keys.
 type keyTable struct {
 	live map[uint32]*Region
@@ -54,7 +58,10 @@ type keyTable struct {
 func indexOf(key roce.Key) uint32 { return uint32(key >> 8) }
 
 // NewRegion registers memory. A window has a windowType of 1 or 2, and only the Domain of its extent.
-func (e *Engine) NewRegion(extent Extent, windowType uint8) *Region {
+func (e *Engine) NewRegion(extent Extent, windowType uint8) (*Region, error) {
+	if len(e.keys.live) >= maxKeys {
+		return nil, ib.Refuse(syscall.ENOMEM, "the daemon's clients may have %d regions and windows in all", maxKeys)
+	}
 	// Index 1 would make the key that ends a scatter list on mlx4.
 	key := roce.Key(0)
 	for indexOf(key) <= 1 || e.keys.live[indexOf(key)] != nil {
@@ -62,7 +69,7 @@ func (e *Engine) NewRegion(extent Extent, windowType uint8) *Region {
 	}
 	r := &Region{Extent: extent, key: key, WindowType: windowType}
 	e.keys.live[indexOf(key)] = r
-	return r
+	return r, nil
 }
 
 // CloseRegion ends a region that has no windows, or a window.

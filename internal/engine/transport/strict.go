@@ -155,13 +155,6 @@ func (a *audit) release(by clock.Time) {
 	}
 }
 
-// releaseHeld lets go of an owner's completions at once, because one of its queues is about to change.
-func (e *Engine) releaseHeld(owner *ib.Owner) {
-	if a := e.audits[owner]; a != nil {
-		a.release(clock.Never)
-	}
-}
-
 // InUse names a send request that uses a region and whose completion cannot have been polled.
 // Only under --strict are requests still known that have finished on the wire.
 func (e *Engine) InUse(r *Region) (qp *QP, request string) {

@@ -1,0 +1,11 @@
+package emulator
+
+import (
+	"github.com/rxed-project/rxed/emulator/rxe"
+	"github.com/rxed-project/rxed/internal/device"
+)
+
+// kinds lists the device models, in the order of the default devices.
+var kinds = []*device.Kind{
+	rxe.Kind(),
+}

@@ -1,0 +1,93 @@
+package rxe
+
+import (
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/queue/rxering"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+var sgeSize = abi.Size[abi.RxeSGE]()
+
+// receiveRing is the receive queue of a QP, or an SRQ.
+type receiveRing struct {
+	sharedRing
+	sges uint32
+}
+
+func (c *context) newReceiveRing(depth, sges uint32) (receiveRing, error) {
+	ring, err := c.newRing(depth, abi.Size[abi.RxeRecvWQE]()+int(sges)*sgeSize)
+	return receiveRing{ring, sges}, err
+}
+
+func (r *receiveRing) NextReceive(request *transport.ReceiveRequest) bool {
+	slot := r.Next()
+	if slot == nil {
+		return false
+	}
+	wqe := *abi.At[abi.RxeRecvWQE](slot, 0)
+	if request.ID = wqe.WRID; wqe.DMA.NumSGE > r.sges {
+		request.Malformed = new(ib.Because("the entry has %d SGEs, and the queue was made for %d", wqe.DMA.NumSGE, r.sges))
+	} else {
+		request.SGEs = appendSGEs(request.SGEs, slot[abi.Size[abi.RxeRecvWQE]():], wqe.DMA.NumSGE)
+	}
+	r.Release(1)
+	return true
+}
+
+func appendSGEs(sges []transport.SGE, list []byte, count uint32) []transport.SGE {
+	for i := range int(count) {
+		sge := *abi.At[abi.RxeSGE](list, i*sgeSize)
+		sges = append(sges, transport.SGE{Addr: sge.Addr, Length: sge.Length, Key: roce.Key(sge.LKey)})
+	}
+	return sges
+}
+
+type sharedQueue struct {
+	receiveRing
+	context *context
+}
+
+func (c *context) CreateSRQ(spec device.SRQSpec, data *device.DriverData) (device.SRQ, error) {
+	ring, err := c.newReceiveRing(spec.Depth, max(spec.SGEs, 1))
+	if err != nil {
+		return nil, err
+	}
+	data.Response = abi.Bytes(&abi.RxeCreateSRQResp{Mapping: ring.mapping(), SRQNum: uint32(spec.Number)})
+	return &sharedQueue{ring, c}, nil
+}
+
+func (q *sharedQueue) Size() (depth, sges uint32) { return q.Depth(), q.sges }
+
+func (q *sharedQueue) Resize(depth uint32, data *device.DriverData) error {
+	addr := abi.Decode[abi.RxeModifySRQ](data.Request).MappingAddr
+	if addr == 0 {
+		return ib.Refuse(syscall.EINVAL, "the command names no place for the new ring's mapping")
+	}
+	waiting := q.Waiting()
+	if waiting > depth {
+		return ib.Refuse(syscall.EINVAL, "the SRQ holds %d requests, which do not fit in %d", waiting, depth)
+	}
+	ring, err := q.context.newReceiveRing(depth, q.sges)
+	if err != nil {
+		return err
+	}
+	producer, err := rxering.OpenProducer(ring.block.Bytes)
+	if err != nil {
+		ring.free()
+		return ib.Refuse(syscall.EINVAL, "%v", err)
+	}
+	for range waiting {
+		copy(producer.Reserve(), q.Next())
+	}
+	producer.Publish()
+	q.free()
+	q.receiveRing, data.ResponseAddr, data.Response = ring, addr, abi.Bytes(new(ring.mapping()))
+	return nil
+}
+
+func (q *sharedQueue) Close() { q.free() }

@@ -1,0 +1,112 @@
+// Package rxe is the model of Linux's Soft-RoCE device, whose rings lie in
+// memory that the daemon shares with the provider. Package emulator uses it;
+// programs have no need to.
+package rxe
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/queue/rxering"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// namePrefix is how the stock provider recognises its devices.
+const namePrefix = "rxe"
+
+// Kind returns the model for the emulator's list.
+func Kind() *device.Kind {
+	return &device.Kind{Name: "rxe", Prefix: namePrefix, New: func(name string, _ map[string]string) (device.Model, error) {
+		if !strings.HasPrefix(name, namePrefix) {
+			return nil, fmt.Errorf("the name %q must start with %q, or the stock provider will not claim the device", name, namePrefix)
+		}
+		return model{}, nil
+	}}
+}
+
+var profile = device.Profile{
+	ABIVersion: 2, Description: "rxe", VendorID: 0xffffff,
+	PortCaps: abi.PortCapCM, Width: 2, Speed: 32, Rate: "100 Gb/sec (4X EDR)",
+	Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent | abi.CapSysImageGUID |
+		abi.CapRNRNak | abi.CapSRQResize | abi.CapWindows | abi.CapWindowsType2B | abi.CapMemoryManagement |
+		abi.CapFlushGlobal | abi.CapAtomicWrite,
+	QPTypes: []ib.QPType{ib.RC, ib.UC, ib.UD},
+	// Explicit and implicit; every operation of RC, and the sends and receives of UD.
+	ODP:          abi.ODPCaps{GeneralCaps: 0x3, RC: 0x3f, UD: 0x23},
+	MaxSendDepth: 1<<20 - 1, MaxReceiveDepth: 1<<20 - 1, MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 32, MaxInline: 512,
+	MaxCQDepth: 1<<22 - 1, MaxSRQDepth: 1<<20 - 1, MaxSRQSGEs: 27, MaxReads: 128,
+}
+
+type model struct{}
+
+func (model) Profile() *device.Profile { return &profile }
+
+func (model) Counters(c *link.Counters) []device.Counter {
+	var counters []device.Counter
+	for name, value := range map[string]uint64{
+		"sent_pkts":              c.Sent.Packets,
+		"rcvd_pkts":              c.Received.Packets,
+		"duplicate_request":      c.Duplicates,
+		"out_of_seq_request":     c.OutOfSequence,
+		"rcvd_rnr_err":           c.NaksReceived.RNR,
+		"send_rnr_err":           c.NaksSent.RNR,
+		"rcvd_seq_err":           c.NaksReceived.Sequence,
+		"retry_exceeded_err":     c.Sends[ib.RetryExceeded],
+		"retry_rnr_exceeded_err": c.Sends[ib.RNRRetryExceeded],
+		"completer_retry_err":    c.Timeouts,
+		"send_err":               c.Drops[link.DropSendFailed],
+		"link_downed":            c.LinkDowned,
+		"rdma_sends":             c.Sends[ib.Success],
+		"rdma_recvs":             c.Receives[ib.Success],
+	} {
+		counters = append(counters, device.Counter{Path: "hw_counters/" + name, Value: value})
+	}
+	return counters
+}
+
+func (model) Open(env device.Env, _ *device.DriverData) (device.Context, error) {
+	return &context{env}, nil
+}
+
+type context struct{ device.Env }
+
+func (*context) Annotate(command abi.Command, number uint32, data *device.DriverData) {
+	if command == abi.CmdCreateAH {
+		data.Response = abi.Bytes(&abi.RxeCreateAHResp{AHNum: number})
+	}
+}
+
+func (*context) FitQPN(_ ib.QPType, candidate roce.QPN) (roce.QPN, bool) { return candidate, true }
+
+func (*context) Close() {}
+
+// sharedRing is a ring with the block of the command descriptor that holds it.
+type sharedRing struct {
+	rxering.Ring
+	arena *memory.Arena
+	block memory.Block
+}
+
+func (c *context) newRing(depth uint32, entrySize int) (sharedRing, error) {
+	geometry := rxering.NewGeometry(depth, entrySize)
+	block, err := c.File.Alloc(geometry.Size())
+	if err != nil {
+		return sharedRing{}, err
+	}
+	return sharedRing{rxering.Create(block.Bytes, geometry), c.File, block}, nil
+}
+
+func (r *sharedRing) mapping() abi.RxeMapping {
+	return abi.RxeMapping{Offset: r.block.Offset, Size: uint32(len(r.block.Bytes))}
+}
+
+func (r *sharedRing) free() {
+	if r.arena != nil {
+		r.arena.Free(r.block)
+	}
+}
