@@ -68,7 +68,7 @@ type Emulator struct {
 }
 
 // Start starts an emulator, which serves until Close. It replaces the socket of
-// a daemon that has died; if that daemon lives, the error is a [syscall.EADDRINUSE].
+// a daemon that has died; if that daemon lives, the error is a [syscall.EWOULDBLOCK].
 func Start(config Config) (*Emulator, error) {
 	specs, err := parseSpecs(config.Devices)
 	if err != nil {

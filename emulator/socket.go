@@ -47,7 +47,7 @@ func (s *claimedSocket) tryLock() error {
 	}
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		lock.Close()
-		return fmt.Errorf("another daemon serves %q: %w", s.path, unix.EADDRINUSE)
+		return fmt.Errorf("a daemon already serves %q and holds its lock: %w", s.path, err)
 	}
 	held, _ := lock.Stat()
 	if named, err := os.Stat(name); err != nil || !os.SameFile(held, named) {

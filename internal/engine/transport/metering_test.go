@@ -40,7 +40,7 @@ func TestUnreliableSendersShareAFixedRate(t *testing.T) {
 	port.Link = wire
 	engine := transport.NewEngine(&now, &link.Fabric{Ports: []*link.Port{port}}, func(ib.Finding) {}, [32]byte{})
 	domain := &transport.Domain{Owner: &ib.Owner{}, Space: &nictest.Memory{Bytes: make([]byte, 512)}}
-	region := engine.NewRegion(transport.Extent{Domain: domain, Addr: nictest.Base, Length: 512}, 0)
+	region, _ := engine.NewRegion(transport.Extent{Domain: domain, Addr: nictest.Base, Length: 512}, 0)
 	wire.sge = transport.SGE{Length: 512, Key: region.Key()}
 	for qpn, kind := range map[roce.QPN]ib.QPType{0x20: ib.UC, 0x21: ib.UD} {
 		qp := engine.NewQP(transport.QPConfig{
