@@ -65,6 +65,7 @@ type Emulator struct {
 	runs     map[string]*run
 	sessions map[*admin.Session]struct{}
 	idle     *clock.Timer
+	captures captures
 }
 
 // Start starts an emulator, which serves until Close. It replaces the socket of
@@ -131,6 +132,7 @@ func (e *Emulator) assemble(specs []*spec) (err error) {
 	e.idle = now.NewTimer(e.stopIfIdle)
 	e.noteDeparture()
 	e.serveRuns()
+	e.serveCaptures()
 	return nil
 }
 
@@ -148,6 +150,7 @@ func (e *Emulator) release() {
 			d.Port.Link.Detach(d.Port)
 		}
 	}
+	e.captures.finish()
 	e.loop.Close()
 	// Whoever asked for the stop takes the end of its session to mean that the next daemon can start.
 	e.socket.release()

@@ -1,0 +1,94 @@
+package emulator
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/rxed-project/rxed/internal/control/admin"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link/capture"
+)
+
+// captureGrace is how long a stopping daemon waits for the readers of its captures.
+const captureGrace = 2 * time.Second
+
+// captures holds the captures whose connections are open. It belongs to the event loop.
+type captures struct {
+	open map[int]*streamedCapture
+	last int
+}
+
+type streamedCapture struct {
+	*capture.Capture
+	// written closes when the connection has taken all of it, or has ended.
+	written chan struct{}
+}
+
+func (e *Emulator) serveCaptures() {
+	e.captures.open = map[int]*streamedCapture{}
+	admin.Capture.Handle(e.mux, e.beginCapture)
+	admin.EndCapture.Handle(e.mux, func(_ *admin.Session, number int) (totals admin.CaptureTotals, err error) {
+		err = e.do(func() error {
+			c := e.captures.open[number]
+			if c == nil {
+				return fmt.Errorf("the daemon has no capture %d", number)
+			}
+			totals = admin.CaptureTotals(c.Stop())
+			return nil
+		})
+		return totals, err
+	})
+}
+
+func (e *Emulator) beginCapture(s *admin.Session, token string) (number int, err error) {
+	c := &streamedCapture{written: make(chan struct{})}
+	err = e.do(func() error {
+		var only *ib.Run
+		if token != "" {
+			r, err := e.run(token)
+			if err != nil {
+				return err
+			}
+			only = &r.Run
+		}
+		e.captures.last++
+		number, c.Capture = e.captures.last, capture.Start(e.fabric, only)
+		e.captures.open[number] = c
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	forget := func() {
+		_ = e.loop.Do(func() {
+			c.Stop()
+			delete(e.captures.open, number)
+		})
+	}
+	s.OnClose(forget)
+	s.Stream(func(w io.Writer, gone <-chan struct{}) {
+		defer close(c.written)
+		go func() {
+			<-gone
+			forget()
+		}()
+		_ = c.Write(w) // only the reader's departure makes it fail
+	})
+	return number, nil
+}
+
+// finish lets the readers have the last packets. The loop is not running.
+func (all *captures) finish() {
+	for _, c := range all.open {
+		c.Stop()
+	}
+	deadline := time.After(captureGrace)
+	for _, c := range all.open {
+		select {
+		case <-c.written:
+		case <-deadline:
+			return
+		}
+	}
+}
