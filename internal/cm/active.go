@@ -183,12 +183,12 @@ func (c *connection) failed(reason ib.Reason, refused bool) {
 }
 
 func (c *connection) timedOut() {
-	waited := (time.Duration(c.retries+1) * c.wait).Round(time.Second)
+	waited := (time.Duration(c.retried+1) * c.patience).Round(time.Second)
 	switch {
 	case c.state == replySent:
 		c.log(ib.Because("%v did not confirm the accepted connection within %v", c.id.remote, waited))
-	case c.wait > c.patience:
-		c.failed(ib.Because("%v received the request, but neither accepted nor rejected it", c.id.remote), false)
+	case c.limit > c.retries:
+		c.failed(ib.Because("%v received the request, but neither accepted nor rejected it in %v", c.id.remote, waited), false)
 	default:
 		c.failed(ib.Because("%v is unreachable: %d requests in %v got no answer", c.id.remote, c.retries+1, waited).
 			Hint("Check that the peer runs a RoCE v2 device with that address, and that UDP port 4791 gets through."), false)

@@ -29,6 +29,8 @@ type client struct {
 	memory memory.Space
 	// fileOf returns the node behind one of the process's descriptors, or nil.
 	fileOf func(call *server.Call, number int32) (server.File, error)
+	// progressed says that the process's earlier refusals were only probes.
+	progressed func()
 
 	ids         handles[endpoint]
 	memberships handles[membership]

@@ -19,6 +19,10 @@ const (
 	maxRetries                   = 15
 	// serviceTimeout, 69 s, is what a receipt asks for when a program is slow to answer.
 	serviceTimeout roce.Timeout = 24
+	// maxRetriesWithReceipts gives a stopped program 18 minutes, as Linux does.
+	maxRetriesWithReceipts = 1023
+	// leastTimeout, 67 ms, bounds how fast a peer can make us repeat.
+	leastTimeout roce.Timeout = 14
 	// ackDelay is how long a device may take to acknowledge.
 	ackDelay roce.Timeout = 15
 	// crowded is the number of connections above which those of destroyed ids are forgotten at once.
@@ -92,10 +96,11 @@ type connection struct {
 	ackTimeout                         roce.Timeout
 
 	// last is the latest message sent, which a time-out or the peer's duplicate repeats.
-	last             roce.CMMessage
-	timer            *clock.Timer
-	patience, wait   time.Duration
-	retries, retried uint8
+	last     roce.CMMessage
+	timer    *clock.Timer
+	patience time.Duration
+	// retries is how often a message is repeated. A receipt raises the limit for the present one.
+	retries, limit, retried int
 
 	// why is what a peer in this daemon knows about the failure of our request.
 	why ib.Reason
@@ -132,8 +137,8 @@ func (c *connection) repeat() { c.m.send(c.device.Port, c.route.path, &c.last) }
 
 // await enters a state in which the last message is repeated until it is answered.
 func (c *connection) await(s state) {
-	c.state, c.wait, c.retried = s, c.patience, 0
-	c.setTimer(c.wait)
+	c.state, c.limit, c.retried = s, c.retries, 0
+	c.setTimer(c.patience)
 }
 
 func (c *connection) setTimer(d time.Duration) { c.timer.Set(c.m.Scale(c.owner, d)) }
@@ -147,10 +152,10 @@ func (c *connection) expire() {
 		c.forget()
 	case c.state == closed:
 		c.forget()
-	case c.retried < c.retries:
+	case c.retried < c.limit:
 		c.retried++
 		c.repeat()
-		c.setTimer(c.wait)
+		c.setTimer(c.patience)
 	case c.state == disconnectSent:
 		c.log(ib.Because("the peer at %v did not confirm the disconnection: it must call rdma_disconnect too", c.route.path.Dst))
 		c.disconnected(syscall.ETIMEDOUT)
@@ -169,10 +174,10 @@ func (c *connection) sendReceipt(subject roce.CMSubject) {
 	c.send(&roce.CMReceipt{CommIDs: c.ids, Subject: subject, ServiceTimeout: serviceTimeout}, 0)
 }
 
+// onReceipt grants the time, but keeps repeating: otherwise a lost answer would cost all of it.
 func (c *connection) onReceipt(receipt *roce.CMReceipt) {
 	if c.state == requestSent && receipt.Subject == roce.AboutRequest || c.state == replySent && receipt.Subject == roce.AboutReply {
-		c.wait = receipt.ServiceTimeout.Duration() + c.ackTimeout.Duration()
-		c.setTimer(c.wait)
+		c.limit = max(c.limit, min(c.retried+int(receipt.ServiceTimeout.Duration()/c.patience), maxRetriesWithReceipts))
 	}
 }
 

@@ -189,7 +189,7 @@ func (m *Manager) onRequest(a *arrival, req *roce.CMRequest) {
 		c.abandon()
 		return
 	}
-	c.patience, c.retries = req.LocalTimeout.Duration(), req.MaxRetries
+	c.patience, c.retries = max(req.LocalTimeout, leastTimeout).Duration(), int(req.MaxRetries)
 	c.sendPSN, c.retryCount, c.rnrRetry = req.StartingPSN, req.RetryCount, req.RNRRetry
 	c.responderResources, c.initiatorDepth = req.InitiatorDepth, req.ResponderResources
 	e := connectionEvent(abi.CMConnectRequest, abi.CMConnParam{

@@ -1,0 +1,121 @@
+// Package cm makes reliable RDMA connections by address, in the style of package
+// net. It speaks rdma_cm, so the other end may be any program that uses librdmacm.
+//
+// A peer may send as soon as it is connected. Post receives in [Config.Prepare],
+// which runs before that, and which also exchanges private data with the peer.
+package cm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/cm/sockaddr"
+	"github.com/rxed-project/rxed/verbs"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// The most private data that each step of the handshake carries. The peer always
+// gets that many bytes, padded with zeros.
+const (
+	MaxDialData   = 56
+	MaxAcceptData = 196
+	MaxRejectData = 148
+)
+
+// Config holds the options of listening and dialling. The zero value is ready for use.
+type Config struct {
+	// Host is where the devices are. If nil, it is that of PD, or else [verbs.DefaultHost].
+	Host *verbs.Host
+	// PD, if set, is shared by the connections, which must then be on its device.
+	// Otherwise each opens the device that its address leads to.
+	PD *verbs.PD
+	// QP describes each connection's RC queue pair. Without a SendCQ, each gets a CQ of its own.
+	QP verbs.QPConfig
+	// Prepare, if set, is called when a connection's QP takes receives, and returns
+	// the private data for the peer. An error ends a Dial. On a listener it rejects
+	// the request, with the private data that came with the error.
+	Prepare func(*Conn) (privateData []byte, err error)
+}
+
+func (c *Config) host() verbs.Host {
+	switch {
+	case c.Host != nil:
+		return *c.Host
+	case c.PD != nil:
+		return c.PD.Device().Host()
+	}
+	return verbs.DefaultHost()
+}
+
+// Listen is [Config.Listen] with no options.
+func Listen(address string) (*Listener, error) { return Config{}.Listen(address) }
+
+// Dial is [Config.Dial] with no options.
+func Dial(ctx context.Context, address string) (*Conn, error) { return Config{}.Dial(ctx, address) }
+
+// RejectError says that the peer rejected a connection. It wraps [syscall.ECONNREFUSED].
+type RejectError struct {
+	// Reason is [roce.RejectNoListener], [roce.RejectConsumer] or a rarer one.
+	Reason      roce.RejectReason
+	PrivateData []byte
+}
+
+func (e *RejectError) Error() string { return "rejected: " + e.Reason.String() }
+
+func (e *RejectError) Unwrap() error { return syscall.ECONNREFUSED }
+
+func failed(op string, err error) error {
+	if refusal, ok := errors.AsType[*channel.Refusal](err); ok {
+		return &verbs.OpError{Op: op, Reason: refusal.Reason, Err: refusal.Errno}
+	}
+	return &verbs.OpError{Op: op, Err: err}
+}
+
+func refuse(errno syscall.Errno, format string, args ...any) error {
+	return &channel.Refusal{Errno: errno, Reason: fmt.Sprintf(format, args...)}
+}
+
+func checkData(data []byte, most int) error {
+	if len(data) > most {
+		return refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry", len(data), most)
+	}
+	return nil
+}
+
+// lookUp returns the socket addresses for "host:port". An empty host stands for fallback.
+func lookUp(ctx context.Context, address string, fallback netip.Addr) ([]sockaddr.Addr, error) {
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return nil, refuse(syscall.EINVAL, "%q is not a port number", portText)
+	}
+	ips := []netip.Addr{fallback}
+	if host != "" {
+		if ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip", host); err != nil {
+			return nil, err
+		}
+	}
+	addrs := make([]sockaddr.Addr, len(ips))
+	for i, ip := range ips {
+		addrs[i] = sockaddr.From(netip.AddrPortFrom(ip, uint16(port)))
+		if index, err := strconv.ParseUint(ip.Zone(), 10, 32); err == nil {
+			addrs[i].Scope = uint32(index)
+		} else if ip.Zone() != "" {
+			netdev, err := net.InterfaceByName(ip.Zone())
+			if err != nil {
+				return nil, refuse(syscall.ENODEV, "there is no interface %q", ip.Zone())
+			}
+			addrs[i].Scope = uint32(netdev.Index)
+		}
+	}
+	return addrs, nil
+}

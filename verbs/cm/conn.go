@@ -1,0 +1,275 @@
+package cm
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"sync"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/cm/sockaddr"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/verbs"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+const (
+	defaultDepth = 128
+	maxRetries   = 7
+)
+
+// Conn is a reliable connection. Data moves by posting work on its QP.
+type Conn struct {
+	id            *id
+	local, remote netip.AddrPort
+	source        netip.Addr
+	privateData   []byte
+
+	pd *verbs.PD
+	qp *verbs.QP
+	// ownDevice and ownCQ are nil if they came from the Config.
+	ownDevice *verbs.Device
+	ownCQ     *verbs.CQ
+
+	done      chan struct{}
+	ending    sync.Once
+	closeOnce sync.Once
+}
+
+// PD returns the protection domain in which to register the connection's memory.
+func (c *Conn) PD() *verbs.PD { return c.pd }
+
+// QP returns the connection's queue pair.
+func (c *Conn) QP() *verbs.QP { return c.qp }
+
+// CQ returns where sends complete, and receives too unless the Config gave a RecvCQ.
+func (c *Conn) CQ() *verbs.CQ { return c.qp.Config().SendCQ }
+
+// LocalAddr returns this end's address.
+func (c *Conn) LocalAddr() netip.AddrPort { return c.local }
+
+// RemoteAddr returns the peer's address.
+func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
+
+// PrivateData returns what the peer sent in the handshake. A dialler has it once Dial has returned.
+func (c *Conn) PrivateData() []byte { return c.privateData }
+
+// Done is closed when either end has disconnected. Outstanding work then completes as [verbs.StatusFlushed].
+func (c *Conn) Done() <-chan struct{} { return c.done }
+
+// Close disconnects without waiting for posted work, and closes the QP. It also
+// closes the CQ and the device, with its memory regions, unless the Config gave them.
+func (c *Conn) Close() (err error) {
+	c.closeOnce.Do(func() {
+		c.end()
+		c.id.destroy()
+		if c.ownDevice != nil {
+			err = c.ownDevice.Close()
+			return
+		}
+		if c.qp != nil {
+			err = c.qp.Close()
+		}
+		if c.ownCQ != nil {
+			err = errors.Join(err, c.ownCQ.Close())
+		}
+	})
+	return err
+}
+
+// end disconnects. Either step fails only if there is nothing left to end.
+func (c *Conn) end() {
+	c.ending.Do(func() {
+		if c.qp != nil {
+			_ = c.qp.Modify(func(attr *verbs.QPAttr) { attr.State = verbs.StateError })
+		}
+		_ = tell(c.id, abi.CMCmdDisconnect, abi.HandleOnly{Handle: c.id.handle})
+		close(c.done)
+	})
+}
+
+// watch answers the peer's disconnection. Every event of an established connection ends it.
+func (c *Conn) watch() {
+	select {
+	case <-c.id.events:
+	case <-c.id.channel.ended:
+	case <-c.done:
+	}
+	c.end()
+}
+
+func newConn(id *id) *Conn { return &Conn{id: id, done: make(chan struct{})} }
+
+// equip learns the connection's addresses and device, and creates its QP there.
+func (c *Conn) equip(config *Config) error {
+	route, err := askAbout[abi.CMQueryRouteResp](c.id, abi.CMCmdQueryRoute, 0)
+	if err != nil {
+		return err
+	}
+	c.local, c.remote = sockaddr.Decode(route.SrcAddr[:]).AddrPort(), sockaddr.Decode(route.DstAddr[:]).AddrPort()
+	c.source = ib.GID(route.IBRoute[0].SGID)
+	if err := c.choosePD(config, binary.BigEndian.Uint64(route.NodeGUID[:])); err != nil {
+		return err
+	}
+	qp := config.QP
+	if qp.Type != verbs.RC {
+		return refuse(syscall.EINVAL, "connections have RC queue pairs, not %v", qp.Type)
+	}
+	if qp.SendCQ == nil {
+		if c.ownCQ, err = c.pd.Device().CreateCQ(cmp.Or(qp.SendDepth, defaultDepth) + cmp.Or(qp.RecvDepth, defaultDepth)); err != nil {
+			return err
+		}
+		qp.SendCQ = c.ownCQ
+	}
+	c.qp, err = c.pd.CreateQP(qp)
+	return err
+}
+
+func (c *Conn) choosePD(config *Config, guid uint64) error {
+	if c.pd = config.PD; c.pd != nil {
+		if info := c.pd.Device().Info(); info.GUID != guid {
+			return refuse(syscall.EXDEV, "the PD is on %s, and %v belongs to another device", info.Name, c.local.Addr())
+		}
+		return nil
+	}
+	host := config.host()
+	names, err := host.Devices()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		device, err := host.Open(name)
+		if err != nil {
+			return err
+		}
+		if device.Info().GUID == guid {
+			c.ownDevice = device
+			c.pd, err = device.AllocPD()
+			return err
+		}
+		if err := device.Close(); err != nil {
+			return err
+		}
+	}
+	return refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", c.local.Addr())
+}
+
+func (c *Conn) prepare(config *Config) ([]byte, error) {
+	if config.Prepare == nil {
+		return nil, nil
+	}
+	return config.Prepare(c)
+}
+
+// param returns this end's half of the handshake.
+func (c *Conn) param(data []byte) abi.CMConnParam {
+	reads := uint8(c.qp.Endpoint().MaxReads)
+	param := abi.CMConnParam{
+		Valid: 1, QPNum: uint32(c.qp.Number()), ResponderResources: reads, InitiatorDepth: reads,
+		RetryCount: maxRetries, RNRRetryCount: verbs.RetryForever,
+	}
+	if c.qp.Config().SRQ != nil {
+		param.SRQ = 1
+	}
+	param.PrivateDataLen = uint8(copy(param.PrivateData[:], data))
+	return param
+}
+
+// connectQP takes the QP to RTS with what the handshake has settled.
+func (c *Conn) connectQP() error {
+	rtr, err := askAbout[abi.CMQPAttr](c.id, abi.CMCmdInitQPAttr, uint32(ib.RTR))
+	if err != nil {
+		return err
+	}
+	rts, err := askAbout[abi.CMQPAttr](c.id, abi.CMCmdInitQPAttr, uint32(ib.RTS))
+	if err != nil {
+		return err
+	}
+	peer := verbs.Endpoint{QPN: verbs.QPN(rtr.DestQPNum), PSN: verbs.PSN(rtr.RQPSN)}
+	return c.qp.Connect(peer, func(attr *verbs.QPAttr) {
+		attr.Address = verbs.Address{LID: rtr.AHAttr.DLID, SL: rtr.AHAttr.SL}
+		if to, grh := &attr.Address, &rtr.AHAttr.GRH; rtr.AHAttr.IsGlobal != 0 {
+			to.GID, to.Source = ib.GID(grh.DGID), c.source
+			to.HopLimit, to.TrafficClass, to.FlowLabel = grh.HopLimit, grh.TrafficClass, grh.FlowLabel
+		}
+		attr.MTU, attr.SendPSN = ib.MTU(rtr.PathMTU).Bytes(), verbs.PSN(rts.SQPSN)
+		attr.MaxReads = min(attr.MaxReads, int(rts.MaxRdAtomic))
+		attr.Retries, attr.RNRRetries = int(rts.RetryCnt), int(rts.RNRRetry)
+		if attr.Timeout = 0; rts.Timeout != 0 {
+			attr.Timeout = roce.Timeout(rts.Timeout).Duration()
+		}
+	})
+}
+
+// Dial connects to "host:port", trying each address of the host in turn. A
+// rejection gives a [*RejectError]. The context bounds the handshake alone.
+func (c Config) Dial(ctx context.Context, address string) (*Conn, error) {
+	addrs, err := lookUp(ctx, address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	for _, to := range addrs {
+		var conn *Conn
+		if conn, err = c.dial(ctx, to); err == nil {
+			return conn, nil
+		}
+		if rejection, ok := errors.AsType[*RejectError](err); ctx.Err() != nil || ok && rejection.Reason == roce.RejectConsumer {
+			break
+		}
+	}
+	return nil, failed("dial "+address, err)
+}
+
+func (c Config) dial(ctx context.Context, to sockaddr.Addr) (*Conn, error) {
+	id, err := createID(c.host(), connectionEvents)
+	if err != nil {
+		return nil, err
+	}
+	conn := newConn(id)
+	if err := conn.request(ctx, &c, to); err != nil {
+		_ = conn.Close() // the first failure says more
+		return nil, err
+	}
+	go conn.watch()
+	return conn, nil
+}
+
+func (c *Conn) resolve(ctx context.Context, to sockaddr.Addr) error {
+	const timeoutMS = 2000
+	if err := tell(c.id, abi.CMCmdResolveIP, abi.CMResolveIP{ID: c.id.handle, DstAddr: shortAddr(to), TimeoutMS: timeoutMS}); err != nil {
+		return err
+	}
+	if _, err := c.id.await(ctx, abi.CMAddrResolved); err != nil {
+		return err
+	}
+	if err := tell(c.id, abi.CMCmdResolveRoute, abi.CMOrder{ID: c.id.handle, Arg: timeoutMS}); err != nil {
+		return err
+	}
+	_, err := c.id.await(ctx, abi.CMRouteResolved)
+	return err
+}
+
+func (c *Conn) request(ctx context.Context, config *Config, to sockaddr.Addr) error {
+	if err := c.resolve(ctx, to); err != nil {
+		return err
+	}
+	if err := c.equip(config); err != nil {
+		return err
+	}
+	data, err := c.prepare(config)
+	if err := cmp.Or(err, checkData(data, MaxDialData)); err != nil {
+		return err
+	}
+	if err := tell(c.id, abi.CMCmdConnect, abi.CMConnect{ID: c.id.handle, ConnParam: c.param(data)}); err != nil {
+		return err
+	}
+	response, err := c.id.await(ctx, abi.CMConnectResponse)
+	if err != nil {
+		return err
+	}
+	c.privateData = response.privateData()
+	if err := c.connectQP(); err != nil {
+		return err
+	}
+	return tell(c.id, abi.CMCmdAccept, abi.CMAccept{CMConnect: abi.CMConnect{ID: c.id.handle}})
+}
