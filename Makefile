@@ -15,6 +15,7 @@ SOAKTIME  ?= 10m
 
 PREFIX  ?= /usr/local
 DESTDIR ?=
+DISTDIR ?= dist
 DIST     = rxed-$(VERSION)-linux-$(shell $(GO) env GOARCH)
 SHIM    := internal/attach/shim.so
 
@@ -39,10 +40,10 @@ uninstall: ## Remove what install put there
 	packaging/install --remove '$(DESTDIR)' '$(PREFIX)'
 
 dist: bin/rxed ## A tarball in dist/, to unpack into any prefix
-	rm -rf 'dist/$(DIST)'
-	packaging/install bin/rxed 'dist/$(DIST)' ''
-	tar -C dist --owner=0 --group=0 --sort=name -czf 'dist/$(DIST).tar.gz' '$(DIST)'
-	rm -rf 'dist/$(DIST)'
+	rm -rf '$(DISTDIR)/$(DIST)'
+	packaging/install bin/rxed '$(DISTDIR)/$(DIST)' ''
+	tar -C '$(DISTDIR)' --owner=0 --group=0 --sort=name -czf '$(DISTDIR)/$(DIST).tar.gz' '$(DIST)'
+	rm -rf '$(DISTDIR)/$(DIST)'
 
 demo: bin/rxed ## Move data over the emulated devices
 	bin/rxed demo

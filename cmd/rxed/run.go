@@ -1,0 +1,136 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed-project/rxed/internal/attach"
+)
+
+func init() { subcommands = append(subcommands, runCommand) }
+
+type runOptions struct {
+	private, strict, quiet bool
+	only                   *[]string
+	devices                []string
+	allowUsers             []int
+	report                 string
+	startFeatures          startFeature
+}
+
+func runCommand() *cobra.Command {
+	o := &runOptions{}
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Run a program with the emulated devices",
+		Long: `Run a program, and all that it starts, with the emulated devices.
+
+It uses the daemon at $RXED_SOCKET; else, without --device, your "rxed serve";
+else a daemon that starts by itself and that runs with the same devices share.
+Mistakes in the use of RDMA are explained on standard error.`,
+		Example: `  rxed run -- ibv_rc_pingpong -g 1
+  rxed run -- ibv_rc_pingpong -g 1 localhost
+  rxed run --private --strict -- make test`,
+		DisableFlagsInUseLine: true,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("no command to run")
+			}
+			return nil
+		},
+		RunE: func(_ *cobra.Command, argv []string) error { return o.run(argv) },
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.BoolVar(&o.private, "private", false, "give the command a daemon of its own, which ends with it")
+	flags.BoolVar(&o.strict, "strict", false, "report code that passes by luck, and fail if there is any")
+	flags.BoolVar(&o.quiet, "quiet", false, "print no findings")
+	flags.StringVar(&o.report, "report", "", "write the findings to `FILE` as JSON")
+	o.only = onlyFlag(cmd)
+	deviceFlag(cmd, &o.devices)
+	allowUserFlag(cmd, &o.allowUsers, "let the command's processes change to this `USER`; may repeat; implies --private")
+	o.startFeatures = addFeatures(cmd, runFeatures)
+	return cmd
+}
+
+func (o *runOptions) run(argv []string) error {
+	program, err := attach.FindProgram(argv[0])
+	if err != nil {
+		return cannotExecute(argv[0], err)
+	}
+	// A closed standard error must not end the run.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+
+	var report *os.File
+	if o.report != "" {
+		if report, err = os.Create(o.report); err != nil {
+			return withExitCode(exitCannotRun, fmt.Errorf("--report: %w", err))
+		}
+		defer report.Close()
+	}
+	run, err := o.begin()
+	if err != nil {
+		return withExitCode(exitCannotRun, err)
+	}
+	defer run.release()
+	findings, err := followFindings(&run.session)
+	if err != nil {
+		return withExitCode(exitCannotRun, err)
+	}
+	finishFeatures, err := o.startFeatures(&run.session)
+	if err != nil {
+		findings.end()
+		return withExitCode(exitCannotRun, err)
+	}
+	if obstacle := attach.Obstacle(program); obstacle != "" {
+		run.note("%s", obstacle)
+	}
+
+	exit, launchErr := attach.Launch(program, argv, run.attachment.Settings(os.Getenv))
+	found := findings.end()
+	err = finishFeatures()
+	if launchErr != nil {
+		return cannotExecute(argv[0], launchErr)
+	}
+	if report != nil {
+		err = errors.Join(err, writeReport(report, argv, exit, found))
+	}
+	return verdict(exit, countStrict(found), err)
+}
+
+// verdict keeps a program's own failure, and otherwise lets ours count.
+func verdict(exit attach.Exit, strict int, err error) error {
+	switch {
+	case exit.Code != 0:
+		return &exitError{exit, err}
+	case err != nil:
+		return withExitCode(exitCannotRun, err)
+	case strict > 0:
+		return withExitCode(exitStrict, fmt.Errorf("the command succeeded, but --strict found %s", counted(strict, "mistake")))
+	}
+	return nil
+}
+
+func cannotExecute(name string, err error) error {
+	if errors.Is(err, exec.ErrNotFound) {
+		if info, err := os.Stat(name); err == nil && !info.IsDir() {
+			return withExitCode(exitNotFound, fmt.Errorf("%s: command not found; for the file in this folder, write ./%[1]s", name))
+		}
+		return withExitCode(exitNotFound, fmt.Errorf("%s: command not found", name))
+	}
+	code := exitCannotUse
+	if errors.Is(err, fs.ErrNotExist) {
+		code = exitNotFound
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return withExitCode(code, fmt.Errorf("%s: %w", name, err))
+}
