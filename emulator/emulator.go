@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/attach/sysfs"
+	"github.com/rxed-project/rxed/internal/cm"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/control/server"
 	"github.com/rxed-project/rxed/internal/device"
@@ -59,6 +60,7 @@ type Emulator struct {
 	engine   *transport.Engine
 	host     *uverbs.Host
 	server   *server.Server
+	cm       *cm.Manager
 	trees    *sysfs.Trees
 	devices  []*device.Device
 	findings diagnosis.Log
@@ -132,6 +134,7 @@ func (e *Emulator) assemble(specs []*spec) (err error) {
 	e.idle = now.NewTimer(e.stopIfIdle)
 	e.noteDeparture()
 	e.serveRuns()
+	e.serveConnections()
 	e.serveCaptures()
 	return nil
 }
@@ -141,6 +144,7 @@ func (e *Emulator) release() {
 	e.socket.unlink()
 	if e.server != nil {
 		e.server.Close()
+		e.cm.Flush()
 	}
 	if e.trees != nil {
 		e.trees.Close()

@@ -1,0 +1,35 @@
+package cm
+
+import "github.com/rxed-project/rxed/internal/control/server"
+
+// Node returns what serves /dev/infiniband/rdma_cm.
+func (m *Manager) Node() server.Node {
+	clients := map[*server.Process]*client{}
+	return func(p *server.Process) (server.File, int, error) {
+		if clients[p] == nil {
+			clients[p] = m.clientFor(p)
+			p.OnExit(func() {
+				clients[p].exit()
+				delete(clients, p)
+			})
+		}
+		pipe, fd, err := p.NewPipe(1, p.CloseAbandoned)
+		if err != nil {
+			return nil, -1, err
+		}
+		return clients[p].newChannel(pipe), fd, nil
+	}
+}
+
+func (m *Manager) clientFor(p *server.Process) *client {
+	return &client{
+		m: m, owner: p.Owner, memory: p.Memory, progressed: p.Progressed,
+		fileOf: func(call *server.Call, number int32) (server.File, error) {
+			fd, err := call.FD(number)
+			if err != nil {
+				return nil, err
+			}
+			return p.FileOf(fd), nil
+		},
+	}
+}
