@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/internal/attach"
@@ -16,6 +17,7 @@ import (
 type findingPrinter struct {
 	session *session
 	ending  atomic.Bool
+	sayGone func()
 	// seen belongs to the following goroutine until that closes done.
 	seen []admin.Finding
 	done chan struct{}
@@ -30,6 +32,7 @@ func followFindings(s *session) (*findingPrinter, error) {
 		return nil, errors.Join(err, stream.Close())
 	}
 	p := &findingPrinter{session: s, done: make(chan struct{})}
+	p.sayGone = sync.OnceFunc(func() { say("the daemon at %s has gone, and its devices with it", s.socket) })
 	go func() {
 		defer close(p.done)
 		defer stream.Close()
@@ -42,7 +45,7 @@ func followFindings(s *session) (*findingPrinter, error) {
 			s.note("%s", printable(f.String()))
 		}
 		if !p.ending.Load() {
-			say("the daemon at %s has gone, and its devices with it", s.socket)
+			p.sayGone()
 		}
 	}()
 	return p, nil
@@ -52,11 +55,9 @@ func followFindings(s *session) (*findingPrinter, error) {
 func (p *findingPrinter) end() []admin.Finding {
 	p.ending.Store(true)
 	all, err := admin.EndRun.Call(p.session.conn, p.session.token)
-	if err != nil && attach.Listening(p.session.socket) {
-		say("some findings may be missing: %v", err)
-	}
 	<-p.done
 	if err != nil {
+		p.sayGone()
 		return p.seen
 	}
 	printed := map[string]bool{}

@@ -143,9 +143,6 @@ HOOK(ssize_t, lgetxattr, (const char *path, const char *name, void *out, size_t 
 HOOK(ssize_t, listxattr, (const char *path, char *out, size_t size), (path, out, size))
 HOOK(ssize_t, llistxattr, (const char *path, char *out, size_t size), (path, out, size))
 
-HOOK(ssize_t, readlink, (const char *path, char *out, size_t size), (path, out, size))
-HOOK(ssize_t, readlinkat, (int dir, const char *path, char *out, size_t size), (dir, path, out, size))
-HOOK(ssize_t, __readlink_chk, (const char *path, char *out, size_t size, size_t room), (path, out, size, room))
 HOOK(char *, canonicalize_file_name, (const char *path), (path))
 HOOK(char *, __realpath_chk, (const char *path, char *out, size_t room), (path, out, room))
 
@@ -155,3 +152,27 @@ EXPORT char *realpath(const char *path, char *out)
 	REDIRECT(path)
 	return out ? NEXT(realpath)(path, out) : NEXT(canonicalize_file_name)(path);
 }
+
+/* Returns the length of the path that the link leads to, which it leaves in out, or else the given length. */
+__attribute__((noinline)) static ssize_t resolve_link(const char *link, char *out, size_t size, ssize_t length)
+{
+	char whole[PATH_MAX];
+	if (!NEXT(realpath)(link, whole))
+		return length;
+	length = strnlen(whole, size);
+	memcpy(out, whole, length);
+	return length;
+}
+
+/* A relative link in the tree would mislead those who resolve a path step by step, such as "readlink -f" and Python. */
+#define HOOK_READLINK(name, parameters, arguments)                                                  \
+	EXPORT ssize_t name parameters                                                              \
+	{                                                                                           \
+		REDIRECT(path)                                                                      \
+		ssize_t length = NEXT(name) arguments;                                              \
+		return length > 0 && sizeof(moved) > 1 ? resolve_link(path, out, size, length) : length; \
+	}
+
+HOOK_READLINK(readlink, (const char *path, char *out, size_t size), (path, out, size))
+HOOK_READLINK(readlinkat, (int dir, const char *path, char *out, size_t size), (dir, path, out, size))
+HOOK_READLINK(__readlink_chk, (const char *path, char *out, size_t size, size_t room), (path, out, size, room))
