@@ -23,6 +23,7 @@ import (
 	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/fault"
 	"github.com/rxed-project/rxed/internal/observe/diagnosis"
 	"github.com/rxed-project/rxed/internal/uverbs"
 )
@@ -63,6 +64,7 @@ type Emulator struct {
 	cm       *cm.Manager
 	trees    *sysfs.Trees
 	devices  []*device.Device
+	faults   *fault.Injector
 	findings diagnosis.Log
 	runs     map[string]*run
 	sessions map[*admin.Session]struct{}
@@ -134,6 +136,8 @@ func (e *Emulator) assemble(specs []*spec) (err error) {
 	e.idle = now.NewTimer(e.stopIfIdle)
 	e.noteDeparture()
 	e.serveRuns()
+	e.serveFaults()
+	e.serveStatus()
 	e.serveConnections()
 	e.serveCaptures()
 	return nil

@@ -111,6 +111,14 @@ const (
 	NumStatuses = 22
 )
 
+// Failures returns the statuses, other than Success, that a device can report.
+func Failures() []Status {
+	return []Status{
+		LocalLengthError, LocalQPError, LocalProtectionError, Flushed, BindError, BadResponse, LocalAccessError,
+		RemoteInvalidRequest, RemoteAccessError, RemoteOperationError, RetryExceeded, RNRRetryExceeded, RemoteAborted, GeneralError,
+	}
+}
+
 func (s Status) String() string {
 	return nameOf(s, "status", []string{
 		"SUCCESS", "LOC_LEN_ERR", "LOC_QP_OP_ERR", "LOC_EEC_OP_ERR", "LOC_PROT_ERR", "WR_FLUSH_ERR", "MW_BIND_ERR",
