@@ -1,6 +1,7 @@
 package emulator
 
 import (
+	"github.com/rxed-project/rxed/emulator/erdmamodel"
 	"github.com/rxed-project/rxed/emulator/rxe"
 	"github.com/rxed-project/rxed/internal/device"
 )
@@ -8,4 +9,5 @@ import (
 // kinds lists the device models, in the order of the default devices.
 var kinds = []*device.Kind{
 	rxe.Kind(),
+	erdmamodel.Kind(),
 }

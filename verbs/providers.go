@@ -2,10 +2,12 @@ package verbs
 
 import (
 	"github.com/rxed-project/rxed/verbs/internal/provider"
+	"github.com/rxed-project/rxed/verbs/internal/provider/erdma"
 	"github.com/rxed-project/rxed/verbs/internal/provider/rxe"
 )
 
 // providers holds the provider of each device model.
 var providers = map[string]provider.Open{
-	"rxe": rxe.Open,
+	"rxe":   rxe.Open,
+	"erdma": erdma.Open,
 }

@@ -61,4 +61,6 @@ type Counters struct {
 	Sends, Receives [ib.NumStatuses]uint64
 
 	CQOverflows, LinkDowned uint64
+	// ArrivedWhileDown counts the drops of [DropPortDown] that were inbound.
+	ArrivedWhileDown uint64
 }

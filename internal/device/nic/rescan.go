@@ -72,6 +72,8 @@ type Rescanner struct {
 	clock     *clock.Clock
 	groups    []*Group
 	restUntil clock.Time
+	// timer ends a rest, so that the loop can sleep through it.
+	timer *clock.Timer
 
 	probed []Queue
 	spans  []memory.Span
@@ -79,7 +81,11 @@ type Rescanner struct {
 }
 
 // NewRescanner returns a rescanner with nothing to do.
-func NewRescanner(host *Host, c *clock.Clock) *Rescanner { return &Rescanner{host: host, clock: c} }
+func NewRescanner(host *Host, c *clock.Clock) *Rescanner {
+	r := &Rescanner{host: host, clock: c}
+	r.timer = c.NewTimer(func() { r.Step() })
+	return r
+}
 
 // Rung says that a group's doorbell has rung, so all its queues need a look.
 // named is the queue that the caller has served already, or nil.
@@ -94,14 +100,18 @@ func (r *Rescanner) Rung(g *Group, named Queue) {
 	}
 }
 
-// Step looks at one slice of queues, in one read. It reports whether more remain.
-func (r *Rescanner) Step() (unfinished bool) {
-	if now := r.clock.Now(); len(r.groups) > 0 && now >= r.restUntil {
-		if !r.scanSlice() {
-			r.restUntil = now.Add(time.Duration(len(r.spans)) * restPerProbe)
-		}
+// Step looks at one slice of queues, in one read, unless it is resting after a fruitless one.
+// It reports whether another step is due at once. A timer takes the steps that the caller does not.
+func (r *Rescanner) Step() (due bool) {
+	now := r.clock.Now()
+	if len(r.groups) > 0 && now >= r.restUntil && !r.scanSlice() {
+		r.restUntil = now.Add(time.Duration(len(r.spans)) * restPerProbe)
 	}
-	return len(r.groups) > 0
+	if len(r.groups) == 0 {
+		return false
+	}
+	r.timer.Set(max(r.restUntil.Sub(now), 0))
+	return now >= r.restUntil
 }
 
 // Finish looks at all the queues that remain.

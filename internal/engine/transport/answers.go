@@ -136,7 +136,7 @@ func (qp *QP) checkFlush(p *roce.Packet, domain *Domain) *refusal {
 		return refused
 	}
 	target := use{domain, p.RKey, p.VA, uint64(p.Length), need, "flush"}
-	if _, denied := qp.locate(&target); denied != nil && (denied.violation != BadBounds || p.Selectivity != flushWholeRegion) {
+	if _, denied := qp.locate(&target); denied != nil && (denied.violation != BadBounds && denied.violation != BadWrap || p.Selectivity != flushWholeRegion) {
 		return denied.remote()
 	}
 	return nil

@@ -136,7 +136,7 @@ func (qp *QP) validate(w *work) {
 	case w.atomic() && length < atomicSize || w.Opcode == ib.AtomicWrite && len(w.Inline) != atomicSize:
 		w.fail(ib.LocalLengthError, NoViolation, ib.Because("an atomic needs a buffer of 8 bytes, and this one has %d", length))
 	case w.fetchesData() && qp.attr.MaxReads == 0:
-		w.fail(ib.LocalQPError, NoViolation, ib.Because("the QP's max_rd_atomic is 0, so it may start no read or atomic").
+		w.fail(ib.LocalQPError, NoReadsAllowed, ib.Because("the QP's max_rd_atomic is 0, so it may start no read or atomic").
 			Hint("Set max_rd_atomic on the move to RTS, or initiator_depth in rdma_conn_param."))
 	default:
 		if denied := qp.check(qp.bufferOf(w)); denied != nil {

@@ -46,6 +46,7 @@ func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) 
 		e.explainUndelivered(path, first)
 	case !qp.Port.Up():
 		drop(qp.Port, link.DropPortDown)
+		qp.Port.Counters.ArrivedWhileDown++
 	default:
 		qp.Port.Counters.Received.Count(path, run)
 		if cause, ok := qp.take(path, run); !ok {

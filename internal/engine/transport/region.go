@@ -119,6 +119,9 @@ func (qp *QP) locate(u *use) (uint64, *denial) {
 		return 0, &denial{BadRights, ib.Because("%s %#x lacks %v, which the %s needs", u.keyName(), u.key, u.need&^r.Access, u.what).
 			Hint("Add the flag where the memory is registered.")}
 	case !r.covers(u.addr, u.length):
+		if u.addr+u.length < u.addr {
+			return 0, &denial{BadWrap, explainBounds(u, r)}
+		}
 		return 0, &denial{BadBounds, explainBounds(u, r)}
 	}
 	return r.Addr + (u.addr - r.Start), nil

@@ -92,7 +92,7 @@ type ReceiveRequest struct {
 	Malformed *ib.Reason
 }
 
-// Violation says which protection check an error completion failed, for devices that report it.
+// Violation says which check an error completion failed, for devices that report it.
 type Violation uint8
 
 // The violations.
@@ -102,6 +102,10 @@ const (
 	BadBounds
 	BadRights
 	BadDomain
+	// BadWrap is a range that runs past the end of the address space.
+	BadWrap
+	// NoReadsAllowed is a read or an atomic on a QP whose max_rd_atomic is 0.
+	NoReadsAllowed
 )
 
 // Completion is the outcome of a work request.

@@ -1,0 +1,160 @@
+package erdmamodel
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/queue/erdmaring"
+)
+
+// noCQ is a doorbell that names no CQ, so those that share its word read their records.
+const noCQ = math.MaxUint64
+
+type completionQueue struct {
+	context   *context
+	spec      device.CQSpec
+	publisher nic.Publisher
+	arming    nic.Arming
+	// bell is never emptied: it holds the last request of the CQs that share it.
+	bell   erdmaring.Word
+	record uint64
+	// reported says that the client has been told of a ring that cannot be written.
+	reported bool
+}
+
+func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.CQ, error) {
+	depth := erdmaring.CQDepth(spec.Depth)
+	at, err := c.adopt(data, depth*erdmaring.BlockSize)
+	if err != nil {
+		return nil, err
+	}
+	data.Response = abi.Bytes(&abi.ErdmaCreateCQResp{CQID: spec.Number, NumCQE: depth})
+	return &completionQueue{
+		context: c, spec: spec, record: at.RecordAddr, bell: erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(spec.Number)),
+		publisher: nic.NewPublisher(c.host, nic.Ring{Base: at.BufferAddr, Count: depth, Stride: erdmaring.BlockSize}, erdmaring.OwnerOffset),
+	}, nil
+}
+
+func (q *completionQueue) Depth() uint32 { return q.publisher.Count }
+
+// Push cannot find the ring full: the provider tells how far it has read only when it arms.
+func (q *completionQueue) Push(c *transport.Completion) bool {
+	entry := erdmaring.Completion{
+		Opcode: opcodeOf(c), Syndrome: syndromeOf(c), Receive: c.Receive, Index: uint16(c.ID), QPN: c.QPN,
+		Length: c.Length, Immediate: c.Immediate, Invalidated: c.Invalidated,
+	}
+	index := q.publisher.Next
+	entry.Encode(q.publisher.Stage(), index, q.Depth())
+	q.arming.Add(index, c.Status != ib.Success || c.Receive && c.Solicited)
+	return true
+}
+
+func (q *completionQueue) Publish() bool {
+	if err := q.publisher.Flush(); errors.Is(err, syscall.EFAULT) && !q.reported {
+		q.reported = true
+		q.context.env.Report(ib.SeverityError, 0, ib.Because("the CQ's ring at %#x is no longer mapped, so completions are being lost", q.publisher.Base))
+	}
+	return !q.spec.NoChannel && q.arming.Fire(q.readArm)
+}
+
+func (q *completionQueue) readArm() nic.Arm {
+	value := q.bell.Load()
+	if q.context.model.deaf() || value != 0 && erdmaring.DecodeArm(value).CQ != q.spec.Number {
+		record, err := q.context.host.Record(q.record, erdmaring.DoorbellSize)
+		if err != nil {
+			return nic.Arm{}
+		}
+		value = binary.LittleEndian.Uint64(record)
+	}
+	arm := erdmaring.DecodeArm(value)
+	return nic.Arm{Requested: arm.Requested, SolicitedOnly: arm.SolicitedOnly, Sequence: arm.Sequence, Consumer: arm.Consumer}
+}
+
+func (q *completionQueue) Arm(bool) error {
+	return ib.Refuse(syscall.EOPNOTSUPP, "an erdma CQ is armed by its doorbell, not by a command")
+}
+
+func (q *completionQueue) Resize(uint32, *device.DriverData) error {
+	return ib.Refuse(syscall.EOPNOTSUPP, "erdma cannot resize a CQ")
+}
+
+// Close keeps a later CQ of the same number from taking this one's request for its own.
+func (q *completionQueue) Close() {
+	if q.bell.Load() != 0 {
+		q.bell.Store(noCQ)
+	}
+}
+
+var (
+	sendOpcodes = [math.MaxUint8 + 1]erdmaring.Opcode{
+		ib.Write: erdmaring.OpWrite, ib.WriteImmediate: erdmaring.OpWriteImmediate, ib.Read: erdmaring.OpRead,
+		ib.Send: erdmaring.OpSend, ib.SendImmediate: erdmaring.OpSendImmediate, ib.SendInvalidate: erdmaring.OpSendInvalidate,
+		ib.CompareSwap: erdmaring.OpCompareSwap, ib.FetchAdd: erdmaring.OpFetchAdd,
+	}
+	receiveOpcodes = [math.MaxUint8 + 1]erdmaring.Opcode{
+		ib.Send: erdmaring.OpReceived, ib.SendImmediate: erdmaring.OpReceivedImmediate,
+		ib.SendInvalidate: erdmaring.OpReceivedInvalidate, ib.WriteImmediate: erdmaring.OpReceivedWriteImmediate,
+	}
+)
+
+func opcodeOf(c *transport.Completion) erdmaring.Opcode {
+	switch {
+	case !c.Receive:
+		return sendOpcodes[c.Opcode]
+	case c.Status != ib.Success:
+		return erdmaring.OpReceived
+	}
+	return receiveOpcodes[c.Opcode]
+}
+
+// syndromeOf picks the nearest syndrome, since the hardware has none for several statuses.
+func syndromeOf(c *transport.Completion) erdmaring.Syndrome {
+	switch c.Status {
+	case ib.Success:
+		return erdmaring.Success
+	case ib.Flushed:
+		return erdmaring.Flushed
+	case ib.RetryExceeded, ib.RNRRetryExceeded:
+		return erdmaring.RetryExceeded
+	case ib.RemoteAccessError:
+		return erdmaring.ReceiveKey // a NAK does not say which check failed
+	case ib.LocalProtectionError, ib.LocalAccessError:
+		return violated(c)
+	case ib.LocalLengthError:
+		return onSide(c, erdmaring.SendFormat, erdmaring.ReceiveBounds)
+	case ib.LocalQPError:
+		if c.Violation == transport.NoReadsAllowed {
+			return erdmaring.NoReadsAllowed
+		}
+		return onSide(c, erdmaring.SendFormat, erdmaring.ReceiveFormat)
+	}
+	return erdmaring.GeneralError
+}
+
+func violated(c *transport.Completion) erdmaring.Syndrome {
+	switch c.Violation {
+	case transport.BadKey:
+		return onSide(c, erdmaring.SendKey, erdmaring.ReceiveKey)
+	case transport.BadRights:
+		return onSide(c, erdmaring.SendRights, erdmaring.ReceiveRights)
+	case transport.BadDomain:
+		return onSide(c, erdmaring.SendDomain, erdmaring.ReceiveDomain)
+	case transport.BadWrap:
+		return onSide(c, erdmaring.SendWrap, erdmaring.ReceiveWrap)
+	}
+	return onSide(c, erdmaring.SendBounds, erdmaring.ReceiveBounds)
+}
+
+func onSide(c *transport.Completion, send, receive erdmaring.Syndrome) erdmaring.Syndrome {
+	if c.Receive {
+		return receive
+	}
+	return send
+}

@@ -1,0 +1,104 @@
+package erdmaring
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Syndrome is the outcome of a work request.
+type Syndrome uint8
+
+// The syndromes. Providers report those from [ReceiveKey] to [ReceiveWrap] as remote
+// access errors, and those from [SendKey] to [SendWrap] as local ones, on either queue.
+const (
+	Success Syndrome = iota
+	GeneralError
+	ReceiveFormat
+	ReceiveKey
+	ReceiveBounds
+	ReceiveRights
+	ReceiveDomain
+	ReceiveWrap
+	SendFormat
+	NoReadsAllowed
+	SendKey
+	SendBounds
+	SendRights
+	SendDomain
+	SendWrap
+	Flushed
+	RetryExceeded
+)
+
+// OwnerOffset is the byte of a completion whose top bit flips with each lap. The device writes it last.
+const OwnerOffset = 0
+
+// The other offsets in a completion.
+const (
+	cqeOpcodeAt   = 1
+	cqeQueueAt    = 2
+	cqeSyndromeAt = 3
+	cqeIndexAt    = 4
+	cqeQPNAt      = 8
+	cqeOperandAt  = 12
+	cqeLengthAt   = 16
+
+	ownerBit = 0x80
+)
+
+// Completion is a completion entry.
+type Completion struct {
+	Opcode   Opcode
+	Syndrome Syndrome
+	Receive  bool
+	// Index is that of the work request's first block.
+	Index  uint16
+	QPN    roce.QPN
+	Length uint32
+	// Invalidated comes with [OpReceivedInvalidate], in the place of Immediate.
+	Immediate   uint32
+	Invalidated roce.Key
+}
+
+// owner returns the owner bit of a valid entry. It is set in the first lap, so a zeroed ring is empty.
+func owner(index, depth uint32) byte { return byte(flag(index&depth == 0, ownerBit)) }
+
+// Encode fills a zeroed entry, as the one at a free-running index of a ring of the given depth.
+func (c *Completion) Encode(entry []byte, index, depth uint32) {
+	entry[OwnerOffset], entry[cqeOpcodeAt] = owner(index, depth), byte(c.Opcode)
+	entry[cqeQueueAt], entry[cqeSyndromeAt] = byte(flag(c.Receive, 1)), byte(c.Syndrome)
+	binary.BigEndian.PutUint32(entry[cqeIndexAt:], uint32(c.Index))
+	binary.BigEndian.PutUint32(entry[cqeQPNAt:], uint32(c.QPN))
+	binary.BigEndian.PutUint32(entry[cqeLengthAt:], c.Length)
+	if c.Opcode == OpReceivedInvalidate {
+		binary.BigEndian.PutUint32(entry[cqeOperandAt:], uint32(c.Invalidated))
+	} else {
+		binary.LittleEndian.PutUint32(entry[cqeOperandAt:], c.Immediate)
+	}
+}
+
+// Poll reads the entry at a free-running index of a whole ring, if the device has published it.
+func (c *Completion) Poll(ring []byte, index uint32) bool {
+	depth := uint32(len(ring) / BlockSize)
+	entry := ring[index&(depth-1)*BlockSize:][:BlockSize]
+	var first [4]byte
+	binary.NativeEndian.PutUint32(first[:], abi.At[atomic.Uint32](entry, 0).Load())
+	if first[OwnerOffset]&ownerBit != owner(index, depth) {
+		return false
+	}
+	*c = Completion{
+		Opcode: Opcode(entry[cqeOpcodeAt]), Syndrome: Syndrome(entry[cqeSyndromeAt]), Receive: entry[cqeQueueAt] != 0,
+		Index:  uint16(binary.BigEndian.Uint32(entry[cqeIndexAt:])),
+		QPN:    roce.QPN(binary.BigEndian.Uint32(entry[cqeQPNAt:])),
+		Length: binary.BigEndian.Uint32(entry[cqeLengthAt:]),
+	}
+	if c.Opcode == OpReceivedInvalidate {
+		c.Invalidated = roce.Key(binary.BigEndian.Uint32(entry[cqeOperandAt:]))
+	} else {
+		c.Immediate = binary.LittleEndian.Uint32(entry[cqeOperandAt:])
+	}
+	return true
+}

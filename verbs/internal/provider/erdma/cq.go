@@ -1,0 +1,156 @@
+package erdma
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/queue/erdmaring"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
+	"github.com/rxed-project/rxed/verbs/internal/provider"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+type cq struct {
+	memory *channel.Memory
+	ring   []byte
+	bell   doorbell
+	// arm is the next request, whose Consumer is the free-running index of the next entry.
+	arm erdmaring.Arm
+
+	// mu guards qps, which a new QP joins without the CQ's lock. last spares most lookups.
+	mu   sync.Mutex
+	qps  map[roce.QPN]*qp
+	last *qp
+}
+
+func (c *context) CreateCQ(spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error)) (provider.CQ, error) {
+	depth := erdmaring.CQDepth(spec.Depth)
+	size := depth * erdmaring.BlockSize
+	memory, request, err := c.allocQueue(size)
+	if err != nil {
+		return nil, err
+	}
+	var made abi.ErdmaCreateCQResp
+	if _, err = create(depth, channel.DriverData{Request: request, Response: abi.Bytes(&made)}); err == nil && made.NumCQE != depth {
+		err = fmt.Errorf("the device gives the CQ %d entries, not %d", made.NumCQE, depth)
+	}
+	if err != nil {
+		memory.Free()
+		return nil, err
+	}
+	return &cq{
+		memory: memory, ring: memory.Bytes[:size], arm: erdmaring.Arm{CQ: made.CQID, Requested: true}, qps: map[roce.QPN]*qp{},
+		bell: doorbell{erdmaring.WordAt(memory.Bytes, int(size)), erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(made.CQID))},
+	}, nil
+}
+
+func (q *cq) attach(qpn roce.QPN, owner *qp) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.qps[qpn] = owner
+}
+
+func (q *cq) detach(qpn roce.QPN) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.qps, qpn)
+	q.last = nil
+}
+
+// retire finds the request that an entry completes. There is none if its QP has been closed or reset.
+func (q *cq) retire(entry *erdmaring.Completion) (id uint64, found bool) {
+	if q.last == nil || q.last.sends.qpn != entry.QPN {
+		q.mu.Lock()
+		q.last = q.qps[entry.QPN]
+		q.mu.Unlock()
+	}
+	switch {
+	case q.last == nil:
+		return 0, false
+	case entry.Receive:
+		return q.last.receives.retire(entry.Index)
+	}
+	return q.last.sends.retire(entry.Index)
+}
+
+func (q *cq) Depth() uint32 { return uint32(len(q.ring) / erdmaring.BlockSize) }
+
+func (q *cq) Next(c *provider.Completion) bool {
+	var entry erdmaring.Completion
+	for entry.Poll(q.ring, q.arm.Consumer) {
+		q.arm.Consumer++
+		if id, found := q.retire(&entry); found {
+			c.ID, c.QPN, c.Length, c.Immediate, c.Invalidated = id, entry.QPN, entry.Length, entry.Immediate, entry.Invalidated
+			c.Opcode, c.Flags = opcodeOf(entry.Opcode)
+			c.Status, c.VendorError = statusOf(entry.Syndrome)
+			return true
+		}
+	}
+	return false
+}
+
+func opcodeOf(opcode erdmaring.Opcode) (completed, flags uint32) {
+	switch opcode {
+	case erdmaring.OpWrite, erdmaring.OpWriteImmediate:
+		return abi.WCWrite, 0
+	case erdmaring.OpRead:
+		return abi.WCRead, 0
+	case erdmaring.OpCompareSwap:
+		return abi.WCCompareSwap, 0
+	case erdmaring.OpFetchAdd:
+		return abi.WCFetchAdd, 0
+	case erdmaring.OpReceived:
+		return abi.WCRecv, 0
+	case erdmaring.OpReceivedImmediate:
+		return abi.WCRecv, abi.WCWithImmediate
+	case erdmaring.OpReceivedInvalidate:
+		return abi.WCRecv, abi.WCWithInvalidate
+	case erdmaring.OpReceivedWriteImmediate:
+		return abi.WCRecvWithWrite, abi.WCWithImmediate
+	}
+	return abi.WCSend, 0
+}
+
+// statusOf gives the status and vendor code that a C program would see.
+func statusOf(s erdmaring.Syndrome) (status ib.Status, vendorError uint32) {
+	switch {
+	case s == erdmaring.Success:
+		return ib.Success, 0
+	case s == erdmaring.Flushed:
+		return ib.Flushed, 0
+	case s == erdmaring.RetryExceeded:
+		return ib.RetryExceeded, 0
+	case s == erdmaring.ReceiveFormat:
+		return ib.GeneralError, 1
+	case s >= erdmaring.ReceiveKey && s <= erdmaring.ReceiveWrap:
+		return ib.RemoteAccessError, 2 + uint32(s-erdmaring.ReceiveKey)
+	case s == erdmaring.SendFormat:
+		return ib.LocalQPError, 0x20
+	case s == erdmaring.NoReadsAllowed:
+		return ib.GeneralError, 0x21
+	case s >= erdmaring.SendKey && s <= erdmaring.SendWrap:
+		return ib.LocalAccessError, 0x30 + uint32(s-erdmaring.SendKey)
+	}
+	return ib.GeneralError, 0
+}
+
+// Release has nothing to do: the device hears of the consumer index only from Arm.
+func (q *cq) Release() {}
+
+func (q *cq) Arm(solicitedOnly bool) error {
+	q.arm.SolicitedOnly = solicitedOnly
+	q.bell.ring(q.arm.Encode())
+	q.arm.Count++
+	return nil
+}
+
+func (q *cq) Notified() { q.arm.Sequence++ }
+
+func (q *cq) Resize(uint32, func(uint32, channel.DriverData) (abi.ResizeCQResp, error)) error {
+	return fmt.Errorf("erdma cannot resize a CQ: %w", errors.ErrUnsupported)
+}
+
+func (q *cq) Close() { q.memory.Free() }
