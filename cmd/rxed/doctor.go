@@ -112,7 +112,7 @@ func (d *doctor) checkDaemon() {
 	conn, err := daemon.dial()
 	switch {
 	case err == nil:
-		conn.Close()
+		_ = conn.Close()
 		d.report(gradeOK, "daemon", "listening on %s", daemon.socket)
 	case errors.Is(err, errNoDaemon):
 		d.report(gradeOK, "daemon", `none is running; "rxed run" starts one`)

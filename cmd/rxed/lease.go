@@ -122,7 +122,7 @@ func (l *lease) join(socket string, options admin.RunOptions) error {
 	if err != nil {
 		return errors.Join(err, conn.Close())
 	}
-	l.undo = append(l.undo, func() { conn.Close() })
+	l.undo = append(l.undo, func() { _ = conn.Close() })
 	l.socket, l.conn, l.token = socket, conn, run.Token
 	l.attachment.Socket, l.attachment.Token, l.attachment.Sysfs = socket, run.Token, run.Sysfs
 	return nil
