@@ -28,7 +28,12 @@ static uint64_t saved_signals;
 
 static void restore_signals(uint64_t mask) { syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask)); }
 
-/* A command is as indivisible as a system call: handlers, which may use verbs too, run before or after it. */
+/*
+ * A command is as indivisible as a system call: handlers, which may use verbs
+ * too, run before or after it. ThreadSanitizer runs them late, from any libc
+ * function that it intercepts, even memcpy; so the holder calls none,
+ * except to complain.
+ */
 static void lock(void)
 {
 	const uint64_t all = UINT64_MAX;
@@ -55,18 +60,22 @@ static void unlock(void)
 
 union rights {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(2 * sizeof(int))];
+	struct {
+		char before[CMSG_LEN(0)];
+		int fds[2];
+	};
 };
 
 static int send_message(int socket, const struct message *m)
 {
 	struct iovec parts[] = {{(void *)&m->request, sizeof(m->request)}, {(void *)m->payload, m->length}};
 	struct msghdr header = {.msg_iov = parts, .msg_iovlen = 2};
-	union rights rights = {.space = {0}};
+	union rights rights = {.fds = {0}};
 	if (m->fd_count) {
 		size_t size = m->fd_count * sizeof(int);
 		rights.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-		memcpy(rights.space + CMSG_LEN(0), m->fds, size);
+		rights.fds[0] = m->fds[0];
+		rights.fds[1] = m->fds[1];
 		header.msg_control = &rights;
 		header.msg_controllen = CMSG_SPACE(size);
 	}
@@ -86,7 +95,7 @@ static void drop_fds(struct answer *a)
 static int receive_answer(int socket, struct answer *a)
 {
 	struct iovec parts[] = {{&a->reply, sizeof(a->reply)}, {a->body, sizeof(a->body) - 1}};
-	union rights rights = {.space = {0}};
+	union rights rights = {.fds = {0}};
 	struct msghdr header = {.msg_iov = parts, .msg_iovlen = 2, .msg_control = &rights, .msg_controllen = sizeof(rights)};
 	long size;
 	while ((size = syscall(SYS_recvmsg, socket, &header, MSG_CMSG_CLOEXEC)) < 0) {
@@ -97,7 +106,8 @@ static int receive_answer(int socket, struct answer *a)
 	}
 	if (header.msg_controllen >= CMSG_LEN(sizeof(int)) && rights.header.cmsg_type == SCM_RIGHTS) {
 		a->fd_count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-		memcpy(a->fds, rights.space + CMSG_LEN(0), a->fd_count * sizeof(int));
+		a->fds[0] = rights.fds[0];
+		a->fds[1] = rights.fds[1];
 	}
 	if ((size_t)size < sizeof(a->reply) || size - sizeof(a->reply) < a->reply.length)
 		return ECONNRESET;
@@ -165,7 +175,7 @@ static int greet(int socket, struct answer *a)
 	struct message hello = {
 		.request = {.op = OP_HELLO, .arg = PROTO_VERSION},
 		.payload = settings()->token,
-		.length = strlen(settings()->token),
+		.length = settings()->token_length,
 		.fds = {raw_open("/proc/self/mem", O_RDWR), raw_open("/proc/self/maps", O_RDONLY)},
 	};
 	if (hello.fds[0] >= 0 && hello.fds[1] >= 0)
@@ -182,10 +192,11 @@ static int adopt_bell(struct answer *a)
 	void *bell = MAP_FAILED;
 	errno = EPROTO;
 	if (a->fd_count == 2)
-		bell = mmap(NULL, sizeof(struct bell), PROT_READ | PROT_WRITE, MAP_SHARED, a->fds[0], 0);
+		bell = (void *)syscall(SYS_mmap, NULL, sizeof(struct bell), (long)(PROT_READ | PROT_WRITE), (long)MAP_SHARED,
+				       (long)a->fds[0], 0L);
 	int error = bell == MAP_FAILED ? errno : 0;
 	if (!error) {
-		madvise(bell, sizeof(struct bell), MADV_DONTFORK);
+		syscall(SYS_madvise, bell, sizeof(struct bell), MADV_DONTFORK);
 		daemon_link.wake = move_high(a->fds[--a->fd_count]);
 		daemon_link.bell = bell;
 	}
@@ -288,7 +299,7 @@ bool daemon_gone(void)
 {
 	struct pollfd socket = {.fd = daemon_link.socket};
 	struct timespec no_wait = {0};
-	if (syscall(SYS_ppoll, &socket, 1, &no_wait, NULL, 0) == 1 && (socket.revents & POLLHUP) && socket_intact())
+	if (syscall(SYS_ppoll, &socket, 1L, &no_wait, NULL, 0L) == 1 && (socket.revents & POLLHUP) && socket_intact())
 		note_loss();
 	return daemon_link.lost;
 }

@@ -54,6 +54,7 @@ const struct settings *settings(void)
 		join(copy.socket, sizeof(copy.socket), getenv(ENV_SOCKET), NULL);
 		join(copy.sysfs, sizeof(copy.sysfs), getenv(ENV_SYSFS), NULL);
 		join(copy.token, sizeof(copy.token), getenv(ENV_TOKEN), NULL);
+		copy.token_length = strlen(copy.token);
 		loaded = true;
 	}
 	return &copy;

@@ -33,6 +33,7 @@
 
 struct settings {
 	char socket[PATH_MAX], sysfs[PATH_MAX], token[128];
+	size_t token_length;
 };
 
 const struct settings *settings(void);
