@@ -35,6 +35,7 @@ func prefixes(n int) []string {
 type machine struct {
 	*harness.Host
 	*harness.Daemon
+	device string
 	// tcp is the host's address, and rdma the device's.
 	tcp  string
 	rdma [2]string
@@ -50,14 +51,16 @@ func addBridge(h *harness.Host, n int) {
 	h.AddAddresses("br0", prefixes(n)...)
 }
 
+var defaultNames = map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"}
+
 // serve starts a device on a host that has the addresses of station n. For TAP the host needs tap0.
 func serve(h *harness.Host, model, link string, n int) machine {
-	m := machine{Host: h, tcp: addresses(n)[ipv4]}
+	m := machine{Host: h, device: defaultNames[model], tcp: addresses(n)[ipv4]}
 	if link == "tap" {
 		link, n = "tap:tap0", 100+n
 	}
 	m.rdma = addresses(n)
-	m.Daemon = h.Serve("--device", model+",name=dev0,link="+link+",addr="+strings.Join(prefixes(n), ",addr="))
+	m.Daemon = h.Serve("--device", model+",link="+link+",addr="+strings.Join(prefixes(n), ",addr="))
 	return m
 }
 
@@ -81,10 +84,11 @@ func twoMachines(t *testing.T, linkA, linkB string, mtu int) (a, b machine) {
 }
 
 // onLoopback needs no privilege.
-func onLoopback(t *testing.T) machine {
+func onLoopback(t *testing.T, keys ...string) machine {
 	addr := fmt.Sprintf("127.%d.%d.%d", 1+rand.N(250), rand.N(255), 1+rand.N(250))
 	h := harness.New(t)
-	return machine{h, h.Serve("--device", "rxe,name=dev0,link=udp,addr="+addr), "127.0.0.1", [2]string{ipv4: addr}}
+	spec := strings.Join(append([]string{"rxe,link=udp,addr=" + addr}, keys...), ",")
+	return machine{h, h.Serve("--device", spec), "rxe0", "127.0.0.1", [2]string{ipv4: addr}}
 }
 
 func pair(server, client machine, argv ...string) harness.Pair {

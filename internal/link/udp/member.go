@@ -3,8 +3,10 @@ package udp
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
@@ -18,6 +20,7 @@ type member struct {
 	ifname string
 	maxMTU ib.MTU
 	gso    bool
+	buffer int
 
 	held   []placement
 	joined []netip.Addr
@@ -32,12 +35,18 @@ type placement struct {
 }
 
 func newMember(port *link.Port, config link.Config) (*member, error) {
-	m := &member{port: port, ifname: config.Argument, maxMTU: config.MTU, gso: true}
+	m := &member{port: port, ifname: config.Argument, maxMTU: config.MTU, gso: true, buffer: defaultBuffer}
 	switch value, given := config.Options["gso"]; {
 	case value == "off":
 		m.gso = false
 	case given && value != "on":
 		return nil, fmt.Errorf("gso is on or off, not %q", value)
+	}
+	if value, given := config.Options["buffer"]; given {
+		size, err := strconv.ParseInt(value, 10, 32)
+		if m.buffer = int(size); err != nil || size < minBuffer {
+			return nil, fmt.Errorf("buffer is %q, and must be a number of bytes from %d to %d", value, minBuffer, math.MaxInt32)
+		}
 	}
 	if (m.ifname == "") == (len(config.Addresses) == 0) {
 		return nil, errors.New("link=udp needs either addr=IP, or link=udp:INTERFACE for all of an interface's addresses")

@@ -66,7 +66,8 @@ func (n *network) reconcileGroups() (err error) {
 func (n *network) openGroup(key groupKey, port *link.Port) error {
 	l := &listener{addr: key.addr, port: port}
 	// Other daemons on this machine may listen too. The interface keeps out what they joined elsewhere.
-	err := n.listen(l, key.ifindex, option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1}, option{unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, key.ifindex})
+	err := n.listen(l, key.ifindex, defaultBuffer,
+		option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1}, option{unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, key.ifindex})
 	if err == nil {
 		if key.addr.Is4() {
 			err = unix.SetsockoptIPMreqn(l.fd, unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP,

@@ -78,7 +78,7 @@ func openSocket(addr netip.Addr, port uint16, ifindex int, options ...option) (i
 			option{unix.IPPROTO_IPV6, unix.IPV6_AUTOFLOWLABEL, 0},
 			option{unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, ifindex})
 	}
-	for _, o := range append(options, option{unix.SOL_SOCKET, unix.SO_SNDBUF, wantedBuffer}) {
+	for _, o := range append(options, option{unix.SOL_SOCKET, unix.SO_SNDBUF, defaultBuffer}) {
 		err = errors.Join(err, unix.SetsockoptInt(fd, o.level, o.name, o.value))
 	}
 	if err == nil {
@@ -92,8 +92,8 @@ func openSocket(addr netip.Addr, port uint16, ifindex int, options ...option) (i
 }
 
 // listen opens the listener's socket and has the loop serve it.
-func (n *network) listen(l *listener, ifindex int, options ...option) (err error) {
-	options = append(options, option{unix.SOL_SOCKET, unix.SO_RCVBUF, wantedBuffer}, option{unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1})
+func (n *network) listen(l *listener, ifindex, buffer int, options ...option) (err error) {
+	options = append(options, option{unix.SOL_SOCKET, unix.SO_RCVBUF, buffer}, option{unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1})
 	if l.addr.Is4() {
 		options = append(options, option{unix.IPPROTO_IP, unix.IP_RECVTOS, 1}, option{unix.IPPROTO_IP, unix.IP_RECVTTL, 1})
 	} else {
@@ -113,12 +113,12 @@ func (n *network) listen(l *listener, ifindex int, options ...option) (err error
 	return err
 }
 
-func (n *network) endpointAt(p placement) (*endpoint, error) {
+func (n *network) endpointAt(p placement, buffer int) (*endpoint, error) {
 	if e := n.endpoints[p.addr]; e != nil {
 		return e, nil
 	}
 	e := &endpoint{listener: listener{addr: p.addr}, ifindex: p.on.Index, flows: map[uint16]*flow{}}
-	switch err := n.listen(&e.listener, e.ifindex); {
+	switch err := n.listen(&e.listener, e.ifindex, buffer); {
 	case errors.Is(err, unix.EADDRINUSE):
 		return nil, fmt.Errorf("UDP port %d of %v is in use, by another rxed daemon or by the kernel's rdma_rxe module; "+
 			"stop that, or choose another address (on one machine, each daemon can take a 127.0.0.x)", roce.Port, p.addr)
@@ -126,7 +126,7 @@ func (n *network) endpointAt(p placement) (*endpoint, error) {
 		return nil, fmt.Errorf("listen on UDP port %d of %v: %w", roce.Port, p.addr, err)
 	}
 	if granted, err := unix.GetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_RCVBUF); err == nil {
-		n.budget = min(granted/bufferPerByte, maxBudget)
+		n.budget = min(granted/bufferPerByte, n.budget)
 	}
 	_, err := unix.GetsockoptInt(e.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT)
 	e.canGSO = err == nil

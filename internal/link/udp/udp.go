@@ -18,15 +18,16 @@ import (
 )
 
 const (
-	// wantedBuffer is asked for each socket buffer. Linux grants up to net.core.rmem_max, doubled.
-	wantedBuffer = 4 << 20
+	// defaultBuffer is asked for each socket. Linux grants up to net.core.rmem_max, doubled.
+	defaultBuffer = 4 << 20
+	minBuffer     = 64 << 10
 	// bufferPerByte allows for the kernel's overhead, which can exceed the payload, and for a second sender.
 	bufferPerByte = 4
 	// maxBudget keeps the packets in flight within a processor's cache.
 	maxBudget = 1 << 20
 )
 
-func init() { link.Drivers["udp"] = link.Driver{Keys: []string{"gso"}, Attach: attach} }
+func init() { link.Drivers["udp"] = link.Driver{Keys: []string{"gso", "buffer"}, Attach: attach} }
 
 // network is the one UDP link of a daemon. Its ports may share addresses.
 type network struct {
@@ -92,7 +93,7 @@ func (n *network) reconcile(interfaces hostnet.Interfaces) error {
 	held := make([][]placement, len(n.members))
 	for i, m := range n.members {
 		for _, p := range m.present(interfaces) {
-			e, err := n.endpointAt(p)
+			e, err := n.endpointAt(p, m.buffer)
 			if err != nil {
 				errs = append(errs, err)
 				continue

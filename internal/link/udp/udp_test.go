@@ -216,6 +216,7 @@ func TestMistakesAreExplained(t *testing.T) {
 	for want, config := range map[string]link.Config{
 		"needs either addr=IP":                  {},
 		`no interface "absent0"`:                {Argument: "absent0"},
+		"a number of bytes":                     {Argument: "lo", Options: map[string]string{"buffer": "4M"}},
 		"gso is on or off":                      {Argument: "lo", Options: map[string]string{"gso": "no"}},
 		"0.0.0.0 is not an address of this":     linktest.Addresses("0.0.0.0"),
 		"203.0.113.9 is not an address of this": linktest.Addresses("203.0.113.9"),
