@@ -2,6 +2,7 @@ package emulator
 
 import (
 	"github.com/rxed-project/rxed/emulator/erdmamodel"
+	"github.com/rxed-project/rxed/emulator/mlx4model"
 	"github.com/rxed-project/rxed/emulator/rxe"
 	"github.com/rxed-project/rxed/internal/device"
 )
@@ -9,5 +10,6 @@ import (
 // kinds lists the device models, in the order of the default devices.
 var kinds = []*device.Kind{
 	rxe.Kind(),
+	mlx4model.Kind(),
 	erdmamodel.Kind(),
 }

@@ -3,11 +3,13 @@ package verbs
 import (
 	"github.com/rxed-project/rxed/verbs/internal/provider"
 	"github.com/rxed-project/rxed/verbs/internal/provider/erdma"
+	"github.com/rxed-project/rxed/verbs/internal/provider/mlx4"
 	"github.com/rxed-project/rxed/verbs/internal/provider/rxe"
 )
 
 // providers holds the provider of each device model.
 var providers = map[string]provider.Open{
 	"rxe":   rxe.Open,
+	"mlx4":  mlx4.Open,
 	"erdma": erdma.Open,
 }

@@ -153,6 +153,12 @@ type QP interface {
 	Close()
 }
 
+// Prompter is a QP of a [Poller] that also takes its client's bell as a doorbell. The
+// bell names every QP that has rung, which spares it the wait for a rescan.
+type Prompter interface {
+	Prompt()
+}
+
 // SRQSpec describes a new shared receive queue.
 type SRQSpec struct {
 	// Number is unique within the daemon, and equal to no QPN. FitQPN has accepted it as that of an RC QP.

@@ -6,6 +6,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/control/server"
+	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
@@ -71,9 +72,12 @@ func (c *client) Rung() {
 		case qp.context.poller == nil:
 			qp.Ring()
 		default:
-			// The bell only says when to look: the model's own doorbell is the truth.
+			// The bell only says when and where to look: the model's own queues are the truth.
 			qp.context.announces = true
 			c.host.heat(qp.context)
+			if rings, ok := qp.rings.(device.Prompter); ok {
+				rings.Prompt()
+			}
 		}
 	})
 }

@@ -1,0 +1,134 @@
+package mlx4model
+
+import (
+	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/queue/mlx4ring"
+)
+
+// leastLookAhead shows, in one read, both a lone WQE and that nothing follows it.
+const leastLookAhead = 2
+
+// sendQueue finds WQEs by their owner bits, since the doorbell carries no index.
+// One read may see a new owner bit beside an old body, so a WQE is taken only
+// from a later read than the one that found it. Each read also looks further ahead.
+type sendQueue struct {
+	shape  mlx4ring.Shape
+	format mlx4ring.SendFormat
+	window nic.Window
+	ring   func()
+	sendProgress
+}
+
+type sendProgress struct {
+	// The WQEs from next up to copied are whole in the window, and those up to found are posted.
+	next, copied, found uint32
+	// ended says that the slot at found was not posted, and that no doorbell has rung since.
+	// It is false until the transport first reads the queue, so no rescan looks at one in RESET.
+	ended bool
+	// batch is how many WQEs the last read copied.
+	batch uint32
+	// lost says that the ring could not be read.
+	lost bool
+}
+
+// Prompt implements [device.Prompter].
+func (q *sendQueue) Prompt() {
+	q.ended = false
+	q.ring()
+}
+
+// Probe implements [nic.Queue].
+func (q *sendQueue) Probe() (addr uint64, size int) {
+	if !q.ended || q.lost {
+		return 0, 0
+	}
+	return q.window.Addr(q.found), 1
+}
+
+// Probed implements [nic.Queue].
+func (q *sendQueue) Probed(data []byte) bool {
+	posted := q.shape.Posted(data[0], q.found)
+	if posted {
+		q.Prompt()
+	}
+	return posted
+}
+
+// read copies the WQEs that have been found, as far as they fit the window, and looks for more.
+func (q *sendQueue) read() error {
+	known := q.found - q.next
+	if err := q.window.Load(q.next, known+max(2*q.batch, leastLookAhead)); err != nil {
+		return err
+	}
+	if known > 0 {
+		q.batch = min(known, uint32(len(q.window.From(q.next)))/q.shape.Stride)
+		q.copied = q.next + q.batch
+	}
+	for rest := q.window.From(q.found); len(rest) > 0; rest = rest[q.shape.Stride:] {
+		if q.ended = !q.shape.Posted(rest[0], q.found); q.ended {
+			break
+		}
+		q.found++
+	}
+	return nil
+}
+
+func (q *sendQueue) NextSend(r *transport.SendRequest) bool {
+	for q.next == q.copied {
+		if q.lost || q.next == q.found && q.ended {
+			return false
+		}
+		if err := q.read(); err != nil {
+			if q.lost = true; gone(err) {
+				return false
+			}
+			r.ID, r.Opcode = uint64(q.next), ib.Send
+			r.Reject(ib.LocalQPError, ib.Because("the send queue cannot be read: %v", err))
+			return true
+		}
+	}
+	r.ID = uint64(q.next)
+	if err := q.decode(r, q.window.From(q.next)[:q.shape.Stride]); err != nil {
+		r.Reject(ib.LocalQPError, ib.Because("the WQE is malformed: %v", err))
+	}
+	q.next++
+	return true
+}
+
+func (q *sendQueue) decode(r *transport.SendRequest, wqe []byte) error {
+	var s mlx4ring.Send
+	payload, err := s.Decode(wqe, q.format)
+	if r.Opcode = s.Opcode; err != nil {
+		return err
+	}
+	r.Signaled, r.Solicited, r.Fence, r.SRQ = s.Signaled, s.Solicited, s.Fence, s.SRQ
+	r.Immediate, r.Invalidate = s.Immediate, s.Invalidate
+	r.RemoteAddr, r.RKey, r.SwapAdd, r.Compare = s.RemoteAddr, s.RKey, s.SwapAdd, s.Compare
+	switch {
+	case q.format.Type == ib.UD:
+		detail := r.More()
+		detail.Address, detail.DestQP, detail.QKey = s.Datagram.Address, s.Datagram.QPN, s.Datagram.QKey
+	case s.Opcode == ib.BindWindow:
+		b := &s.Bind
+		r.More().Bind = transport.Bind{NewKey: b.NewKey, Region: b.Region, Addr: b.Addr, Length: b.Length, Access: b.Access}
+	}
+	r.SGEs, r.Inline, err = mlx4ring.AppendPayload(r.SGEs, r.Inline, payload)
+	return err
+}
+
+// ReleaseSends has nothing to do: slots return to the provider only when it polls a completion.
+func (q *sendQueue) ReleaseSends(uint32) {}
+
+// waiting counts the posted WQEs that have not been taken, on a copy of the queue.
+func (q *sendQueue) waiting(host *nic.Host) uint32 {
+	scout := sendQueue{shape: q.shape, window: nic.NewWindow(host, q.window.Ring)}
+	scout.found, scout.batch = q.found, q.shape.Count
+	for !scout.ended && scout.found-q.next < q.shape.Count {
+		if scout.next = scout.found; scout.read() != nil {
+			break
+		}
+	}
+	return min(scout.found-q.next, q.shape.Count)
+}

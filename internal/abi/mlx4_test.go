@@ -1,0 +1,93 @@
+//go:build linux
+
+package abi
+
+var _ = register(table{
+	headers: []string{"rdma/mlx4-abi.h"},
+	layouts: []layout{
+		mirrors[Mlx4ContextResp]("mlx4_ib_alloc_ucontext_resp"),
+		mirrors[Mlx4QueryDeviceResp]("mlx4_uverbs_ex_query_device_resp"),
+		mirrors[Mlx4NumberResp]("mlx4_ib_alloc_pd_resp", "Number=pdn"),
+		mirrors[Mlx4NumberResp]("mlx4_ib_create_cq_resp", "Number=cqn"),
+		mirrors[Mlx4NumberResp]("mlx4_ib_create_srq_resp", "Number=srqn"),
+		mirrors[Mlx4CreateQueue]("mlx4_ib_create_cq"),
+		mirrors[Mlx4CreateQueue]("mlx4_ib_create_srq"),
+		mirrors[Mlx4ResizeCQ]("mlx4_ib_resize_cq"),
+		mirrors[Mlx4CreateQP]("mlx4_ib_create_qp"),
+	},
+	constants: map[string]uint64{
+		"MLX4_IB_UVERBS_ABI_VERSION":                    Mlx4Version,
+		"MLX4_USER_DEV_CAP_LARGE_CQE":                   Mlx4CapCQESize,
+		"MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET": Mlx4HasClock,
+	},
+})
+
+var _ = register(table{
+	headers: []string{"infiniband/mlx4dv.h"},
+	layouts: []layout{
+		mirrors[Mlx4Control]("mlx4_wqe_ctrl_seg"),
+		mirrors[Mlx4Remote]("mlx4_wqe_raddr_seg"),
+		mirrors[Mlx4Atomic]("mlx4_wqe_atomic_seg"),
+		mirrors[Mlx4Datagram]("mlx4_wqe_datagram_seg"),
+		mirrors[Mlx4Bind]("mlx4_wqe_bind_seg"),
+		mirrors[Mlx4Invalidate]("mlx4_wqe_local_inval_seg"),
+		mirrors[Mlx4Data]("mlx4_wqe_data_seg"),
+		mirrors[Mlx4Link]("mlx4_wqe_srq_next_seg"),
+		mirrors[Mlx4CQE]("mlx4_cqe", "Source=ts_47_16"),
+		mirrors[Mlx4ErrorCQE]("mlx4_err_cqe"),
+	},
+	constants: map[string]uint64{
+		"MLX4_OPCODE_SEND_INVAL":     Mlx4OpSendInvalidate,
+		"MLX4_OPCODE_RDMA_WRITE":     Mlx4OpWrite,
+		"MLX4_OPCODE_RDMA_WRITE_IMM": Mlx4OpWriteImmediate,
+		"MLX4_OPCODE_SEND":           Mlx4OpSend,
+		"MLX4_OPCODE_SEND_IMM":       Mlx4OpSendImmediate,
+		"MLX4_OPCODE_RDMA_READ":      Mlx4OpRead,
+		"MLX4_OPCODE_ATOMIC_CS":      Mlx4OpCompareSwap,
+		"MLX4_OPCODE_ATOMIC_FA":      Mlx4OpFetchAdd,
+		"MLX4_OPCODE_BIND_MW":        Mlx4OpBindWindow,
+		"MLX4_OPCODE_LOCAL_INVAL":    Mlx4OpLocalInvalidate,
+
+		"MLX4_RECV_OPCODE_RDMA_WRITE_IMM": Mlx4RecvWriteImmediate,
+		"MLX4_RECV_OPCODE_SEND":           Mlx4RecvSend,
+		"MLX4_RECV_OPCODE_SEND_IMM":       Mlx4RecvSendImmediate,
+		"MLX4_RECV_OPCODE_SEND_INVAL":     Mlx4RecvSendInvalidate,
+		"MLX4_CQE_OPCODE_RESIZE":          Mlx4CQEResize,
+		"MLX4_CQE_OPCODE_ERROR":           Mlx4CQEError,
+		"MLX4_CQE_OPCODE_MASK":            Mlx4OpcodeMask,
+		"MLX4_CQE_IS_SEND_MASK":           Mlx4CQEIsSend,
+		"MLX4_CQE_OWNER_MASK":             Mlx4Owner,
+
+		"MLX4_CQE_SYNDROME_LOCAL_LENGTH_ERR":        Mlx4LocalLength,
+		"MLX4_CQE_SYNDROME_LOCAL_QP_OP_ERR":         Mlx4LocalQP,
+		"MLX4_CQE_SYNDROME_LOCAL_PROT_ERR":          Mlx4LocalProtection,
+		"MLX4_CQE_SYNDROME_WR_FLUSH_ERR":            Mlx4Flushed,
+		"MLX4_CQE_SYNDROME_MW_BIND_ERR":             Mlx4BindError,
+		"MLX4_CQE_SYNDROME_BAD_RESP_ERR":            Mlx4BadResponse,
+		"MLX4_CQE_SYNDROME_LOCAL_ACCESS_ERR":        Mlx4LocalAccess,
+		"MLX4_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR":    Mlx4RemoteInvalid,
+		"MLX4_CQE_SYNDROME_REMOTE_ACCESS_ERR":       Mlx4RemoteAccess,
+		"MLX4_CQE_SYNDROME_REMOTE_OP_ERR":           Mlx4RemoteOperation,
+		"MLX4_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR": Mlx4RetryExceeded,
+		"MLX4_CQE_SYNDROME_RNR_RETRY_EXC_ERR":       Mlx4RNRRetryExceeded,
+		"MLX4_CQE_SYNDROME_REMOTE_ABORTED_ERR":      Mlx4RemoteAborted,
+
+		"MLX4_WQE_CTRL_SOLICIT":      Mlx4Solicited,
+		"MLX4_WQE_CTRL_CQ_UPDATE":    Mlx4Signaled,
+		"MLX4_WQE_CTRL_FENCE":        Mlx4Fence,
+		"MLX4_WQE_CTRL_STRONG_ORDER": Mlx4StrongOrder,
+		"MLX4_WQE_MW_REMOTE_READ":    Mlx4BindRead,
+		"MLX4_WQE_MW_REMOTE_WRITE":   Mlx4BindWrite,
+		"MLX4_WQE_MW_ATOMIC":         Mlx4BindAtomic,
+		"MLX4_WQE_BIND_ZERO_BASED":   Mlx4BindZeroBased,
+		"MLX4_WQE_BIND_TYPE_2":       Mlx4BindType2,
+		"MLX4_INLINE_SEG":            Mlx4Inline,
+		"MLX4_INLINE_ALIGN":          Mlx4InlineAlign,
+		"MLX4_INVALID_LKEY":          Mlx4EndKey,
+
+		"MLX4_SEND_DOORBELL":     Mlx4SendDoorbell,
+		"MLX4_CQ_DOORBELL":       Mlx4CQDoorbell,
+		"MLX4_CQ_DB_REQ_NOT_SOL": Mlx4ArmSolicited,
+		"MLX4_CQ_DB_REQ_NOT":     Mlx4ArmAny,
+	},
+})

@@ -1,0 +1,98 @@
+package mlx4
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/queue/mlx4ring"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
+	"github.com/rxed-project/rxed/verbs/internal/provider"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// srq is a list of free WQEs, linked in the order in which the device will use them.
+type srq struct {
+	storage
+	shape  mlx4ring.Shape
+	sges   uint32
+	number roce.SRQN
+	// cq is nil unless the queue belongs to an XRC domain.
+	cq *cq
+
+	staged, committed place
+	// mu guards what polling touches: the IDs, the tail and the links.
+	mu   sync.Mutex
+	ids  []uint64
+	tail uint32
+}
+
+// place is the next slot to post in, after a count of posts.
+type place struct{ slot, count uint32 }
+
+func (c *context) CreateSRQ(spec provider.SRQSpec, create func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error)) (_ provider.SRQ, err error) {
+	shape := mlx4ring.SharedShape(spec.Depth, spec.SGEs)
+	q := &srq{shape: shape, sges: spec.SGEs, cq: cqOf(spec.CQ), ids: make([]uint64, shape.Count), tail: shape.Count - 1}
+	if q.storage, err = c.newStorage(shape.Size()); err != nil {
+		return nil, err
+	}
+	for slot := range shape.Count {
+		shape.PutLink(q.entry(slot), slot+1)
+	}
+	made, err := create(spec.Depth, spec.SGEs, channel.DriverData{Request: q.request()})
+	if err != nil {
+		q.free()
+		return nil, err
+	}
+	if q.number = roce.SRQN(made.SRQN); q.cq != nil {
+		q.cq.xrcQueues.add(q.number, q)
+	}
+	return q, nil
+}
+
+func (q *srq) entry(slot uint32) []byte { return q.shape.Entry(q.buffer.Bytes, slot) }
+
+func (q *srq) Size() (depth, sges uint32) { return q.shape.Count - 1, q.sges }
+
+func (q *srq) Stage(r *provider.Receive) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	// The tail is never posted, because its link is still to be written.
+	if q.staged.slot == q.tail {
+		return provider.ErrQueueFull
+	}
+	wqe := q.entry(q.staged.slot)
+	q.ids[q.staged.slot] = r.ID
+	mlx4ring.PutScatter(mlx4ring.SharedScatter(wqe), r.SGEs)
+	q.staged = place{q.shape.Link(wqe), q.staged.count + 1}
+	return nil
+}
+
+func (q *srq) Commit() {
+	q.committed = q.staged
+	mlx4ring.PutPosted(q.record, q.staged.count)
+}
+
+func (q *srq) Abort() { q.staged = q.committed }
+
+// retire puts a WQE at the end of the list, and returns the ID that it had.
+func (q *srq) retire(index uint16) uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	slot := uint32(index) & (q.shape.Count - 1)
+	q.shape.PutLink(q.entry(q.tail), slot)
+	q.tail = slot
+	return q.ids[slot]
+}
+
+func (q *srq) Resize(func(channel.DriverData) error) error { return errors.ErrUnsupported }
+
+func (q *srq) Close() {
+	if q.cq != nil {
+		q.cq.purge(func(cqe *mlx4ring.Completion) bool {
+			return cqe.QPN&mlx4ring.XRCTargetBit != 0 && roce.SRQN(cqe.Source) == q.number
+		})
+		q.cq.xrcQueues.remove(q.number)
+	}
+	q.free()
+}
