@@ -87,7 +87,9 @@ func (c Command) Result() Result {
 // Check runs the command, which must exit with 0 and get no line from rxed.
 func (c Command) Check() Result {
 	c.host.t.Helper()
-	return c.Result().MustSucceed().MustBeQuiet()
+	r := c.Result().MustSucceed().MustBeQuiet()
+	r.process.reported = true // It has no part in a later failure.
+	return r
 }
 
 // commandLine returns the words to execute.
