@@ -83,6 +83,14 @@ func (r *SendRequest) Reject(status ib.Status, reason ib.Reason) {
 	detail.status, detail.reason = status, reason
 }
 
+// Rejection reports whether the entry was marked by [SendRequest.Reject], and why.
+func (r *SendRequest) Rejection() (reason ib.Reason, rejected bool) {
+	if !r.hasDetail {
+		return reason, false
+	}
+	return r.detail.reason, r.detail.status != ib.Success
+}
+
 // ReceiveRequest is a receive work request.
 type ReceiveRequest struct {
 	ID uint64

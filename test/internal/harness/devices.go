@@ -34,6 +34,7 @@ type Device struct {
 // conformance, applications and abuse run on each row.
 var Devices = []Device{
 	{"rxe0", UC | UD | SRQ | Windows | AtomicWrite | ExtendedQP | OnDemandPaging},
+	{"erdma_0", 0},
 }
 
 // Has reports whether the device has all of the features.

@@ -1,0 +1,143 @@
+package nic_test
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/device/nic/nictest"
+	"github.com/rxed-project/rxed/internal/engine/memory"
+)
+
+// numbered returns a ring whose entries are filled with their slot numbers.
+func numbered(count, stride uint32) (*nictest.Memory, nic.Ring) {
+	m := &nictest.Memory{}
+	for slot := range count {
+		m.Bytes = append(m.Bytes, bytes.Repeat([]byte{byte(slot)}, int(stride))...)
+	}
+	return m, nic.Ring{Base: nictest.Base, Count: count, Stride: stride}
+}
+
+func TestWindowUnrollsAWrapInOneRead(t *testing.T) {
+	m, ring := numbered(8, 2)
+	w := nic.NewWindow(nic.NewHost(m), ring)
+	const first = 1<<32 - 2
+	if err := w.Load(first, 4); err != nil || m.Reads != 1 {
+		t.Fatalf("Load: %v, in %d reads", err, m.Reads)
+	}
+	clear(m.Bytes)
+	for index, want := range map[uint32][]byte{first - 1: {}, first: {6, 6, 7, 7, 0, 0, 1, 1}, 1: {1, 1}, 2: {}} {
+		if got := w.From(index); !bytes.Equal(got, want) {
+			t.Errorf("From(%d) = %v, want %v", index, got, want)
+		}
+	}
+	if w.Keep(1); !bytes.Equal(w.From(first), []byte{6, 6}) {
+		t.Errorf("Keep(1) left %v", w.From(first))
+	}
+}
+
+func TestWindowIsBounded(t *testing.T) {
+	for _, c := range []struct{ count, stride, asked, want uint32 }{
+		{8, 32, 100, 8}, {1024, 32, 1000, 128}, {4, 8192, 4, 1}, {8, 32, 0, 1},
+	} {
+		m, ring := numbered(c.count, c.stride)
+		w := nic.NewWindow(nic.NewHost(m), ring)
+		if err := w.Load(3, c.asked); err != nil || len(w.From(3)) != int(c.want*c.stride) {
+			t.Errorf("%+v: got %d bytes, %v", c, len(w.From(3)), err)
+		}
+	}
+}
+
+func TestWindowIsEmptyAfterAFailure(t *testing.T) {
+	m, ring := numbered(8, 2)
+	m.Bytes = m.Bytes[:8]
+	w := nic.NewWindow(nic.NewHost(m), ring)
+	if err := w.Load(2, 4); !errors.Is(err, syscall.EFAULT) || len(w.From(2)) > 0 {
+		t.Errorf("got %v and %v", w.From(2), err)
+	}
+}
+
+func TestPublisherShowsNoEntryBeforeItIsWhole(t *testing.T) {
+	const count, stride, ownerAt = 8, 4, 3
+	m := &nictest.Memory{Bytes: make([]byte, count*stride)}
+	ring := nic.Ring{Base: nictest.Base, Count: count, Stride: stride}
+	p := nic.NewPublisher(nic.NewHost(m), ring, ownerAt)
+	entry := func(index uint32) []byte { return []byte{byte(index), 1, 2, byte(^index&count)<<4 | 5} }
+
+	var polled uint32
+	m.Stored = func(span memory.Span) {
+		for ; m.At(ring.Addr(polled), stride)[ownerAt]&0x80 == entry(polled)[ownerAt]&0x80; polled++ {
+			if got := m.At(ring.Addr(polled), stride); !span.Last || !bytes.Equal(got, entry(polled)) {
+				t.Fatalf("entry %d is visible as %v after the store %+v", polled, got, span)
+			}
+		}
+	}
+	for _, batch := range []struct{ entries, writes int }{{0, 0}, {1, 1}, {5, 1}, {4, 2}, {6, 1}, {8, 1}, {3, 1}} {
+		m.Writes = 0
+		for range batch.entries {
+			want := entry(p.Next)
+			copy(p.Stage(), want)
+		}
+		if err := p.Flush(); err != nil || polled != p.Next || m.Writes != batch.writes {
+			t.Fatalf("%+v: %d of %d entries arrived in %d writes: %v", batch, polled, p.Next, m.Writes, err)
+		}
+	}
+}
+
+func TestPublisherDropsWhatItCannotWrite(t *testing.T) {
+	m := &nictest.Memory{}
+	p := nic.NewPublisher(nic.NewHost(m), nic.Ring{Base: nictest.Base, Count: 2, Stride: 2}, 0)
+	p.Stage()[1] = 1
+	if err := p.Flush(); !errors.Is(err, syscall.EFAULT) {
+		t.Fatalf("got %v", err)
+	}
+	m.Bytes = make([]byte, 4)
+	p.Stage()[0] = 2
+	if err := p.Flush(); err != nil || !slices.Equal(m.Bytes, []byte{0, 0, 2, 0}) {
+		t.Errorf("the ring holds %v: %v", m.Bytes, err)
+	}
+}
+
+func TestArming(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		first  uint32
+		urgent []bool
+		arm    nic.Arm
+		fires  bool
+	}{
+		{"armed", 0, []bool{false}, nic.Arm{Requested: true}, true},
+		{"not armed", 0, []bool{true}, nic.Arm{}, false},
+		{"no entry", 0, nil, nic.Arm{Requested: true}, false},
+		{"the last event is unread", 0, []bool{false}, nic.Arm{Requested: true, Sequence: 3}, false},
+		{"polled before arming", 5, []bool{false}, nic.Arm{Requested: true, Consumer: 6}, false},
+		{"partly polled", 5, []bool{false, false}, nic.Arm{Requested: true, Consumer: 6}, true},
+		{"the index passes 24 bits", 1 << 24, []bool{false}, nic.Arm{Requested: true, Consumer: 1<<24 - 1}, true},
+		{"unsolicited", 0, []bool{false}, nic.Arm{Requested: true, SolicitedOnly: true}, false},
+		{"solicited", 0, []bool{true, false}, nic.Arm{Requested: true, SolicitedOnly: true}, true},
+		{"the solicited one is polled", 0, []bool{true, false}, nic.Arm{Requested: true, SolicitedOnly: true, Consumer: 1}, false},
+	} {
+		var a nic.Arming
+		for i, urgent := range c.urgent {
+			a.Add(c.first+uint32(i), urgent)
+		}
+		if got := a.Fire(func() nic.Arm { return c.arm }); got != c.fires {
+			t.Errorf("%s: Fire = %v", c.name, got)
+		}
+	}
+}
+
+func TestEachRequestFiresOnce(t *testing.T) {
+	var a nic.Arming
+	for event := range uint32(9) {
+		read := func() nic.Arm { return nic.Arm{Requested: true, Sequence: uint8(event % 4)} }
+		for i, want := range []bool{true, false} {
+			if a.Add(2*event+uint32(i), false); a.Fire(read) != want {
+				t.Fatalf("request %d, entry %d: Fire = %v", event, i, !want)
+			}
+		}
+	}
+}
