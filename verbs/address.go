@@ -100,8 +100,19 @@ func addressOf(dest *abi.QPDest, gids []netip.Addr) Address {
 // AH is an address handle: an [Address] made ready for datagrams.
 type AH struct {
 	resource
-	address ib.Address
-	number  uint32
+	// dest holds no pointer, so that copying it does not move a caller's work request to the heap.
+	dest   abi.QPDest
+	number uint32
+}
+
+func (ah *AH) address() ib.Address {
+	dest := &ah.dest
+	a := ib.Address{LID: dest.DLID, SL: dest.SL, Port: dest.PortNum}
+	if dest.IsGlobal != 0 {
+		a.Global, a.GID, a.GIDIndex = true, ib.GID(dest.DGID), dest.SGIDIndex
+		a.HopLimit, a.TrafficClass, a.FlowLabel = dest.HopLimit, dest.TrafficClass, dest.FlowLabel
+	}
+	return a
 }
 
 // CreateAH creates an address handle for the UD QPs of this PD.
@@ -112,10 +123,12 @@ func (pd *PD) CreateAH(to Address) (*AH, error) {
 		if err != nil {
 			return err
 		}
-		if ah.address, err = to.resolve(gids); err != nil {
+		address, err := to.resolve(gids)
+		if err != nil {
 			return err
 		}
-		dest := qpDest(ah.address)
+		ah.dest = qpDest(address)
+		dest := &ah.dest
 		request := abi.CreateAH{PDHandle: pd.handle, Attr: abi.AHAttr{
 			GRH: abi.GlobalRoute{
 				DGID: dest.DGID, FlowLabel: dest.FlowLabel, SGIDIndex: dest.SGIDIndex, HopLimit: dest.HopLimit, TrafficClass: dest.TrafficClass,

@@ -167,7 +167,7 @@ func (qp *QP) stage(wr *SendWR) error {
 		if err := qp.mayUse(&wr.To.AH.resource, "address handle"); err != nil {
 			return err
 		}
-		s.Datagram = provider.Datagram{Address: wr.To.AH.address, AH: wr.To.AH.number, QPN: wr.To.QPN, QKey: wr.To.QKey}
+		s.Datagram = provider.Datagram{Address: wr.To.AH.address(), AH: wr.To.AH.number, QPN: wr.To.QPN, QKey: wr.To.QKey}
 	}
 	if wr.Op == OpBind {
 		return qp.stageBind(wr)
