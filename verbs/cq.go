@@ -60,7 +60,7 @@ func (d *Device) CreateCQ(depth int, options ...CQOption) (*CQ, error) {
 }
 
 func (cq *CQ) createIn(d *Device, depth uint32, timestamps bool, driver channel.DriverData) (made abi.CreateCQResp, err error) {
-	if timestamps {
+	if timestamps && d.stampsOnRequest {
 		request := abi.ExCreateCQ{UserHandle: cq.id, CQE: depth, CompChannel: d.cqEventsFD, Flags: abi.CQTimestamps}
 		var extended abi.ExCreateCQResp
 		extended, err = ask[abi.ExCreateCQResp](d, abi.CmdExtended|abi.CmdCreateCQ, request, driver)

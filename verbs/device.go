@@ -18,6 +18,8 @@ type Device struct {
 	info    DeviceInfo
 	// ops has a bit for each supported [Op].
 	ops uint32
+	// stampsOnRequest is false for a device that stamps every completion, and so takes no flag for it.
+	stampsOnRequest bool
 
 	// mu orders commands, so that none uses a handle that another is destroying.
 	// It comes before any queue's lock, and only its holder takes more than one.
@@ -58,6 +60,7 @@ func (d *Device) start(described proto.Device, open provider.Open) error {
 		return err
 	}
 	d.info = newDeviceInfo(described, &attributes, context.Traits())
+	d.stampsOnRequest = attributes.TimestampMask != 0
 	for _, op := range d.info.Ops {
 		d.ops |= 1 << op
 	}

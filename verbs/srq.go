@@ -107,7 +107,10 @@ func (srq *SRQ) SetLimit(limit int) error {
 		if err := checkSize("the limit", limit, 0, srq.Depth()); err != nil {
 			return err
 		}
-		return tell(srq.device, abi.CmdModifySRQ, abi.ModifySRQ{SRQHandle: srq.handle, AttrMask: abi.SRQLimit, SRQLimit: uint32(limit)})
+		request := abi.ModifySRQ{SRQHandle: srq.handle, AttrMask: abi.SRQLimit, SRQLimit: uint32(limit)}
+		// Soft-RoCE insists on its part of the request, though only a resize uses it. Other drivers ignore it.
+		driver := channel.DriverData{Request: abi.Bytes(new(abi.RxeModifySRQ))}
+		return channel.Run(srq.device.file, abi.CmdModifySRQ, abi.Bytes(&request), nil, driver)
 	}, &srq.resource)
 }
 

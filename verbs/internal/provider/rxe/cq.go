@@ -12,6 +12,9 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
+// kernelWithInvalidate is the flag that the kernel writes for [abi.WCWithInvalidate], out of its own enumeration.
+const kernelWithInvalidate = 1 << 2
+
 type cq struct {
 	ring
 	spec  provider.CQSpec
@@ -38,6 +41,9 @@ func (q *cq) Next(c *provider.Completion) bool {
 	c.VendorError, c.Length = wc.VendorErr, wc.ByteLen
 	c.QPN, c.SrcQP, c.SLID, c.SL = roce.QPN(wc.QPNum), roce.QPN(wc.SrcQP), wc.SLID, wc.SL
 	c.Immediate, c.Invalidated = binary.BigEndian.Uint32(wc.Ex[:]), roce.Key(binary.NativeEndian.Uint32(wc.Ex[:]))
+	if c.Flags&kernelWithInvalidate != 0 {
+		c.Flags |= abi.WCWithInvalidate
+	}
 	if q.spec.Timestamps {
 		entry := abi.At[abi.RxeCQE](slot, 0)
 		c.Timestamp, c.Realtime = time.Duration(entry.Timestamp), int64(entry.Realtime)

@@ -1,0 +1,62 @@
+package verbstest
+
+import (
+	"log/slog"
+	"path/filepath"
+	"testing"
+
+	"github.com/rxed-project/rxed/emulator"
+	"github.com/rxed-project/rxed/internal/control/admin"
+	"github.com/rxed-project/rxed/verbs"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
+)
+
+// emulation is a test's emulator, with the run that the test's devices belong to.
+type emulation struct {
+	admin *admin.Conn
+	token string
+}
+
+func emulate(tb testing.TB, specs []string) (*emulation, verbs.Host, error) {
+	tb.Helper()
+	host := verbs.Host{Socket: filepath.Join(tb.TempDir(), "rxed.sock")}
+	daemon, err := emulator.Start(emulator.Config{Socket: host.Socket, Devices: specs, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return nil, host, err
+	}
+	tb.Cleanup(func() { daemon.Close() })
+
+	conn, err := admin.Dial(host.Socket)
+	if err != nil {
+		return nil, host, err
+	}
+	tb.Cleanup(func() { conn.Close() })
+	run, err := admin.BeginRun.Call(conn, admin.RunOptions{})
+	if err != nil {
+		return nil, host, err
+	}
+	host.Token = run.Token
+	e := &emulation{admin: conn, token: run.Token}
+	tb.Cleanup(func() {
+		tb.Helper()
+		e.explainFailure(tb)
+		for _, name := range channel.Host(host).OpenFiles() {
+			tb.Errorf("verbstest: leak: %s was opened and never closed", name)
+		}
+	})
+	return e, host, nil
+}
+
+func (e *emulation) explainFailure(tb testing.TB) {
+	tb.Helper()
+	if !tb.Failed() {
+		return
+	}
+	findings, err := admin.EndRun.Call(e.admin, e.token)
+	if err != nil {
+		tb.Logf("verbstest: ask the emulator what went wrong: %v", err)
+	}
+	for _, finding := range findings {
+		tb.Logf("rxed: %s", finding)
+	}
+}

@@ -1,0 +1,77 @@
+// Package verbstest runs emulated RDMA devices inside a test, as httptest runs a
+// server. It needs no daemon, no privileges and no cgo.
+//
+//	a, b := verbstest.Pair(t) // two connected RC queue pairs
+//
+// Each [Fabric] has an emulator of its own, so tests may run in parallel. When
+// the test ends, whatever it created on the fabric and left open is reported as
+// a leak. If it has failed, the emulator's explanations are logged.
+//
+// On systems other than Linux the package compiles, but starting a fabric fails
+// the test with [errors.ErrUnsupported].
+package verbstest
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/rxed-project/rxed/verbs"
+)
+
+// Fabric is a set of devices that can reach each other. Its methods end the
+// test on an error, so call them from the test's goroutine.
+type Fabric struct {
+	tb   testing.TB
+	host verbs.Host
+	// emulation is nil for a host that the fabric did not start.
+	emulation *emulation
+}
+
+// NewFabric starts an emulator that lasts until the test ends. Each spec is a
+// device as for "rxed run --device", such as "mlx4" or "rxe,name=rxe1,mtu=1024".
+// With none, there is one of each model: rxe0, mlx4_0 and erdma_0.
+func NewFabric(tb testing.TB, specs ...string) *Fabric {
+	tb.Helper()
+	e, host, err := emulate(tb, specs)
+	if err != nil {
+		tb.Fatalf("verbstest: start the emulator: %v", err)
+	}
+	return &Fabric{tb: tb, host: host, emulation: e}
+}
+
+// Attach returns a fabric of devices that already exist, such as the kernel's or those of a parent test.
+func Attach(tb testing.TB, host verbs.Host) *Fabric { return &Fabric{tb: tb, host: host} }
+
+// Host returns the source of the fabric's devices, for code that opens its own.
+func (f *Fabric) Host() verbs.Host { return f.host }
+
+// Open opens a device, or the first if name is empty, until the test ends.
+// Resources still open on it by then are leaks.
+func (f *Fabric) Open(name string) *verbs.Device {
+	f.tb.Helper()
+	return f.open(name, new([]verbs.Resource))
+}
+
+// open does not count what is in *own at the end as leaked.
+func (f *Fabric) open(name string, own *[]verbs.Resource) *verbs.Device {
+	f.tb.Helper()
+	device, err := f.host.Open(name)
+	f.check(err)
+	f.tb.Cleanup(func() {
+		f.tb.Helper()
+		for _, resource := range device.Resources() {
+			if !slices.Contains(*own, resource) {
+				f.tb.Errorf("verbstest: leak: %s of %s was never closed", resource, device)
+			}
+		}
+		_ = device.Close() // always nil
+	})
+	return device
+}
+
+func (f *Fabric) check(err error) {
+	if err != nil {
+		f.tb.Helper()
+		f.tb.Fatalf("verbstest: %v", err)
+	}
+}
