@@ -168,6 +168,7 @@ func (f file) Close() {
 	if c.events != nil {
 		c.events.Close()
 	}
+	c.arena.Retire()
 	for v := range client.qps.all(c) {
 		v.destroy()
 	}

@@ -30,7 +30,8 @@ type Arena struct {
 	chunks [][]byte
 	rest   Block
 	// free holds released blocks by the logarithm of their capacity.
-	free [bits.UintSize][]Block
+	free    [bits.UintSize][]Block
+	retired bool
 }
 
 // Block is zeroed memory at an offset of its arena's file.
@@ -110,6 +111,9 @@ func (a *Arena) Free(block Block) {
 		return
 	}
 	a.quota.Used -= len(block.Bytes)
+	if a.retired {
+		return
+	}
 	const punch = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
 	if unix.Fallocate(a.fd, punch, int64(block.Offset), int64(len(block.Bytes))) != nil {
 		clear(block.Bytes)
@@ -117,6 +121,10 @@ func (a *Arena) Free(block Block) {
 	class := bits.Len(uint(cap(block.Bytes) - 1))
 	a.free[class] = append(a.free[class], block)
 }
+
+// Retire makes Free leave blocks as they are, before Close: a client that
+// outlives the daemon has yet to read its last completions.
+func (a *Arena) Retire() { a.retired = true }
 
 // Close unmaps the arena. The client's mappings stay valid.
 func (a *Arena) Close() {
