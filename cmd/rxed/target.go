@@ -66,7 +66,7 @@ func dial(socket string) (*admin.Conn, error) {
 	if !attach.Absent(err) {
 		return conn, err
 	}
-	if socket == os.Getenv(proto.EnvSocket) {
+	if named, _ := filepath.Abs(os.Getenv(proto.EnvSocket)); named == socket {
 		return nil, fmt.Errorf(`no daemon listens on %s, which %s names; start one with "rxed serve", or unset the variable`, socket, proto.EnvSocket)
 	}
 	return nil, fmt.Errorf("no daemon listens on %s", socket)

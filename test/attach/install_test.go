@@ -1,0 +1,73 @@
+package attach_test
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
+)
+
+// inCheckout runs a build command as the test's own user.
+func inCheckout(t *testing.T, argv ...string) {
+	t.Helper()
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir = harness.Root(t)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", strings.Join(argv, " "), err, out)
+	}
+}
+
+func mustWork(h *harness.Host, rxed string, settings ...string) {
+	h.Command(rxed, "version").Check().MustMatch(`^rxed \S+ \(protocol \d+`)
+	h.Command(rxed, "demo").Env(settings...).Check()
+	h.Command(rxed, "run", "--private", "ibv_devinfo").Env(settings...).Check().MustContain(devices...)
+}
+
+// The packaging tests take the binary as it is, since other tests are using it.
+const keepBinary = "--old-file=bin/rxed"
+
+func TestMakeInstall(t *testing.T) {
+	h := harness.New(t)
+	h.Binary()
+	prefix := h.Path("my prefix")
+	inCheckout(t, "make", keepBinary, "install", "PREFIX="+prefix)
+	mustWork(h, prefix+"/bin/rxed", "CC=no-such-compiler")
+	unit, err := os.ReadFile(prefix + "/share/systemd/user/rxed.service")
+	if want := `ExecStart="` + prefix + `/bin/rxed" serve`; err != nil || !strings.Contains(string(unit), want) {
+		t.Errorf("the unit lacks %s: %v\n%s", want, err, unit)
+	}
+	h.Command("bash", "-c", `. "$0" && complete -p rxed`, prefix+"/share/bash-completion/completions/rxed").Check()
+	h.Rxed("__complete", "run", "--pri").Result().MustContain("--private")
+
+	stage := h.Path("stage")
+	inCheckout(t, "make", keepBinary, "install", "DESTDIR="+stage, "PREFIX=/usr")
+	h.Command("grep", "-x", `ExecStart="/usr/bin/rxed" serve`, stage+"/usr/share/systemd/user/rxed.service").Check()
+	inCheckout(t, "make", "uninstall", "DESTDIR="+stage, "PREFIX=/usr")
+	must(t, filepath.WalkDir(stage, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			t.Errorf("uninstall left %s", path)
+		}
+		return err
+	}))
+}
+
+func TestMakeDist(t *testing.T) {
+	h := harness.New(t)
+	h.Binary()
+	inCheckout(t, "make", keepBinary, "dist", "DIST=rxed-test", "DISTDIR="+h.Path("dist"))
+	h.Command("tar", "-xf", "dist/rxed-test.tar.gz", "--strip-components=1", "-C", h.Mkdir("local")).Check()
+	mustWork(h, h.Path("local/bin/rxed"), "CC=no-such-compiler")
+}
+
+func TestGoInstall(t *testing.T) {
+	h := harness.New(t)
+	// These two settings let the build share its cache with make's.
+	inCheckout(t, "env", "GOBIN="+h.Path("gobin"), "CGO_ENABLED=0", "go", "install", "-trimpath", "./cmd/rxed")
+	rxed := h.Path("gobin/rxed")
+	h.Command(rxed, "run", "true").Env("CC=no-such-compiler").Result().MustExit(125).MustContain("needs a C compiler", "apt install")
+	mustWork(h, rxed, "HOME=/") // which is read-only
+}

@@ -1,0 +1,222 @@
+// Package attach_test checks the rxed command, and that programs reach the
+// devices wherever and however people run them.
+package attach_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
+)
+
+var devices = []string{"rxe0", "mlx4_0", "erdma_0"}
+
+// habits builds testdata/habits.c.
+func habits(h *harness.Host, flags ...string) string {
+	return h.CompileC("testdata/habits.c", append([]string{"testdata/loopback.c"}, flags...)...)
+}
+
+func private(h *harness.Host, argv ...string) harness.Command {
+	return h.Run(argv...).With("--private")
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func mustPrint(t *testing.T, r harness.Result, want string) {
+	t.Helper()
+	if r.Stdout != want {
+		t.Fatalf("want the output %q from:\n%v", want, r)
+	}
+}
+
+func TestStreamsAndStatusPassThrough(t *testing.T) {
+	h := harness.New(t)
+	r := private(h, "sh", "-c", `cat; echo "$1" >&2; exit 7`, "sh", "--private $HOME").Stdin("in").Result().MustExit(7)
+	if r.Stdout != "in" || r.Stderr != "--private $HOME\n" {
+		t.Errorf("the streams differ: %v", r)
+	}
+	mustPrint(t, h.Command("sh", "-c", `rxed run --private sh -c 'echo fifth >&5' 5>&1`).Check(), "fifth\n")
+	// The shell names a signal only if its own child died of it.
+	h.Command("sh", "-c", `rxed run --private sh -c 'kill -SEGV $$'; echo $?`).Check().MustContain("Segmentation fault", "139")
+	if left, _ := filepath.Glob(h.Path("run/rxed/private-*")); len(left) > 0 {
+		t.Errorf("the runs left %q", left)
+	}
+}
+
+func TestCommandsThatCannotRun(t *testing.T) {
+	h := harness.New(t)
+	h.WriteFile("headless", []byte("echo no first line\n"))
+	private(h, "no-such-program").Result().MustExit(127).MustContain("rxed: no-such-program: command not found")
+	private(h, "headless").Result().MustExit(127).MustContain("write ./headless")
+	private(h, "./headless").Result().MustExit(126).MustContain("rxed: ./headless: permission denied")
+	must(t, os.Chmod(h.Path("headless"), 0o700))
+	mustPrint(t, private(h, "./headless").Check(), "no first line\n")
+
+	h.Rxed("run").Result().MustExit(2).MustContain("no command to run", "rxed run --help")
+	h.Run("true").With("--device", "mlx5").Result().MustExit(2).MustContain("mlx5", "mlx4")
+	private(h, "true").With("--only", "rxe7").Result().MustExit(125).MustContain("rxe7", "rxe0")
+	private(h, "true").With("--report", "missing/report").Result().MustExit(125).MustContain("--report")
+	h.Run("true").Env("RXED_SOCKET=gone.sock").Result().MustExit(125).MustContain("no daemon listens", "RXED_SOCKET")
+	h.Run("true").With("--device", "rxe").Env("RXED_SOCKET=gone.sock").Result().MustExit(125).MustContain("add --private")
+}
+
+func TestSignalsArePassedOn(t *testing.T) {
+	h := harness.New(t)
+	program := h.CompileC("testdata/signals.c")
+	p := private(h, program).Start()
+	p.AwaitOutput("ready")
+	p.Signal(syscall.SIGINT)
+	p.AwaitOutput("interrupt 1")
+	p.Signal(syscall.SIGTERM)
+	p.Wait().MustSucceed().MustContain("1 in all")
+
+	h.Command("nohup", h.Binary(), "run", "--private", "sh", "-c", "kill -HUP $$").Check()
+
+	p = private(h, program).Start()
+	pid := p.ProgramPid(program)
+	p.Signal(syscall.SIGKILL)
+	harness.Eventually(t, "the program to die with rxed", func() bool { return !running(pid) })
+}
+
+func running(pid int) bool {
+	_, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)) // which a zombie lacks too
+	return err == nil
+}
+
+func TestCtrlCArrivesOnce(t *testing.T) {
+	h := harness.New(t)
+	program := h.CompileC("testdata/signals.c")
+	must(t, syscall.Mkfifo(h.Path("keys"), 0o666))
+	must(t, os.Chmod(h.Path("keys"), 0o666))
+	keys, err := os.OpenFile(h.Path("keys"), os.O_RDWR, 0)
+	must(t, err)
+	defer keys.Close()
+	p := h.Command("sh", "-c", `exec script -qec "exec $0 run --private $1" /dev/null <keys`, h.Binary(), program).Start()
+	p.AwaitOutput("ready")
+	for i := range 3 {
+		_, err = keys.WriteString("\x03")
+		must(t, err)
+		p.AwaitOutput(fmt.Sprint("interrupt ", i+1))
+		// A terminal's signal is told from one that only rxed got by a witness, which must be back.
+		harness.Eventually(t, "the witness", func() bool { return running(p.ProgramPid("cat")) })
+	}
+	rxed := p.ProgramPid("rxed")
+	must(t, syscall.Kill(rxed, syscall.SIGINT))
+	p.AwaitOutput("interrupt 4")
+	must(t, syscall.Kill(rxed, syscall.SIGTERM))
+	p.Wait().MustSucceed().MustContain("4 in all")
+}
+
+const listDevices = "cd /sys/class/infiniband && echo *"
+
+func TestDevicesOfARun(t *testing.T) {
+	h := harness.New(t)
+	mustPrint(t, private(h, "sh", "-c", listDevices).With("--only", "rxe0,erdma_0").Check(), "erdma_0 rxe0\n")
+	mustPrint(t, private(h, "sh", "-c", listDevices).With("--device", "rxe,name=rxe_a", "--device", "rxe,name=rxe_b").Check(), "rxe_a rxe_b\n")
+	nested := private(h, "rxed", "run", "--private", "--device", "rxe,name=rxe_inner", "sh", "-c", listDevices)
+	mustPrint(t, nested.Check(), "rxe_inner\n")
+}
+
+func TestToolsReadSysfs(t *testing.T) {
+	h := harness.New(t)
+	const script = `set -e
+		ls -l /sys/class/infiniband/ /dev/infiniband >/dev/null
+		test -c /dev/infiniband/rdma_cm
+		find /sys//class/infiniband/rxe0/ -name node_type -exec cat {} +
+		sed -n p "$(realpath /sys/class/infiniband/rxe0)/ports/1/state"
+		sent=/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts
+		cat $sent; habits plain; test "$(cat $sent)" -ge 10`
+	habits(h)
+	mustPrint(t, private(h, "bash", "-c", script).Check(), "1: CA\n4: ACTIVE\n0\nplain: done\n")
+}
+
+func TestRunsShareAnAutomaticDaemon(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	// A daemon that kept descriptor 5 would keep cat waiting, and so be gone by the next command.
+	first := h.Command("sh", "-c", h.Binary()+" run printenv RXED_SOCKET 5>&1 | cat && exec rxed status >/dev/null").Check().Stdout
+	h.Rxed("env").Result().MustFail().MustContain("rxed serve --detach")
+	h.Rxed("stop").Check()
+
+	const holdOn = "printenv RXED_SOCKET RXED_TOKEN; echo up; exec sleep 600"
+	var runs []*harness.Process
+	for range 4 {
+		runs = append(runs, h.Run("sh", "-c", holdOn).Start())
+	}
+	tokens := map[string]bool{}
+	for _, run := range runs {
+		run.AwaitOutput("up\n")
+		lines := strings.SplitAfter(run.Output(), "\n")
+		if tokens[lines[1]] || lines[0] != first {
+			t.Fatalf("want a new token and the socket %s, got %q", first, lines)
+		}
+		tokens[lines[1]] = true
+	}
+	other := h.Run("printenv", "RXED_SOCKET").With("--device", "rxe").Check().Stdout
+	if other == first {
+		t.Fatal("other devices got the same daemon")
+	}
+	exists := func(socket string) bool {
+		_, err := os.Stat(strings.TrimSpace(socket))
+		return err == nil
+	}
+	harness.Eventually(t, "the daemon without a run to leave", func() bool { return !exists(other) })
+	if !exists(first) {
+		t.Fatal("the daemon left under its runs")
+	}
+	for _, run := range runs {
+		run.Kill()
+	}
+	harness.Eventually(t, "the first daemon to leave", func() bool { return !exists(first) })
+}
+
+func TestFindingsArePrintedOnceAndReported(t *testing.T) {
+	h := harness.New(t)
+	errs := private(h, habits(h), "errs").With("--report", "report.json")
+	lines := errs.Result().MustSucceed().Findings()
+	if len(lines) != 2 || !strings.Contains(lines[0], "rxe0") || !strings.Contains(lines[1], "3 times") {
+		t.Errorf("want the finding and then its count, got %q", lines)
+	}
+
+	errs.With("--quiet").Check()
+	var report struct {
+		Command    []string `json:"command"`
+		ExitStatus *int     `json:"exit_status"`
+		Findings   []struct {
+			Severity, Device, Message string
+			Count                     int
+		} `json:"findings"`
+	}
+	must(t, json.Unmarshal(h.ReadFile("report.json"), &report))
+	if !slices.Contains(report.Command, "errs") || report.ExitStatus == nil || len(report.Findings) != 1 {
+		t.Fatalf("the report is %s", h.ReadFile("report.json"))
+	}
+	if f := report.Findings[0]; f.Severity != "error" || f.Device != "rxe0" || f.Count != 3 || !strings.Contains(lines[0], f.Message) {
+		t.Errorf("the reported finding is %+v", f)
+	}
+}
+
+func TestAllowUser(t *testing.T) {
+	harness.NeedPrivilege(t)
+	h := harness.New(t)
+	asNobody := []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", habits(h), "plain"}
+	h.Run(asNobody...).With("--allow-user", "nobody").Privileged().Check().MustContain("plain: done")
+	h.Run("true").With("--allow-user", "no-such-user").Result().MustExit(2).MustContain(`no user "no-such-user"`)
+
+	h.Rxed("serve", "--allow-user", "0").Result().MustExit(1).MustContain("give a --socket")
+	socket := h.Path("shared/rxed.sock")
+	daemon := h.Rxed("serve", "--socket", socket, "--allow-user", "nobody").Privileged().Start()
+	daemon.Await("the daemon", func() bool { return h.Rxed("env", "--socket", socket).Result().ExitCode == 0 })
+	h.Run("habits", "plain").Env("RXED_SOCKET=" + socket).Check()
+}

@@ -1,0 +1,194 @@
+/* usage: habits HABIT [DEVICE]. Uses a device while doing what real programs do to their process. */
+#include "loopback.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *device = "rxe0";
+
+static void await_success(pid_t child)
+{
+	int status;
+	REQUIRE(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void plain(void) { transfer_once(device); }
+
+static atomic_bool finished;
+
+static void *issue_commands(void *context)
+{
+	while (!finished) {
+		struct ibv_pd *pd = ibv_alloc_pd(context);
+		REQUIRE(pd && !ibv_dealloc_pd(pd));
+	}
+	return NULL;
+}
+
+/* Another thread is most likely in the middle of a command at each fork. */
+static void forks(void)
+{
+	struct loopback l = loopback_open(device);
+	pthread_t busy;
+	REQUIRE(!pthread_create(&busy, NULL, issue_commands, l.context));
+	for (int i = 0; i < 5; i++) {
+		pid_t child = fork();
+		if (child == 0) {
+			plain();
+			_exit(0);
+		}
+		await_success(child);
+		loopback_transfer(&l);
+	}
+	finished = true;
+	pthread_join(busy, NULL);
+	loopback_close(&l);
+}
+
+static void inherits(void)
+{
+	struct loopback l = loopback_open(device);
+	pid_t child = fork();
+	if (child == 0)
+		_exit(ibv_alloc_pd(l.context) != NULL);
+	await_success(child);
+	loopback_transfer(&l);
+	loopback_close(&l);
+}
+
+static void close_one_by_one(void)
+{
+	for (int fd = 3; fd < 1024; fd++)
+		close(fd);
+}
+
+/* As Python's subprocess does. */
+static void spawns(void)
+{
+	struct loopback l = loopback_open(device);
+	pid_t child = vfork();
+	if (child == 0) {
+		close_one_by_one();
+		execlp("true", "true", NULL);
+		_exit(1);
+	}
+	await_success(child);
+	loopback_transfer(&l);
+	loopback_close(&l);
+}
+
+static void daemonises(void)
+{
+	plain();
+	REQUIRE(!daemon(0, 1) && !clearenv());
+	close_one_by_one();
+	plain();
+	puts("the daemon is done");
+}
+
+/* Files take over the numbers of all that was closed, and must stay untouched. */
+static void closes_all(void)
+{
+	plain();
+	close_one_by_one();
+	plain();
+	REQUIRE(!close_range(3, ~0U, 0));
+	int file = open("bystander", O_RDWR | O_CREAT | O_TRUNC, 0600);
+	for (int fd = 100; fd < 1024; fd++)
+		dup2(file, fd);
+	plain();
+	REQUIRE(lseek(file, 0, SEEK_END) == 0);
+	for (int fd = 100; fd < 1024; fd++)
+		REQUIRE(!close(fd));
+}
+
+static void duplicates(void)
+{
+	struct loopback l = loopback_open(device);
+	int copy = fcntl(l.context->cmd_fd, F_DUPFD, 200);
+	REQUIRE(copy >= 0 && !close(l.context->cmd_fd));
+	l.context->cmd_fd = copy;
+	loopback_transfer(&l);
+	loopback_close(&l);
+}
+
+static struct ibv_context *handlers_context;
+static atomic_int ticks;
+
+static void query_in_handler(int signal)
+{
+	(void)signal;
+	struct ibv_port_attr port;
+	int saved = errno;
+	REQUIRE(!ibv_query_port(handlers_context, 1, &port) && port.state == IBV_PORT_ACTIVE);
+	errno = saved;
+	if (++ticks < 50)
+		setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 300}, NULL);
+	else
+		finished = true;
+}
+
+static void *transfer_until_finished(void *unused)
+{
+	do
+		plain();
+	while (!finished);
+	return unused;
+}
+
+static void threads_and_signals(void)
+{
+	handlers_context = open_device(device);
+	REQUIRE(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = query_in_handler}, NULL));
+	pthread_t threads[3];
+	for (int i = 0; i < 3; i++)
+		REQUIRE(!pthread_create(&threads[i], NULL, transfer_until_finished, NULL));
+	raise(SIGALRM);
+	issue_commands(handlers_context);
+	for (int i = 0; i < 3; i++)
+		pthread_join(threads[i], NULL);
+	ibv_close_device(handlers_context);
+}
+
+static void polls_extended(void)
+{
+	struct ibv_context *context = open_device(device);
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 4});
+	REQUIRE(cq && ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == ENOENT);
+	REQUIRE(!ibv_destroy_cq(ibv_cq_ex_to_cq(cq)) && !ibv_close_device(context));
+}
+
+static void errs(void)
+{
+	struct loopback l = loopback_open(device);
+	for (int i = 0; i < 3; i++)
+		REQUIRE(ibv_dealloc_pd(l.pd) == EBUSY);
+	loopback_close(&l);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} habits[] = {
+		{"plain", plain}, {"forks", forks}, {"inherits", inherits}, {"spawns", spawns},
+		{"daemonises", daemonises}, {"closes-all", closes_all}, {"duplicates", duplicates},
+		{"threads-and-signals", threads_and_signals}, {"polls-extended", polls_extended}, {"errs", errs},
+	};
+	if (argc > 2)
+		device = argv[2];
+	for (size_t i = 0; argc > 1 && i < sizeof(habits) / sizeof(*habits); i++)
+		if (strcmp(argv[1], habits[i].name) == 0) {
+			habits[i].run();
+			printf("%s: done\n", habits[i].name);
+			return 0;
+		}
+	return 2;
+}
