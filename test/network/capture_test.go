@@ -12,10 +12,14 @@ import (
 
 // dissect returns tshark's view of each frame: its opcode, its IPv4 source, and any complaint.
 func dissect(h *harness.Host, file string) (frames [][]string) {
-	// Random payloads would be taken for the protocols that run over RDMA.
-	r := h.Command("tshark", "-n", "-r", file, "-o", "ip.check_checksum:TRUE", "-T", "fields",
-		"-e", "infiniband.bth.opcode", "-e", "ip.src", "-e", "_ws.malformed").Check()
-	for line := range strings.Lines(r.Stdout) {
+	tshark := h.Command("tshark", "-n", "-r", file, "-T", "fields", "-e", "infiniband.bth.opcode", "-e", "ip.src", "-e", "_ws.malformed")
+	// It guesses which protocol a payload belongs to, and ours are random bytes.
+	for line := range strings.Lines(h.Command("tshark", "-G", "heuristic-decodes").Check().Stdout) {
+		if f := strings.Fields(line); f[0] == "infiniband.payload" {
+			tshark = tshark.Args("--disable-protocol", f[1])
+		}
+	}
+	for line := range strings.Lines(tshark.Check().Stdout) {
 		frames = append(frames, strings.Split(strings.TrimSuffix(line, "\n"), "\t"))
 	}
 	return frames

@@ -120,10 +120,11 @@ func (m machine) end() end {
 	}
 }
 
-// program is a server's and a client's command line, for a port.
+// program is a server's and a client's command line. The server listens on port, through rdma_cm or TCP.
 type program struct {
 	name           string
 	cm             bool
+	port           harness.Port
 	server, client []string
 }
 
@@ -131,18 +132,18 @@ func programs(verifier string, server, client end, f family) []program {
 	verify := func(transport string, options ...string) program {
 		argv := slices.Concat([]string{verifier, "--type", transport, "--rounds", "5", "--max-size", "20000",
 			"--ack-timeout", "18", "--events", "--kernel-rxe"}, options)
-		return program{"verifier " + transport, false,
+		return program{"verifier " + transport, false, 18515,
 			slices.Concat(argv, []string{"-g", server.gid[f], "--listen", server.tcp}),
 			slices.Concat(argv, []string{"-g", client.gid[f], server.tcp})}
 	}
 	addr := server.rdma[f]
 	return []program{
-		{"rping", true, strings.Fields("rping -s -V -C 10 -S 9000 -a " + addr), strings.Fields("rping -c -V -C 10 -S 9000 -a " + addr)},
+		{"rping", true, 7174, strings.Fields("rping -s -V -C 10 -S 9000 -a " + addr), strings.Fields("rping -c -V -C 10 -S 9000 -a " + addr)},
 		verify("rc", "--ops", "send-imm,write,write-imm,read,compare-swap,fetch-add"),
 		verify("uc", "--ops", "send-imm,write,write-imm"),
 		verify("ud"),
-		{"ucmatose", true, []string{"ucmatose", "-b", addr}, []string{"ucmatose", "-s", addr}},
-		{"udaddy", true, []string{"udaddy", "-b", addr}, []string{"udaddy", "-s", addr}},
+		{"ucmatose", true, 7471, []string{"ucmatose", "-b", addr}, []string{"ucmatose", "-s", addr}},
+		{"udaddy", true, 7174, []string{"udaddy", "-b", addr}, []string{"udaddy", "-s", addr}},
 	}
 }
 
@@ -152,7 +153,6 @@ func TestKernelSoftRoCE(t *testing.T) {
 	addTAP(h, "tap0", 1500)
 	verifier := h.BuildVerifier() // before the guest caches the folder
 	kernel := bootGuest(t, h).end()
-	port := harness.Port(20000)
 	for _, link := range []string{"udp", "tap"} {
 		for _, model := range []string{"rxe", "mlx4", "erdma"} {
 			m := serve(h, model, link, 1)
@@ -164,11 +164,10 @@ func TestKernelSoftRoCE(t *testing.T) {
 						all = all[:1]
 					}
 					for _, p := range all {
-						port++
 						t.Logf("%s over %s and %v, as %s: %s", model, link, f, role, p.name)
-						waitForServer := server.start(append(p.server, "-p", port.String())...)
-						server.listening(p.cm, port)
-						client.start(append(p.client, "-p", port.String())...)()
+						waitForServer := server.start(p.server...)
+						server.listening(p.cm, p.port)
+						client.start(p.client...)()
 						waitForServer()
 					}
 				}
