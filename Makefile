@@ -5,13 +5,15 @@ TEST_BASE := -count=1 -timeout 20m
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 WARNINGS := -Wall -Wextra -Werror
 # Tests behind these build tags have targets of their own.
-TAGS     := apps,conformance,interop,soak
+TAGS     := apps,bench,conformance,interop,soak
 
 # Narrow a target with, for example, PKGS=./verbs/... or TESTFLAGS='-v -run Pingpong'.
 PKGS      ?= ./...
 TESTFLAGS ?=
 FUZZTIME  ?= 1m
 SOAKTIME  ?= 10m
+BENCH     ?= .
+ROUNDS    ?= 5
 
 PREFIX  ?= /usr/local
 DESTDIR ?=
@@ -75,8 +77,8 @@ soak: bin/rxed ## Mixed traffic, churn and faults, for SOAKTIME
 	$(GO_TEST) -v -timeout 0 -tags soak ./test/soak -duration $(SOAKTIME)
 
 bench: bin/rxed ## Compare with loopback TCP and the machine's ceilings
-	@scripts/packages test bench
-	$(GO) run ./test/bench $(BENCHFLAGS)
+	@scripts/packages test bench interop
+	$(GO_TEST) -timeout 0 -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -rounds $(ROUNDS) -chart '$(CURDIR)/docs/performance.svg'
 
 vet: ## go vet, and the C compiler's warnings
 	@scripts/packages test

@@ -1,0 +1,181 @@
+//go:build bench
+
+// Package bench measures rxed against loopback TCP, the machine's ceilings and
+// kernel Soft-RoCE. It prints a table, and fails only if a program does.
+package bench
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
+)
+
+var (
+	rounds    = flag.Int("rounds", 5, "how often each measurement alternates with those that it is compared with")
+	chartFile = flag.String("chart", "", "write the chart of bandwidth and latency against message size to this SVG `file`")
+)
+
+var devices = []string{"rxe0", "mlx4_0", "erdma_0"}
+
+var table []string
+
+func TestMain(m *testing.M) {
+	status := m.Run()
+	fmt.Printf("\n| Work | Measured | Compared with | Ratio | Goal | Met |\n|---|---|---|---|---|---|\n%s\n", strings.Join(table, "\n"))
+	os.Exit(status)
+}
+
+// figure is the samples of one quantity.
+type figure struct {
+	name, unit string
+	samples    []float64
+}
+
+func (f *figure) add(sample float64) { f.samples = append(f.samples, sample) }
+
+func (f *figure) median() float64 { return slices.Sorted(slices.Values(f.samples))[len(f.samples)/2] }
+
+func (f *figure) String() string {
+	digits := 2
+	if m := f.median(); m >= 100 || m == 0 {
+		digits = 0
+	} else if m >= 10 {
+		digits = 1
+	}
+	return strings.TrimSpace(fmt.Sprintf("%.*f %s", digits, f.median(), f.unit))
+}
+
+// figures holds a benchmark's quantities by name.
+type figures map[string]*figure
+
+func (all figures) of(unit string, name ...string) *figure {
+	key := strings.Join(name, ", ")
+	if all[key+unit] == nil {
+		all[key+unit] = &figure{name: key, unit: unit}
+	}
+	return all[key+unit]
+}
+
+// goal is a bound on a ratio or a figure. The zero goal is none.
+type goal struct {
+	bound   float64
+	atLeast bool
+}
+
+func atLeast(bound float64) goal { return goal{bound, true} }
+func atMost(bound float64) goal  { return goal{bound, false} }
+
+func (g goal) judge(value float64, unit string) string {
+	if g == (goal{}) {
+		return " | "
+	}
+	sign, met := "≤", value <= g.bound
+	if g.atLeast {
+		sign, met = "≥", value >= g.bound
+	}
+	return fmt.Sprintf("%s | %s", strings.TrimSpace(fmt.Sprint(sign, " ", g.bound, " ", unit)), map[bool]string{true: "yes", false: "**no**"}[met])
+}
+
+func reportRatio(subject, baseline *figure, g goal) {
+	ratio := subject.median() / baseline.median()
+	table = append(table, fmt.Sprintf("| %s | %v | %s: %v | %.2f | %s |", subject.name, subject, baseline.name, baseline, ratio, g.judge(ratio, "")))
+}
+
+func report(subject *figure, g goal) {
+	table = append(table, fmt.Sprintf("| %s | %v | | | %s |", subject.name, subject, g.judge(subject.median(), subject.unit)))
+}
+
+func numbers(b *testing.B, line string) (values []float64) {
+	b.Helper()
+	for field := range strings.FieldsSeq(line) {
+		value, err := strconv.ParseFloat(field, 64)
+		if err != nil {
+			b.Fatalf("%q is not a line of numbers", line)
+		}
+		values = append(values, value)
+	}
+	return values
+}
+
+// result is a line of a perftest program's table.
+type result []float64
+
+func (r result) size() float64        { return r[0] }
+func (r result) gigabytes() float64   { return r[3] * (1 << 20) / 1e9 }
+func (r result) messageRate() float64 { return r[4] }
+func (r result) median() float64      { return r[4] }
+func (r result) mean() float64        { return r[5] }
+
+var resultLine = regexp.MustCompile(`(?m)^ \d+ +\d+ [ \t\d.]+$`)
+
+func results(b *testing.B, output string) (all []result) {
+	b.Helper()
+	for _, line := range resultLine.FindAllString(output, -1) {
+		all = append(all, numbers(b, line))
+	}
+	if all == nil {
+		b.Fatalf("no result in:\n%s", output)
+	}
+	return all
+}
+
+// words splits a perftest command line, and turns off the check of the processor's frequency.
+func words(command string) []string { return append(strings.Fields(command), "-F") }
+
+func perftest(b *testing.B, pair harness.Pair) result {
+	b.Helper()
+	_, client := pair.Succeed()
+	return results(b, client.Stdout)[0]
+}
+
+func local(b *testing.B, h *harness.Host, device, command string) result {
+	b.Helper()
+	return perftest(b, h.Pair(words(command)...).With("--only", device))
+}
+
+// tcpBandwidth returns gigabytes a second.
+func tcpBandwidth(b *testing.B, server, client *harness.Host, address string) float64 {
+	port := harness.FreePort(b)
+	listener := server.Command("iperf3", "-s", "-1", "-B", address, "-p", port.String()).Start()
+	listener.AwaitTCP(port)
+	output := client.Command("iperf3", "-c", address, "-p", port.String(), "-t", "2", "-l", "64K", "-J").Check().Stdout
+	listener.Wait()
+	var parsed struct {
+		End struct {
+			Received struct {
+				Rate float64 `json:"bits_per_second"`
+			} `json:"sum_received"`
+		}
+	}
+	if err := json.Unmarshal([]byte(output), &parsed); err != nil {
+		b.Fatal(err)
+	}
+	return parsed.End.Received.Rate / 8e9
+}
+
+// tcpLatency returns one-way times in microseconds.
+func tcpLatency(b *testing.B, h *harness.Host) (median, mean float64) {
+	port := harness.FreePort(b)
+	listener := h.Command("sockperf", "sr", "--tcp", "-i", "127.0.0.1", "-p", port.String()).Start()
+	defer listener.Kill()
+	listener.AwaitTCP(port)
+	output := h.Command("sockperf", "pp", "--tcp", "-i", "127.0.0.1", "-p", port.String(), "-m", "14", "-t", "2").Check().Stdout
+	return find(b, output, `percentile 50.000 = +([\d.]+)`), find(b, output, `avg-latency=([\d.]+)`)
+}
+
+func find(b *testing.B, output, pattern string) float64 {
+	b.Helper()
+	match := regexp.MustCompile(pattern).FindStringSubmatch(output)
+	if match == nil {
+		b.Fatalf("no %s in:\n%s", pattern, output)
+	}
+	return numbers(b, match[1])[0]
+}
