@@ -35,7 +35,7 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 	for left, right := range map[string]uintptr{
 		"PROTO_VERSION": proto.Version, "MAX_MESSAGE": proto.MaxMessage, "MARKER_MODE": proto.MarkerMode, "MAX_QPS": proto.MaxQPs,
 		"OP_HELLO": uintptr(proto.OpHello), "OP_OPEN": uintptr(proto.OpOpen), "OP_WRITE": uintptr(proto.OpWrite),
-		"OP_CLOSED": uintptr(proto.OpClosed), "OP_SYNC_COUNTERS": uintptr(proto.OpSyncCounters),
+		"OP_CLOSED": uintptr(proto.OpClosed), "OP_SYNC_COUNTERS": uintptr(proto.OpSyncCounters), "OP_POSTED": uintptr(proto.OpPosted),
 		"ACTION_DONE": uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD), "ACTION_WAIT": uintptr(proto.Wait),
 		"BELL_SLOW": uintptr(proto.BellSlow), "BELL_READY": uintptr(proto.BellReady), "BELL_FAILED": uintptr(proto.BellFailed),
 		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend),

@@ -88,7 +88,7 @@ func (cq *completionQueue) overrun(lost *transport.Completion) {
 	if lost.Status == ib.Flushed || cq.context.client.Exited() {
 		severity = ib.SeverityLog
 	}
-	cq.context.tell(severity, lost.QPN, ib.Because("CQ overrun: all %d entries are unpolled, so completions are being lost", cq.ring.Depth()).
+	cq.context.tell(severity, lost.QPN, ib.Because("CQ overrun: the CQ, of depth %d, is full, so completions are being lost", cq.ring.Depth()).
 		Hint("Make the CQ as deep as all the queues that use it, or poll it sooner."))
 }
 

@@ -11,7 +11,7 @@
 
 enum { PROTO_VERSION = 1, MAX_MESSAGE = 8192, MARKER_MODE = 01613, MAX_QPS = 64 * 64 * 64 };
 
-enum op { OP_HELLO = 1, OP_OPEN = 3, OP_WRITE, OP_CLOSED, OP_SYNC_COUNTERS };
+enum op { OP_HELLO = 1, OP_OPEN = 3, OP_WRITE, OP_CLOSED, OP_SYNC_COUNTERS, OP_POSTED = 11 };
 
 struct request {
 	uint32_t op;

@@ -12,6 +12,7 @@
 
 /* Empty polls between two looks at whether the daemon is still there. */
 enum { POLLS_PER_CHECK = 1024 };
+enum { REFUSALS_REPORTED = 64 };
 
 static _Thread_local unsigned long empty_polls;
 
@@ -44,11 +45,41 @@ static int wrapped_start_poll(start_poll_fn *real, void *cq, void *attributes)
 	return error == ENOENT ? EIO : error;
 }
 
+/* Waits until the daemon has seen a post. Kept out of line, so that other posts do not pay for its stack. */
+__attribute__((noinline)) static void report_post(uint32_t qp, const void *refused)
+{
+	const uint64_t address = (uintptr_t)refused;
+	struct message m = {.request = {.op = OP_POSTED, .arg = qp}, .payload = &address, .length = sizeof(address)};
+	struct answer a;
+	if (connected())
+		call_daemon(&m, &a);
+}
+
+/* A program may retry on a full queue without end, so only so many refusals are worth a round trip. */
+static int report_refusal(int error, uint32_t qp, void **bad)
+{
+	static atomic_int full, others;
+	atomic_int *reports = error == ENOMEM ? &full : &others;
+	if (error && bad && *reports < REFUSALS_REPORTED) {
+		++*reports;
+		report_post(qp, *bad);
+	}
+	return error;
+}
+
 static int wrapped_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
 {
 	int error = real(qp, requests, bad);
 	ring_bell(qp->handle);
-	return error;
+	if (!error && bell_state(qp->handle) == BELL_SLOW)
+		report_post(qp->handle, NULL);
+	return report_refusal(error, qp->handle, bad);
+}
+
+/* The rxe provider rings by itself, with a write. */
+static int wrapped_rxe_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
+{
+	return report_refusal(real(qp, requests, bad), qp->handle, bad);
 }
 
 static int wrapped_post_recv(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
@@ -86,6 +117,7 @@ static int wrapped_post_recv(post_fn *real, struct verbs_qp *qp, void *requests,
 WRAPPER(poll_cq, poll_fn, int, (void *cq, int count, void *completions), cq, count, completions)
 WRAPPER(start_poll, start_poll_fn, int, (void *cq, void *attributes), cq, attributes)
 WRAPPER(post_send, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
+WRAPPER(rxe_post_send, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
 WRAPPER(post_recv, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
 
 static struct verbs_cq_ex *wrapped_create_cq(create_cq_fn *real, void *context, void *attributes)
@@ -133,9 +165,8 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 		return context;
 	context->poll_cq = wrap_poll_cq(context->poll_cq);
 	context->post_recv = wrap_post_recv(context->post_recv);
-	/* The rxe provider, which takes devices by this prefix, rings by itself with a write. */
-	if (strncmp(device->name, "rxe", strlen("rxe")) != 0)
-		context->post_send = wrap_post_send(context->post_send);
+	bool rxe = strncmp(device->name, "rxe", strlen("rxe")) == 0; /* That provider takes devices by this prefix. */
+	context->post_send = (rxe ? wrap_rxe_post_send : wrap_post_send)(context->post_send);
 	if (context->abi_compat == UINTPTR_MAX) {
 		struct verbs_extension *extension = (void *)((char *)context - offsetof(struct verbs_extension, context));
 		if (extension->size >= sizeof(*extension))

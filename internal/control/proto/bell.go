@@ -16,7 +16,8 @@ type BellState uint8
 
 // The bell states.
 const (
-	// BellSlow means that the QP is not ready to send: an rxe doorbell must go as a command, to get its errno.
+	// BellSlow means that the QP is not ready to send, or is under --strict, so a post waits for the
+	// daemon: an rxe doorbell goes as a command, to get its errno, and others are followed by [OpPosted].
 	BellSlow BellState = iota
 	// BellReady means that ringing the bell is enough.
 	BellReady

@@ -60,6 +60,9 @@ const (
 	OpUnshare
 	// OpExplain returns, as the reply's text, why the QP with handle Arg last failed.
 	OpExplain
+	// OpPosted follows a post on the QP with handle Arg, and returns once the daemon has looked at the ring.
+	// The payload, if any, is the address of a struct ibv_send_wr that the provider refused.
+	OpPosted
 )
 
 // Request starts every message to the daemon. The payload follows.

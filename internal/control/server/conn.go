@@ -122,6 +122,10 @@ func (p *Process) handle(request proto.Request, payload []byte, fds []int, r *re
 		return p.Memory.Share(fds[0], span.Addr, span.Length)
 	case proto.OpUnshare:
 		return p.Memory.Unshare(span.Addr)
+	case proto.OpPosted:
+		if p.Queues != nil {
+			p.Queues.Posted(abi.Handle(request.Arg), span.Addr)
+		}
 	case proto.OpExplain:
 		if p.Queues != nil {
 			r.text = p.Queues.Explain(abi.Handle(request.Arg))

@@ -24,6 +24,8 @@ type Queues interface {
 	Rung()
 	// Serve carries out the work that the process has posted. It comes before each write.
 	Serve()
+	// Posted serves a post, and explains the refused request at an address unless that is 0.
+	Posted(qp abi.Handle, refused uint64)
 	// Explain says why a QP last failed.
 	Explain(qp abi.Handle) string
 }

@@ -8,10 +8,21 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
+const equalPSNs = "Each end's rq_psn must equal the other's sq_psn."
+
 // within puts a headline before a cause.
 func within(cause ib.Reason, format string, args ...any) ib.Reason {
 	headline := ib.Because(format, args...)
 	return ib.Reason{Cause: headline.Cause + cause.Cause, Text: headline.Text + ": " + cause.Text, Remedy: cause.Remedy}
+}
+
+type byteCount uint64
+
+func (n byteCount) String() string {
+	if n == 1 {
+		return "1 byte"
+	}
+	return fmt.Sprintf("%d bytes", uint64(n))
 }
 
 func (qp *QP) tell(severity ib.Severity, reason ib.Reason) {
@@ -66,8 +77,7 @@ func (qp *QP) explainSilence() ib.Reason {
 		return ib.Because("QP %#x is connected to QP %#x, not to this one", dest, peer.attr.DestQPN).
 			Hint("Check the dest_qp_num of both ends.")
 	case peer.attr.ReceivePSN != qp.attr.SendPSN && (expected == peer.attr.ReceivePSN || r.acked == 0):
-		return ib.Because("QP %#x has rq_psn %#x, and this QP's sq_psn is %#x", dest, peer.attr.ReceivePSN, qp.attr.SendPSN).
-			Hint("Each end's rq_psn must equal the other's sq_psn.")
+		return ib.Because("QP %#x has rq_psn %#x, and this QP's sq_psn is %#x", dest, peer.attr.ReceivePSN, qp.attr.SendPSN).Hint(equalPSNs)
 	}
 	return ib.Because("QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row", dest, qp.attr.RetryCount+1).
 		Hint("Look at the fault rules, or raise timeout and retry_cnt.")
@@ -144,7 +154,20 @@ func (e *Engine) explainUndelivered(path *link.Path, p *roce.Packet) {
 
 // explainDrop tells both ends why the QP dropped an unreliable message.
 func (qp *QP) explainDrop(path *link.Path, cause ib.Reason) {
-	reason := within(cause, "a %v message for QP %#x was dropped", qp.Type, qp.QPN)
+	qp.tellBothEnds(path, within(cause, "a %v message for QP %#x was dropped", qp.Type, qp.QPN))
+}
+
+// explainFalseDuplicate speaks up when the PSN just before the first one arrives. Its sender is
+// acknowledged and sees no error; one that is further behind gets no usable answer, and times out.
+func (qp *QP) explainFalseDuplicate(path *link.Path, p *roce.Packet) {
+	r := &qp.responder
+	if r.msn == 0 && r.expected == qp.attr.ReceivePSN && p.PSN.Add(1) == r.expected && (p.Opcode.IsSend() || p.Opcode.IsWrite()) {
+		qp.tellBothEnds(path, ib.Because("a request from QP %#x was acknowledged but not carried out: its PSN, %#x, comes before the rq_psn of QP %#x, %#x, so it passes for a duplicate",
+			qp.attr.DestQPN, p.PSN, qp.QPN, r.expected).Hint(equalPSNs))
+	}
+}
+
+func (qp *QP) tellBothEnds(path *link.Path, reason ib.Reason) {
 	qp.lastError = reason
 	qp.tell(ib.SeverityError, reason)
 	if from := qp.engine.qps[path.SenderQP]; from != nil && !sameAudience(from.Owner, qp.Owner) {

@@ -104,7 +104,7 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 	case ib.Error:
 		qp.responder.forgetAnswers()
 		qp.enterError()
-		qp.engine.Settle()
+		qp.engine.Quiesce(qp.Owner)
 		return
 	}
 	qp.attr = attr

@@ -167,14 +167,14 @@ func explainBounds(u *use, r *Region) ib.Reason {
 	end := r.Start + r.Length
 	switch {
 	case u.addr < r.Start:
-		return ib.Because("%s %#x covers %#x..%#x, and the %s starts at %#x, %d bytes before it",
-			u.keyName(), u.key, r.Start, end, u.what, u.addr, r.Start-u.addr).Hint(remedy)
+		return ib.Because("%s %#x covers %#x..%#x, and the %s starts at %#x, %v before it",
+			u.keyName(), u.key, r.Start, end, u.what, u.addr, byteCount(r.Start-u.addr)).Hint(remedy)
 	case u.addr > end:
-		return ib.Because("%s %#x covers %#x..%#x, and the %s starts at %#x, %d bytes past it",
-			u.keyName(), u.key, r.Start, end, u.what, u.addr, u.addr-end).Hint(remedy)
+		return ib.Because("%s %#x covers %#x..%#x, and the %s starts at %#x, %v past it",
+			u.keyName(), u.key, r.Start, end, u.what, u.addr, byteCount(u.addr-end)).Hint(remedy)
 	}
-	return ib.Because("%s %#x covers %#x..%#x, and the %s ends %d bytes past it",
-		u.keyName(), u.key, r.Start, end, u.what, u.length-(end-u.addr)).Hint(remedy)
+	return ib.Because("%s %#x covers %#x..%#x, and the %s ends %v past it",
+		u.keyName(), u.key, r.Start, end, u.what, byteCount(u.length-(end-u.addr))).Hint(remedy)
 }
 
 // buffer is the scatter or gather list of a work request.

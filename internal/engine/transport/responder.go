@@ -77,7 +77,7 @@ func (qp *QP) takeRequests(path *link.Path, packets []roce.Packet) {
 	}
 	for i := 0; i < len(packets) && qp.attr.State != ib.Error; i++ {
 		p := &packets[i]
-		if !qp.inSequence(p) {
+		if !qp.inSequence(path, p) {
 			continue
 		}
 		refused := qp.execute(p)
@@ -108,7 +108,7 @@ func (qp *QP) establish() {
 }
 
 // inSequence reports whether a packet is to be carried out, and otherwise does what its PSN calls for.
-func (qp *QP) inSequence(p *roce.Packet) bool {
+func (qp *QP) inSequence(path *link.Path, p *roce.Packet) bool {
 	r, counters := &qp.responder, &qp.Port.Counters
 	distance := p.PSN.Sub(r.expected)
 	switch {
@@ -130,6 +130,7 @@ func (qp *QP) inSequence(p *roce.Packet) bool {
 		return false
 	case distance < 0:
 		counters.Duplicates++
+		qp.explainFalseDuplicate(path, p)
 		qp.repeatAnswer(p)
 		return false
 	}
@@ -176,7 +177,7 @@ func (qp *QP) execute(p *roce.Packet) *refusal {
 	case p.Opcode.First() != (under == noMessage) || under != noMessage && under != kind:
 		return invalidRequest(ib.Because("a packet of the kind %v cannot follow the one before it", p.Opcode))
 	case size > qp.mtu || size < qp.mtu && !p.Opcode.Last():
-		return invalidRequest(ib.Because("a packet of %d bytes does not fit the responder's path MTU of %d", size, qp.mtu).Hint(equalMTUs))
+		return invalidRequest(ib.Because("QP %#x has a path MTU of %d, and got a packet of %d bytes that was cut for another", qp.QPN, qp.mtu, size).Hint(equalMTUs))
 	}
 	if l := &qp.engine.landing; l.space != domain.Space {
 		if !qp.land() {

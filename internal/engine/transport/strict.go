@@ -45,6 +45,8 @@ type seal struct {
 	name string
 	sges []SGE
 	sum  uint32
+	// result says that the device fills the buffer, which so need only stay mapped.
+	result bool
 }
 
 func (e *Engine) auditOf(owner *ib.Owner) *audit {
@@ -75,8 +77,8 @@ func (qp *QP) auditPost(w *work) {
 	if r.unsignalled++; w.Signaled {
 		r.unsignalled = 0
 	}
-	if len(w.SGEs) > 0 && !w.fetchesData() {
-		s := &seal{qp: qp, name: qp.name(w), sges: slices.Clone(w.SGEs)}
+	if len(w.SGEs) > 0 {
+		s := &seal{qp: qp, name: qp.name(w), sges: slices.Clone(w.SGEs), result: w.fetchesData()}
 		var err error
 		if s.sum, err = s.fingerprint(); err == nil {
 			w.seal = s
@@ -114,9 +116,9 @@ func (s *seal) verify() {
 	switch sum, err := s.fingerprint(); {
 	case errors.Is(err, memory.ErrGone) || errors.Is(err, errDeregistered):
 	case err != nil:
-		s.qp.tell(ib.SeverityStrict, ib.Because("the send buffer of %s was unmapped before its completion", s.name).
+		s.qp.tell(ib.SeverityStrict, ib.Because("the buffer of %s was unmapped before its completion", s.name).
 			Hint("Free a buffer only after polling the completion."))
-	case sum != s.sum:
+	case sum != s.sum && !s.result:
 		s.qp.tell(ib.SeverityStrict, ib.Because("the send buffer of %s, at %#x, changed between the post and its completion", s.name, s.sges[0].Addr).
 			Hint("Leave a buffer alone until its completion is polled, or send it inline."))
 	}

@@ -140,6 +140,9 @@ func (f *daemonFile) Ring(qp abi.Handle) error {
 		one := uint64(1)
 		_, _ = unix.Write(f.conn.wakeFD, abi.Bytes(&one)) // fails only if a wake-up is pending
 	}
+	if f.conn.bell.States[qp] == proto.BellSlow {
+		_, _ = f.conn.call(proto.Request{Op: proto.OpPosted, Arg: uint32(qp)}, nil) // fails only if the daemon has gone
+	}
 	return nil
 }
 

@@ -1,0 +1,82 @@
+package uverbs
+
+import (
+	"structs"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/ib"
+)
+
+// libraryRequest is the start of libibverbs' struct ibv_send_wr.
+type libraryRequest struct {
+	_              structs.HostLayout
+	ID, Next, SGEs uint64
+	NumSGEs        uint32
+	Opcode, Flags  uint32
+	_              uint32
+	RemoteAddr     uint64
+}
+
+// librarySGE is struct ibv_sge.
+type librarySGE struct {
+	_           structs.HostLayout
+	Addr        uint64
+	Length, Key uint32
+}
+
+const inlineFlag = 1 << 3
+
+// Posted implements [server.Queues].
+func (c *client) Posted(handle abi.Handle, refused uint64) {
+	c.Serve()
+	qp := c.qps.at(handle)
+	if qp == nil {
+		return
+	}
+	var reason ib.Reason
+	if refused != 0 {
+		reason = c.explainRefused(qp, refused)
+	}
+	if reason.Text == "" && qp.State() < ib.RTS && qp.context.poller != nil { // An rxe doorbell has been refused already.
+		reason = ib.Because("the QP is in %v, and can send only from RTS on", qp.State()).Hint("Move it through INIT and RTR to RTS first.")
+	}
+	if reason.Text != "" {
+		reason.Text = "ibv_post_send: " + reason.Text
+		qp.context.tell(ib.SeverityError, qp.QPN, reason)
+	}
+}
+
+// explainRefused says what is wrong with a request that the provider would not put in the ring.
+// It says nothing of a full queue, which correct programs meet.
+func (c *client) explainRefused(qp *queuePair, addr uint64) (none ib.Reason) {
+	var request libraryRequest
+	if _, err := c.Memory.Read([]memory.Span{{Addr: addr, Data: abi.Bytes(&request)}}); err != nil {
+		return none
+	}
+	caps := qp.Capacities
+	if request.NumSGEs > caps.SendSGEs {
+		return ib.Because("wr_id %d has a num_sge of %d, and the QP's max_send_sge is %d", request.ID, int32(request.NumSGEs), caps.SendSGEs).
+			Hint("Ask for more in ibv_create_qp.")
+	}
+	var length uint64
+	for i := range uint64(request.NumSGEs) {
+		var sge librarySGE
+		if _, err := c.Memory.Read([]memory.Span{{Addr: request.SGEs + i*uint64(abi.Size[librarySGE]()), Data: abi.Bytes(&sge)}}); err != nil {
+			return none
+		}
+		length += uint64(sge.Length)
+	}
+	const wordSize = 8
+	switch atomic := request.Opcode == uint32(ib.CompareSwap) || request.Opcode == uint32(ib.FetchAdd); {
+	case request.Flags&inlineFlag != 0 && length > uint64(caps.Inline):
+		return ib.Because("wr_id %d has %d bytes inline, and the QP's max_inline_data is %d", request.ID, length, caps.Inline).
+			Hint("Ask for more in ibv_create_qp, or leave IBV_SEND_INLINE out.")
+	case atomic && request.RemoteAddr%wordSize != 0:
+		return ib.Because("the address %#x of the atomic wr_id %d is misaligned", request.RemoteAddr, request.ID).
+			Hint("Use an address that is a multiple of 8.")
+	case atomic && length < wordSize:
+		return ib.Because("the atomic wr_id %d needs a buffer of 8 bytes, and has one of %d", request.ID, length)
+	}
+	return none
+}

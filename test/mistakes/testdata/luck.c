@@ -1,0 +1,88 @@
+/* Mistakes that pass by luck, and that only --strict reports. */
+#include "mistake.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* The mistake comes between the post and the completion; done right, it comes after. */
+static void post_around(bool wrong, void (*deed)(void))
+{
+	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
+	MUST(post() == 0);
+	settle();
+	if (wrong)
+		deed();
+	print_completion(&a);
+	if (!wrong)
+		deed();
+}
+
+static void scribble(void) { a.buffer[10]++; }
+
+static void unmap(void) { MUST(munmap(a.buffer, SIZE) == 0); }
+
+static void deregister(void)
+{
+	MUST(ibv_dereg_mr(a.mr) == 0);
+	a.mr = NULL;
+}
+
+PROGRAM(buffer_unmapped) { post_around(wrong, unmap); }
+
+PROGRAM(mr_deregistered) { post_around(wrong, deregister); }
+
+/* The change follows the post at once. An inline buffer is the program's again by then. */
+PROGRAM(buffer_changed)
+{
+	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 32);
+	if (!wrong)
+		a.wr.send_flags |= IBV_SEND_INLINE;
+	MUST(post() == 0);
+	scribble();
+	print_completion(&a);
+}
+
+PROGRAM(read_target_deregistered)
+{
+	start(IBV_QPT_RC, IBV_WR_RDMA_READ, 64);
+	MUST(post() == 0);
+	settle();
+	if (wrong)
+		deregister();
+	print_completion(&a);
+}
+
+PROGRAM(never_signalled)
+{
+	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
+	int error = 0;
+	for (uint32_t i = 1; i <= 3 * a.init.cap.max_send_wr && !error; i++) {
+		a.wr.send_flags = !wrong && i % a.init.cap.max_send_wr == 0 ? IBV_SEND_SIGNALED : 0;
+		error = post();
+		settle();
+		if (a.wr.send_flags)
+			await_completion(&a);
+	}
+	print_errno(error);
+}
+
+PROGRAM(beyond_memlock)
+{
+	const size_t page = sysconf(_SC_PAGESIZE);
+	MUST(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){page, page}) == 0);
+	MUST(a.pd = ibv_alloc_pd(context));
+	a.mr = ibv_reg_mr(a.pd, aligned_alloc(page, 2 * page), page + wrong, IBV_ACCESS_LOCAL_WRITE);
+	print_errno(a.mr ? 0 : errno);
+}
+
+/* Receives that are flushed at the end are no mistake either. */
+PROGRAM(objects_left)
+{
+	start(IBV_QPT_RC, IBV_WR_SEND, 64);
+	receive(64);
+	MUST(move(&b, IBV_QPS_ERR) == 0);
+	print_completion(&b);
+	if (wrong)
+		exit(0);
+}
