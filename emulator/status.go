@@ -39,6 +39,7 @@ func (e *Emulator) status(withQPs bool) admin.Status {
 	}
 	for _, p := range e.server.Processes() {
 		client := admin.Client{PID: p.Owner.PID, Command: p.Owner.Command, Objects: noObjects(), QPs: []admin.QP{}}
+		client.Objects["cm_id"] = e.cm.IDs(p.Owner)
 		for _, c := range contexts[p.Owner] {
 			countObjects(client.Objects, c)
 			countObjects(objects[c.Device], c)

@@ -33,7 +33,8 @@ type Config struct {
 type Manager struct {
 	Config
 
-	bound map[service][]*endpoint
+	clients map[*ib.Owner]*client
+	bound   map[service][]*endpoint
 
 	// A connection is in connections until it is forgotten, and in byRequest for
 	// as long if its peer asked for it. byPeerQP holds it while it uses that QP.
@@ -50,6 +51,7 @@ type Manager struct {
 func New(config Config) *Manager {
 	m := &Manager{
 		Config:      config,
+		clients:     map[*ib.Owner]*client{},
 		bound:       map[service][]*endpoint{},
 		connections: map[roce.CommID]*connection{},
 		byRequest:   map[requestKey]*connection{},
@@ -57,6 +59,14 @@ func New(config Config) *Manager {
 	}
 	m.flushTimer = m.Clock.NewTimer(m.Flush)
 	return m
+}
+
+// IDs counts the ids of a process.
+func (m *Manager) IDs(owner *ib.Owner) int {
+	if c := m.clients[owner]; c != nil {
+		return len(c.ids.table)
+	}
+	return 0
 }
 
 // Listener describes an id that listens.

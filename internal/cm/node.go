@@ -4,20 +4,19 @@ import "github.com/rxed-project/rxed/internal/control/server"
 
 // Node returns what serves /dev/infiniband/rdma_cm.
 func (m *Manager) Node() server.Node {
-	clients := map[*server.Process]*client{}
 	return func(p *server.Process) (server.File, int, error) {
-		if clients[p] == nil {
-			clients[p] = m.clientFor(p)
+		if m.clients[p.Owner] == nil {
+			m.clients[p.Owner] = m.clientFor(p)
 			p.OnExit(func() {
-				clients[p].exit()
-				delete(clients, p)
+				m.clients[p.Owner].exit()
+				delete(m.clients, p.Owner)
 			})
 		}
 		pipe, fd, err := p.NewPipe(1, p.CloseAbandoned)
 		if err != nil {
 			return nil, -1, err
 		}
-		return clients[p].newChannel(pipe), fd, nil
+		return m.clients[p.Owner].newChannel(pipe), fd, nil
 	}
 }
 
