@@ -106,6 +106,7 @@ func TestWhatCannotWorkIsExplained(t *testing.T) {
 	h := harness.New(t)
 	private(h, h.CompileC("testdata/static.c", "-static")).Result().MustContain("is linked statically", "Link it dynamically")
 	private(h, h.Binary(), "version").Check() // static too, and needs no shim
+	private(h, habits(h), "hides-its-memory").Result().MustFail().MustMatch(`rxed: .*dumpable`)
 
 	harness.NeedPrivilege(t)
 	setuid := h.Install("/bin/true")

@@ -207,6 +207,14 @@ func TestFindingsArePrintedOnceAndReported(t *testing.T) {
 	}
 }
 
+func TestStrictFindingFailsTheRun(t *testing.T) {
+	h := harness.New(t)
+	scribbles := private(h, habits(h), "scribbles")
+	scribbles.Result().MustSucceed()
+	scribbles.With("--strict").Result().MustExit(3).MustContain("scribbles: done", "send buffer", "--strict found 1 mistake")
+	private(h, "sh", "-c", "habits scribbles; exit 7").With("--strict").Result().MustExit(7)
+}
+
 func TestAllowUser(t *testing.T) {
 	harness.NeedPrivilege(t)
 	h := harness.New(t)

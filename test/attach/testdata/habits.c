@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -172,6 +173,28 @@ static void errs(void)
 	loopback_close(&l);
 }
 
+/* The query makes sure that the device has the send, which cannot complete without a receive. */
+static void scribbles(void)
+{
+	struct loopback l = loopback_open(device);
+	struct ibv_sge from = {(uintptr_t)l.mr->addr, 64, l.mr->lkey};
+	struct ibv_send_wr send = {.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_SEND}, *bad;
+	struct ibv_port_attr port;
+	REQUIRE(!ibv_post_send(l.qp, &send, &bad) && !ibv_query_port(l.context, 1, &port));
+	memset(l.mr->addr, 1, 64);
+	loopback_post_receive(&l);
+	struct ibv_wc wc;
+	for (int done = 0; done < 2;)
+		done += ibv_poll_cq(l.cq, 1, &wc);
+	loopback_close(&l);
+}
+
+static void hides_its_memory(void)
+{
+	REQUIRE(!prctl(PR_SET_DUMPABLE, 0));
+	plain();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -181,6 +204,7 @@ int main(int argc, char **argv)
 		{"plain", plain}, {"forks", forks}, {"inherits", inherits}, {"spawns", spawns},
 		{"daemonises", daemonises}, {"closes-all", closes_all}, {"duplicates", duplicates},
 		{"threads-and-signals", threads_and_signals}, {"polls-extended", polls_extended}, {"errs", errs},
+		{"scribbles", scribbles}, {"hides-its-memory", hides_its_memory},
 	};
 	if (argc > 2)
 		device = argv[2];
