@@ -34,6 +34,7 @@ type Device struct {
 // conformance, applications and abuse run on each row.
 var Devices = []Device{
 	{"rxe0", UC | UD | SRQ | Windows | AtomicWrite | ExtendedQP | OnDemandPaging},
+	{"mlx4_0", UC | UD | SRQ | XRC | Windows | Timestamps},
 	{"erdma_0", 0},
 }
 
