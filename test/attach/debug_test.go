@@ -53,6 +53,12 @@ func TestAnotherPreloadStillWorks(t *testing.T) {
 	private(h, habits(h), "plain").Env("LD_PRELOAD="+other).Check().MustContain("plain: done", "the other library saw writes")
 }
 
+func TestOlderVersionOfAVerbIsPassedOver(t *testing.T) {
+	h := harness.New(t)
+	old := h.CompileC("testdata/old_verbs.c", "-shared", "-fPIC", "-Wl,--version-script=testdata/old_verbs.map")
+	private(h, habits(h), "plain").Env("LD_PRELOAD=" + old).Check()
+}
+
 // The container sees nothing of the host's folder but the runtime folder, and that under another name.
 func TestContainerWithOnlyTheRuntimeFolder(t *testing.T) {
 	harness.NeedPrivilege(t)

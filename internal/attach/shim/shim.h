@@ -4,7 +4,7 @@
  *
  * It is loaded into every process of a run, so it allocates nothing, starts no
  * thread and does nothing until a device is touched. It is linked without libc,
- * which leaves its references unversioned: one build serves every glibc.
+ * which leaves its references unversioned: one build serves older glibcs too.
  */
 #pragma once
 

@@ -11,7 +11,7 @@
 #include "verbs_abi.h"
 
 /* Empty polls between two looks at whether the daemon is still there. */
-enum { POLLS_PER_CHECK = 1024 };
+enum { POLLS_PER_CHECK = 256 };
 enum { REFUSALS_REPORTED = 64 };
 
 static _Thread_local unsigned long empty_polls;
@@ -140,15 +140,22 @@ static int note_libibverbs(struct dl_phdr_info *library, size_t size, void *path
 	return 1;
 }
 
+/* Before glibc 2.36, dlsym(RTLD_NEXT) prefers the oldest version, whose structures differ. */
+static void *look_up(void *library, const char *name)
+{
+	void *verb = dlvsym(library, name, "IBVERBS_1.1");
+	return verb ? verb : dlsym(library, name);
+}
+
 /* RTLD_NEXT misses a libibverbs that a plug-in or a Python module loaded for itself. */
 static void *find_verb(const char *name)
 {
-	void *verb = dlsym(RTLD_NEXT, name);
+	void *verb = look_up(RTLD_NEXT, name);
 	const char *path = NULL;
 	if (!verb && dl_iterate_phdr(note_libibverbs, &path)) {
 		void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
 		if (library) {
-			verb = dlsym(library, name);
+			verb = look_up(library, name);
 			dlclose(library);
 		}
 	}
