@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"time"
+
 	"github.com/rxed-project/rxed/internal/engine/clock"
 	"github.com/rxed-project/rxed/internal/link"
 )
@@ -30,6 +32,12 @@ type pacing struct {
 	// stalled says that the peer is silent, so its packets no longer count against the port.
 	stalled           bool
 	waiting, admitted bool
+
+	// lossy says that a NAK or a time-out has shown the path to lose packets.
+	lossy bool
+	// answerTime follows how long the peer takes to acknowledge: quickly up, and slowly down.
+	answerTime   time.Duration
+	waitingSince clock.Time
 }
 
 // pacer shares one port's budget of unacknowledged bytes among its QPs, in turn.
@@ -78,9 +86,17 @@ func (p *pacing) widen(acknowledged int) {
 	}
 }
 
+func (p *pacing) noteAnswer(now clock.Time) {
+	if excess := now.Sub(p.waitingSince) - p.answerTime; excess > 0 {
+		p.answerTime += excess / 2
+	} else {
+		p.answerTime += excess / 16
+	}
+}
+
 // narrow answers a loss. Within the daemon, a loss says nothing about load.
 func (p *pacing) narrow() {
-	if p.pacer != nil && !p.stalled {
+	if p.lossy = true; p.pacer != nil && !p.stalled {
 		p.threshold = max(p.window*2/3, minWindow)
 		p.window = p.threshold
 	}

@@ -12,7 +12,7 @@ const (
 	timeoutUnit = 4096 * time.Nanosecond
 	// minNetworkTimeout allows for a peer that is a process, and waits for a processor.
 	minNetworkTimeout = 16 * time.Millisecond
-	// firstProbe is how soon a requester on a network resends a few packets, in
+	// firstProbe is how soon, at the earliest, a requester on a network resends a few packets, in
 	// case the end of a burst was lost. Probes back off, and do not count as retries.
 	firstProbe = 2 * time.Millisecond
 	// patience is how long an endless wait lasts before it is explained.
@@ -38,7 +38,7 @@ func (qp *QP) renewRetries() {
 	r := &qp.requester
 	r.recovery = recovery{retries: qp.attr.RetryCount, rnrRetries: qp.attr.RNRRetry, refusedSince: clock.Never}
 	if r.pacer != nil && qp.attr.RetryCount > 0 {
-		r.probe = firstProbe
+		r.probe = max(firstProbe, 3*r.answerTime)
 	}
 }
 
@@ -56,7 +56,11 @@ func (qp *QP) probing() bool {
 }
 
 func (qp *QP) armTimer() {
-	switch r := &qp.requester; {
+	r := &qp.requester
+	if !r.rewound {
+		r.waitingSince = qp.engine.clock.Now()
+	}
+	switch {
 	case qp.attr.Timeout == 0:
 		r.timer.Set(qp.engine.Scale(qp.Owner, patience))
 	case qp.probing():
@@ -74,6 +78,8 @@ func (qp *QP) afterResponses(acknowledged int, resend bool) {
 	if acknowledged > 0 {
 		if r.awaitingReceiver {
 			r.blocked = true
+		} else if !r.rewound || !r.lossy {
+			r.noteAnswer(qp.engine.clock.Now())
 		}
 		qp.renewRetries()
 		r.widen(acknowledged)
@@ -143,6 +149,11 @@ func (qp *QP) expire() {
 	case qp.attr.Timeout == 0:
 		cause := qp.explainSilence()
 		qp.tell(ib.SeverityError, within(cause, "%s is stuck, and timeout=0 waits for ever", qp.name(r.head)))
+	case qp.probing() && r.reads > 0 && !r.lossy:
+		// A repeated read costs its whole length again, and fails the QP on
+		// Linux's Soft-RoCE if it follows an empty request. It takes more than a guess.
+		r.probe = 0
+		qp.armTimer()
 	case qp.probing():
 		r.probe *= 2
 		r.stall()
