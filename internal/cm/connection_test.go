@@ -170,6 +170,25 @@ func TestRefusingOneOfTwoCrossingConnectionsIsNormal(t *testing.T) {
 	w.wantFinding()
 }
 
+func TestServerGetsTimeToListenAgain(t *testing.T) {
+	w, server, client := remote(t)
+	listener := server.listen(serverAddr)
+	client.dial(serverAddr)
+	handshake(server, client)
+	server.destroy(listener)
+
+	client.dial(serverAddr)
+	w.run(grace + time.Millisecond)
+	client.expect(abi.CMRejected, 8)
+
+	client.destroy(client.dial(serverAddr))
+	client.dial(serverAddr)
+	w.run(grace - time.Millisecond)
+	server.listen(serverAddr)
+	handshake(server, client)
+	server.expectNothing()
+}
+
 func TestSilentPeerIsUnreachable(t *testing.T) {
 	w, _, client := remote(t)
 	client.dial("192.0.2.9:7471")

@@ -43,6 +43,8 @@ type endpoint struct {
 	local, remote sockaddr.Addr
 	// holds is the id's entry in the manager's bound table, if any.
 	holds service
+	// acceptedOn is the service of the listener that the id came from, if any.
+	acceptedOn service
 	// device is nil until an address other than the wildcard is chosen.
 	device     *device.Device
 	route      route
@@ -133,6 +135,9 @@ func (id *endpoint) destroy() {
 		id.connection.abandon()
 	}
 	id.releasePort()
+	if id.acceptedOn != (service{}) {
+		client.m.countAccepted(id.acceptedOn, -1)
+	}
 	delete(id.channel.ids, id)
 	delete(client.ids.table, id.handle)
 }

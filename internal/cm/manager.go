@@ -42,6 +42,10 @@ type Manager struct {
 	byRequest   map[requestKey]*connection
 	byPeerQP    map[peerQP]*connection
 
+	// accepted counts the ids that came from listeners.
+	accepted map[service]int
+	parked   map[requestKey]*parkedRequest
+
 	outbox     []letter
 	flushTimer *clock.Timer
 	psn        roce.PSN
@@ -56,6 +60,8 @@ func New(config Config) *Manager {
 		connections: map[roce.CommID]*connection{},
 		byRequest:   map[requestKey]*connection{},
 		byPeerQP:    map[peerQP]*connection{},
+		accepted:    map[service]int{},
+		parked:      map[requestKey]*parkedRequest{},
 	}
 	m.flushTimer = m.Clock.NewTimer(m.Flush)
 	return m
@@ -140,6 +146,8 @@ type arrival struct {
 	path *link.Path
 	// port is one of those that the message is addressed to.
 	port *link.Port
+	// waited says that the message has been parked.
+	waited bool
 }
 
 // Receive takes a unicast datagram for queue pair 1.

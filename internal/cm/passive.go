@@ -156,7 +156,8 @@ func (id *endpoint) adopt(r *request) *endpoint {
 	c := r.connection
 	child := id.channel.newID(id.space, c.qpType)
 	child.state, child.device, child.route, child.local, child.remote = connecting, c.device, c.route, r.local, r.remote
-	child.connection, c.id = c, child
+	child.connection, c.id, child.acceptedOn = c, child, id.holds
+	id.manager().countAccepted(id.holds, 1)
 	if at := c.device.Port.IndexOf(r.local.IP); at >= 0 && r.local.IP.Is6() && r.local.IP.IsLinkLocalUnicast() {
 		if netdev, err := net.InterfaceByName(c.device.Port.GIDs()[at].Interface); err == nil {
 			child.local.Scope, child.remote.Scope = uint32(netdev.Index), uint32(netdev.Index)
@@ -170,6 +171,10 @@ func (m *Manager) onRequest(a *arrival, req *roce.CMRequest) {
 		return
 	}
 	o, reason, why := m.screen(a, req)
+	if reason == roce.RejectNoListener && m.park(a, req) {
+		return
+	}
+	m.unpark(requestKey{a.path.Src, req.Local})
 	if reason != 0 {
 		m.explain(a, req.Local, why)
 		m.answer(a, &roce.CMReject{CommIDs: roce.CommIDs{Remote: req.Local}, Subject: roce.AboutRequest, Reason: reason})

@@ -229,5 +229,6 @@ func (ch *channel) listen(_ *call, cmd *abi.CMOrder) error {
 	if cmd.Arg > 0 && cmd.Arg < maxBacklog {
 		id.backlog = int(cmd.Arg)
 	}
+	id.manager().wakeParked(id.holds)
 	return nil
 }

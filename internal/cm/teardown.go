@@ -66,7 +66,9 @@ func (c *connection) reject(reason roce.RejectReason, data []byte) {
 func (m *Manager) onReject(a *arrival, rej *roce.CMReject) {
 	c := m.find(a, rej.CommIDs)
 	if c == nil && rej.Remote == 0 {
-		c = m.byRequest[requestKey{a.path.Src, rej.Local}]
+		key := requestKey{a.path.Src, rej.Local}
+		c = m.byRequest[key]
+		m.unpark(key)
 	}
 	if c == nil || c.state > disconnectSent {
 		return

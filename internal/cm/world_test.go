@@ -126,8 +126,8 @@ func newWorld(tb testing.TB) *world {
 		}
 		w.run(100 * time.Hour) // a peer may ask for 16 waits of hours each
 		for _, d := range w.daemons {
-			if len(d.bound)+len(d.connections)+len(d.byRequest)+len(d.byPeerQP) != 0 {
-				w.Errorf("left behind: %v %v %v %v", d.bound, d.connections, d.byRequest, d.byPeerQP)
+			if len(d.bound)+len(d.connections)+len(d.byRequest)+len(d.byPeerQP)+len(d.accepted)+len(d.parked) != 0 {
+				w.Errorf("left behind: %+v", *d.Manager)
 			}
 		}
 		if w.clock.Next() != clock.Never {
