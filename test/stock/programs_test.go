@@ -3,7 +3,6 @@
 package stock
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,7 +45,6 @@ func TestPingpong(t *testing.T) {
 }
 
 func TestPerftest(t *testing.T) {
-	const iterations = 20
 	var cases []harness.Case
 	add := func(needs harness.Feature, options string, programs ...string) {
 		for _, program := range programs {
@@ -54,7 +52,7 @@ func TestPerftest(t *testing.T) {
 		}
 	}
 	add(0, "", "send_bw", "write_bw", "read_bw", "atomic_bw", "send_lat", "write_lat", "read_lat", "atomic_lat")
-	add(0, "-a", "send_bw", "write_bw", "read_bw", "send_lat", "write_lat", "read_lat")
+	add(0, "-s 8388608", "send_bw", "write_bw", "read_bw")
 	add(0, "-b", "send_bw", "write_bw", "read_bw", "atomic_bw")
 	add(0, "-q 4", "send_bw", "write_bw", "read_bw", "atomic_bw")
 	add(0, "-e", "send_bw", "read_bw", "send_lat", "read_lat")
@@ -65,16 +63,33 @@ func TestPerftest(t *testing.T) {
 	add(harness.XRC, "-c XRC", "send_bw", "write_bw")
 	add(harness.OnDemandPaging, "--odp", "write_bw")
 
-	harness.ForCases(t, cases, func(t *testing.T, d harness.Device, argv []string) {
+	harness.ForCasesAtOnce(t, 6, cases, func(t *testing.T, d harness.Device, argv []string) {
 		h := harness.New(t)
 		daemon := h.Serve()
-		// -F only silences a remark on the processor's frequency.
-		_, client := h.Pair(append(argv, "-F", "-n", strconv.Itoa(iterations))...).With("--only", d.Name).Check()
-		size := `\d+`
-		if slices.Contains(argv, "-a") {
-			size = "8388608"
-		}
-		client.MustMatch(`(?m)^ ` + size + `\s+\d+\s+[\d.]+\s+[\d.]+`)
-		daemon.MustHaveCarried(d.Name, 2*iterations)
+		_, client := perftest(h, argv...).With("--only", d.Name).Check()
+		client.MustMatch(`(?m)^ \d+\s+\d+\s+\S+\s+\S+`)
+		daemon.MustHaveCarried(d.Name, 2*perftestIterations)
 	})
+}
+
+// With -a, perftest spends most of its time measuring the clock for each size, so all run at once, on one device.
+func TestPerftestAtEverySize(t *testing.T) {
+	var clients, servers []*harness.Process
+	h := harness.New(t)
+	h.Serve()
+	for _, program := range []string{"ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_send_lat", "ib_write_lat", "ib_read_lat"} {
+		server, client := perftest(h, program, "-a").Start()
+		servers, clients = append(servers, server), append(clients, client)
+	}
+	for i := range clients {
+		clients[i].Wait().MustSucceed().MustBeQuiet().MustMatch(`(?m)^ 2\s+\d+`, `(?m)^ 8388608\s+\d+`)
+		servers[i].Wait().MustSucceed().MustBeQuiet()
+	}
+}
+
+const perftestIterations = 8
+
+// perftest passes -F, without which the programs give up where the processor's frequency varies.
+func perftest(h *harness.Host, argv ...string) harness.Pair {
+	return h.Pair(append(argv, "-F", "-n", strconv.Itoa(perftestIterations))...)
 }

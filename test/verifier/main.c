@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,7 +21,7 @@ static const char usage[] =
 	"  --depth N          of the work queues (64)\n"
 	"  --max-size BYTES   of a message (200000)\n"
 	"It runs until each end has had its:\n"
-	"  --rounds N (40)    --requests N (0)    --seconds N (0)\n"
+	"  --rounds N (40)    --requests N (0)    --seconds N (0), which SIGUSR1 cuts short\n"
 	"Each end for itself:\n"
 	"  -d, --device NAME  (the first)\n"
 	"  -g, --gid INDEX    (the one that matches the TCP connection)\n"
@@ -161,6 +162,13 @@ static struct options parse_options(int argc, char **argv)
 	return o;
 }
 
+static volatile sig_atomic_t time_is_up;
+
+static void end_early(int signal)
+{
+	time_is_up = signal;
+}
+
 int main(int argc, char **argv)
 {
 	static struct plan out, in;
@@ -168,6 +176,7 @@ int main(int argc, char **argv)
 	struct connection c;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
+	signal(SIGUSR1, end_early);
 	connection_open(&c, &opt);
 	plan_init(&out, c.arena_size);
 	plan_init(&in, c.arena_size);
@@ -180,7 +189,7 @@ int main(int argc, char **argv)
 		run_round(&c, &out, &in);
 		if (round++ == 0)
 			printf("running on %s, QP %#x\n", ibv_get_device_name(c.context->device), c.self.qpn);
-		more = round < opt.rounds || c.requests < opt.requests || now() < end;
+		more = round < opt.rounds || c.requests < opt.requests || (now() < end && !time_is_up);
 		/* After this, no request of the peer's can touch our memory again. */
 		socket_exchange(c.socket, &more, &peer_more, sizeof(more));
 		check_arenas(&c, &out, &in);

@@ -109,3 +109,30 @@ func (d *Daemon) Wakeups() int {
 }
 
 func (d *Daemon) procPath(name string) string { return fmt.Sprintf("/proc/%d/%s", d.Pid(), name) }
+
+// Holdings is what a daemon holds for its clients.
+type Holdings struct{ OpenFiles, SharedMappings, ResidentBytes int }
+
+// Holdings returns what the daemon holds once it has no clients.
+func (d *Daemon) Holdings() Holdings {
+	d.t.Helper()
+	d.AwaitNoClients()
+	return Holdings{d.OpenFiles(), d.SharedMappings(), d.ResidentBytes()}
+}
+
+// AwaitHoldings waits until the daemon has no clients, and holds no more than before.
+func (d *Daemon) AwaitHoldings(before Holdings) {
+	d.t.Helper()
+	// Go's collector keeps some memory for reuse.
+	const slack = 48 << 20
+	now := d.Holdings()
+	defer func() {
+		if d.t.Failed() {
+			d.t.Logf("the daemon held %+v, and now holds %+v", before, now)
+		}
+	}()
+	d.Await("the daemon to let go", func() bool {
+		now = Holdings{d.OpenFiles(), d.SharedMappings(), d.ResidentBytes()}
+		return now.OpenFiles <= before.OpenFiles && now.SharedMappings <= before.SharedMappings && now.ResidentBytes <= before.ResidentBytes+slack
+	})
+}

@@ -4,6 +4,7 @@ package harness
 
 import (
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -60,10 +61,25 @@ type Case struct {
 // ForCases runs a subtest for each case on each device that has what it needs.
 func ForCases(t *testing.T, cases []Case, test func(t *testing.T, d Device, argv []string)) {
 	t.Helper()
+	ForCasesAtOnce(t, 1, cases, test)
+}
+
+// ForCasesAtOnce is [ForCases] with up to n cases at a time. It suits programs
+// that mostly wait for the clock, as perftest does to measure the processor.
+func ForCasesAtOnce(t *testing.T, n int, cases []Case, test func(t *testing.T, d Device, argv []string)) {
+	t.Helper()
 	ForDevices(t, 0, func(t *testing.T, d Device) {
+		ReserveCPUs(t)
+		var running sync.WaitGroup
+		defer running.Wait()
+		slots := make(chan struct{}, n)
 		for _, c := range cases {
 			if d.Has(c.Needs) {
-				t.Run(c.Line, func(t *testing.T) { test(t, d, strings.Fields(c.Line)) })
+				slots <- struct{}{}
+				running.Go(func() {
+					defer func() { <-slots }()
+					t.Run(c.Line, func(t *testing.T) { test(t, d, strings.Fields(c.Line)) })
+				})
 			}
 		}
 	})

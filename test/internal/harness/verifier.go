@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // BuildVerifier compiles test/verifier, installs it and returns its path.
@@ -38,6 +39,29 @@ func VerifierBetween(server, client *Host, address string, options ...string) Pa
 
 // VerifierRunning is what each end of the verifier prints once data has moved both ways.
 const VerifierRunning = "running on "
+
+// Traffic is a pair of verifiers that runs until it is told to finish.
+type Traffic struct{ Server, Client *Process }
+
+// Endless starts a pair from [Host.Verifier], and returns once data has moved.
+func (p Pair) Endless() Traffic {
+	p.Server.host.t.Helper()
+	endless := []string{"--rounds", "1", "--seconds", "1000000"}
+	p.Server, p.Client = p.Server.Args(endless...), p.Client.Args(endless...)
+	server, client := p.Start()
+	server.AwaitOutput(VerifierRunning)
+	client.AwaitOutput(VerifierRunning)
+	return Traffic{server, client}
+}
+
+// Finish ends the traffic after its current round. Both ends must have found nothing wrong.
+func (tr Traffic) Finish() (server, client Result) {
+	tr.Server.t.Helper()
+	for _, pid := range []int{tr.Server.ProgramPid("verifier"), tr.Client.ProgramPid("verifier")} {
+		must(tr.Server.t, syscall.Kill(pid, syscall.SIGUSR1))
+	}
+	return tr.Server.Wait().MustSucceed(), tr.Client.Wait().MustSucceed()
+}
 
 var verifierSummary = regexp.MustCompile(`(?m)^verified (\d+) requests, (\d+) bytes, .*:(.*)$`)
 
