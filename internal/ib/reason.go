@@ -85,6 +85,17 @@ type Owner struct {
 	Command string
 	// Run is nil for a process that presented no known token.
 	Run *Run
+	// Vanished says that the process's memory has gone, and its objects are about to follow.
+	Vanished bool
+}
+
+// Severity returns what a finding about the owner's objects is worth. Work may
+// be under way when a process ends, and its failure is then no mistake.
+func (o *Owner) Severity(s Severity) Severity {
+	if o.Vanished && s == SeverityError {
+		return SeverityLog
+	}
+	return s
 }
 
 // Strict reports whether the owner asked to hear of code that passes by luck.

@@ -115,7 +115,7 @@ func (c *Context) getContext(x *exchange, _ *abi.ResponseOnly, out *abi.GetConte
 }
 
 func (c *Context) tell(severity ib.Severity, qpn roce.QPN, reason ib.Reason) {
-	c.host.report(ib.Finding{Severity: severity, Owner: c.Owner, Device: c.Device.Name, QPN: qpn, Reason: reason})
+	c.host.report(ib.Finding{Severity: c.Owner.Severity(severity), Owner: c.Owner, Device: c.Device.Name, QPN: qpn, Reason: reason})
 }
 
 // Objects returns how many objects of each kind the context has: PD, MR, MW, CQ, QP, SRQ, AH and XRCD.

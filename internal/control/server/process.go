@@ -71,6 +71,7 @@ func (c *conn) greet(token string, fds []int, r *response) error {
 		Memory: space, Quota: memory.Quota{Limit: maxRingBytes},
 		server: s, wake: -1, files: map[uint64]*openFile{},
 	}
+	space.OnGone = func() { p.Owner.Vanished = true }
 	if err := p.hangBell(r); err != nil {
 		p.end()
 		return err

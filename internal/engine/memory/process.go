@@ -25,6 +25,9 @@ const (
 
 // Process is the [Space] of a running process.
 type Process struct {
+	// OnGone, if set, runs when an access finds that the process has exited or called exec.
+	OnGone func()
+
 	pid       int
 	mem, maps int
 	method    Method
@@ -101,7 +104,20 @@ func (p *Process) move(spans []Span, d direction) (done int, err error) {
 		n, err = p.movePrivate(spans[done:done+p.privateRun(spans[done:], d)], d)
 		done += n
 	}
+	if err != nil && (errors.Is(err, ErrGone) || p.vanished()) {
+		if p.gone, err = true, ErrGone; p.OnGone != nil {
+			p.OnGone()
+		}
+	}
 	return done, err
+}
+
+// vanished tells an exec, after which the pid has other memory, from a bad
+// address: the descriptor stays with the old memory, and reads as empty once that has gone.
+func (p *Process) vanished() bool {
+	var probe [1]byte
+	n, err := unix.Pread(p.mem, probe[:], 0)
+	return n == 0 && err == nil
 }
 
 // privateRun returns how many spans, from the first, one system call can take.

@@ -26,7 +26,7 @@ func (n byteCount) String() string {
 }
 
 func (qp *QP) tell(severity ib.Severity, reason ib.Reason) {
-	qp.engine.report(ib.Finding{Severity: severity, Owner: qp.Owner, Device: qp.Port.Name, QPN: qp.QPN, Reason: reason})
+	qp.engine.report(ib.Finding{Severity: qp.Owner.Severity(severity), Owner: qp.Owner, Device: qp.Port.Name, QPN: qp.QPN, Reason: reason})
 }
 
 // sameAudience reports whether one person sees the findings of both owners.

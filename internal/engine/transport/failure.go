@@ -58,30 +58,24 @@ func (qp *QP) Abort(reason ib.Reason) {
 // failSend fails the QP because of the request at the head of its queue.
 func (qp *QP) failSend() {
 	w := qp.requester.takeHead()
-	cause, severity := *w.reason, ib.SeverityError
-	if cause == reasonGone {
-		severity = ib.SeverityLog
-	}
-	reason := within(cause, "%s failed with %v", qp.name(w), w.status)
+	reason := within(*w.reason, "%s failed with %v", qp.name(w), w.status)
 	qp.completeSend(w)
 	qp.Sends.ReleaseSends(1)
-	qp.failWith(severity, reason)
+	qp.failWith(ib.SeverityError, reason)
 }
 
 // reject fails the QP because of a request from its peer. from is the request's path, if known.
 func (qp *QP) reject(refused *refusal, from *link.Path) {
 	r := &qp.responder
 	r.refused = refused
-	if qp.Type.Reliable() {
+	// A kernel destroys a process's QPs before its pages are freed, so their peers only time out.
+	if qp.Type.Reliable() && !qp.Owner.Vanished {
 		qp.nak(refused.nak)
 	}
 	if qp.attr.State == ib.Error {
 		return
 	}
 	severity := ib.SeverityError
-	if refused.reason == reasonGone {
-		severity = ib.SeverityLog
-	}
 	if refused.status != ib.Success && refused.status != ib.Flushed && r.receive.held {
 		qp.failWith(severity, qp.failReceive(refused))
 		return

@@ -100,11 +100,8 @@ func (qp *QP) landingFailed(at origin, receives []landedReceive, err error) {
 // memoryFailure explains an access that passed its checks and then failed.
 func memoryFailure(err error) ib.Reason {
 	if errors.Is(err, memory.ErrGone) {
-		return reasonGone
+		return ib.Because("%v", err)
 	}
 	return ib.Because("its registered memory cannot be reached: %v", err).
 		Hint("Keep memory mapped until it has been deregistered.")
 }
-
-// reasonGone is no mistake: a process may end with work under way.
-var reasonGone = ib.Because("the process has ended")
