@@ -29,6 +29,12 @@ var attributesOf = map[ib.QPType]ib.AttrMask{
 	ib.XRCTarget:    connected | answering | ib.AttrTimeout,
 }
 
+// ignoredBy holds what the kernel takes out of the mask, so that programs can treat both halves of XRC as RC.
+var ignoredBy = map[ib.QPType]ib.AttrMask{
+	ib.XRCInitiator: answering,
+	ib.XRCTarget:    asking &^ ib.AttrTimeout,
+}
+
 type transition struct{ from, to ib.QPState }
 
 type rule struct{ required, optional ib.AttrMask }
@@ -83,7 +89,7 @@ func (c *Context) modifyQP(x *exchange, in *abi.ModifyQP, _ *none) error {
 	if qp.State() >= ib.RTS {
 		qp.Serve()
 	}
-	mask, attr := ib.AttrMask(in.AttrMask), qp.Attributes()
+	mask, attr := ib.AttrMask(in.AttrMask)&^ignoredBy[qp.Type], qp.Attributes()
 	move := transition{attr.State, attr.State}
 	if mask&ib.AttrState != 0 {
 		move.to = ib.QPState(in.QPState)

@@ -51,6 +51,9 @@ static int await_completions(struct round *r, struct ibv_wc *wc, int most)
 {
 	double deadline = now() + r->c->opt->timeout;
 
+	/* For a send with invalidate, libmlx4 adds to the flags that it finds. */
+	for (int i = 0; i < most; i++)
+		wc[i].wc_flags = 0;
 	for (bool peer_there = true;; peer_there = pause_for_completion(r->c)) {
 		int n = ibv_poll_cq(r->c->cq, most, wc);
 		if (n < 0)
