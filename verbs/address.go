@@ -11,11 +11,15 @@ import (
 	"github.com/rxed-project/rxed/verbs/internal/channel"
 )
 
-const defaultHopLimit = 64
+const (
+	defaultHopLimit = 64
+	// multicastLID serves every group, there being no subnet manager to assign one.
+	multicastLID = 0xc000
+)
 
 // Address is the way to a port or a multicast group.
 type Address struct {
-	// GID is the destination's IP address. On InfiniBand, LID alone will do.
+	// GID is the destination's IP address. On InfiniBand, a port needs LID, and GID is optional.
 	GID netip.Addr
 	LID uint16
 	// Source is one of the local port's GIDs. If it is zero, one that suits GID is chosen.
@@ -31,6 +35,9 @@ func (a Address) resolve(gids []netip.Addr) (ib.Address, error) {
 		return resolved, nil
 	}
 	destination, source := plain(a.GID), plain(a.Source)
+	if destination.IsMulticast() {
+		resolved.LID = cmp.Or(a.LID, multicastLID)
+	}
 	if !source.IsValid() {
 		if source = sourceFor(destination, gids); !source.IsValid() {
 			return resolved, invalid("none of the port's GIDs %v is of the same IP version as %v", present(gids), destination)

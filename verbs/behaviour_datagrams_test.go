@@ -5,8 +5,10 @@ package verbs_test
 import (
 	"net/netip"
 	"syscall"
+	"testing"
 
 	"github.com/rxed-project/rxed/verbs"
+	"github.com/rxed-project/rxed/verbs/verbstest"
 )
 
 func datagrams() []behaviour {
@@ -37,13 +39,13 @@ func datagrams() []behaviour {
 					continue
 				}
 				to := a.To
-				to.AH = must(a.PD.CreateAH(verbs.Address{GID: gid, TrafficClass: 0x20}))(s)
+				to.AH = must(a.PD.CreateAH(verbs.Address{GID: gid, LID: b.QP.Endpoint().LID, TrafficClass: 0x20}))(s)
 				b.receive(1, 0, 100)
 				a.do(verbs.SendWR{To: to})
 				c := b.completes(1, verbs.OpRecv)
 				back := c.Sender(b.MR.Bytes())
 				back.FlowLabel = 0
-				equal(s, "the sender", back, verbs.Address{GID: gid, Source: gid, TrafficClass: 0x20})
+				equal(s, "the sender", back, verbs.Address{GID: gid, LID: a.QP.Endpoint().LID, Source: gid, TrafficClass: 0x20})
 				a.receive(2, 0, 100)
 				b.do(verbs.SendWR{To: verbs.Destination{AH: must(b.PD.CreateAH(back))(s), QPN: c.SrcQP, QKey: ud.QKey}})
 				a.completes(2, verbs.OpRecv)
@@ -104,4 +106,21 @@ func datagrams() []behaviour {
 			check(s, other.QP.Close())
 		}},
 	}
+}
+
+func TestInfiniBandNeedsOnlyLIDs(t *testing.T) {
+	fabric := verbstest.NewFabric(t, "mlx4,mode=infiniband", "mlx4,mode=infiniband")
+	s := &scene{T: t, ctx: patience(t), fabric: fabric}
+	a, b := s.newPeer("mlx4_0", verbs.QPConfig{}), s.newPeer("mlx4_1", verbs.QPConfig{})
+	s.connect(a, b, func(attr *verbs.QPAttr) { attr.Address = verbs.Address{LID: attr.Address.LID} })
+	data := a.fill(0, 8)
+	a.do(a.writeTo(b.MR.Remote(0, 8)))
+	b.holds(0, data)
+
+	a, b = a.with(verbs.QPConfig{Type: verbs.UD}), b.with(verbs.QPConfig{Type: verbs.UD})
+	b.receive(1, 0, 100)
+	a.do(verbs.SendWR{To: verbs.Destination{AH: must(a.PD.CreateAH(verbs.Address{LID: b.QP.Endpoint().LID}))(t), QPN: b.QP.Number()}})
+	c := b.completes(1, verbs.OpRecv)
+	equal(t, "GRH", c.GRH, false)
+	equal(t, "the sender", c.Sender(b.MR.Bytes()), verbs.Address{LID: must(a.Device.Port())(t).LID})
 }

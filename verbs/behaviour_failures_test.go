@@ -133,7 +133,7 @@ func receiveFailures() []behaviour {
 			b.receive(1, 0, 100)
 			b.receive(2, 0, 1000)
 			a.refused(verbs.SendWR{Local: a.MR.SGE(0, 101)}, orOnKernel(verbs.StatusRemoteInvalid, verbs.StatusRemoteOperation))
-			b.fails(1, orOnKernel(verbs.StatusLocalLength, verbs.StatusLocalOperation))
+			b.failsReceive(1, verbs.StatusLocalLength)
 			b.fails(2, verbs.StatusFlushed)
 			b.holds(100, nil)
 		}},
@@ -142,7 +142,7 @@ func receiveFailures() []behaviour {
 			mr := b.region(0, false)
 			check(s, b.QP.PostRecv(verbs.RecvWR{ID: 1, Local: mr.SGE(0, 8)}))
 			a.refused(verbs.SendWR{Local: a.MR.SGE(0, 8)}, verbs.StatusRemoteOperation)
-			b.fails(1, orOnKernel(verbs.StatusLocalProtection, verbs.StatusLocalOperation))
+			b.failsReceive(1, verbs.StatusLocalProtection)
 			sameBytes(s, mr.Bytes()[:8], make([]byte, 8))
 		}},
 		{
@@ -169,6 +169,11 @@ func connectionFailures() []behaviour {
 		{name: "retries exceeded: the peer is not connected", manual: true, run: func(s *scene, a, b *peer) {
 			check(s, a.QP.Connect(b.QP.Endpoint(), impatient))
 			a.refused(verbs.SendWR{Op: verbs.OpWrite}, verbs.StatusRetryExceeded)
+		}},
+		{name: "bad response: the path MTUs differ", manual: true, run: func(s *scene, a, b *peer) {
+			check(s, a.QP.Connect(b.QP.Endpoint(), func(attr *verbs.QPAttr) { attr.MTU = 512 }))
+			check(s, b.QP.Connect(a.QP.Endpoint(), func(attr *verbs.QPAttr) { attr.MTU = 256 }))
+			a.refused(verbs.SendWR{Op: verbs.OpRead, Local: a.MR.SGE(0, 2000), Remote: b.MR.Remote(0, 2000)}, verbs.StatusBadResponse)
 		}},
 		{name: "a failure flushes all later work", run: func(_ *scene, a, b *peer) {
 			a.fill(0, 8)

@@ -95,7 +95,7 @@ func states() []behaviour {
 			there := b.QP.Endpoint()
 			want := verbs.QPAttr{
 				State: verbs.StateRTS, Access: verbs.RemoteRead, MTU: 512, DestQPN: there.QPN, RecvPSN: 77, SendPSN: 99,
-				Address:  verbs.Address{GID: there.GID, Source: a.QP.Endpoint().GID, HopLimit: 9, TrafficClass: 8, FlowLabel: 7},
+				Address:  verbs.Address{GID: there.GID, LID: there.LID, Source: a.QP.Endpoint().GID, HopLimit: 9, TrafficClass: 8, FlowLabel: 7},
 				MaxReads: 2, MaxDestReads: 4, RNRWait: 1920 * time.Microsecond, Timeout: 4096 << 10, Retries: 3, RNRRetries: 5,
 			}
 			check(s, a.QP.Connect(there, func(attr *verbs.QPAttr) { *attr = want }))
@@ -107,7 +107,7 @@ func states() []behaviour {
 			wantError(s, a.QP.PostSend(verbs.SendWR{}), syscall.EINVAL, "INIT")
 			a.receive(1, 0, 0)
 			check(s, a.QP.Modify(func(attr *verbs.QPAttr) {
-				attr.State, attr.Address, attr.MTU = verbs.StateRTR, verbs.Address{GID: there.GID}, here.MTU
+				attr.State, attr.Address, attr.MTU = verbs.StateRTR, verbs.Address{GID: there.GID, LID: there.LID}, here.MTU
 				attr.DestQPN, attr.RecvPSN = there.QPN, there.PSN
 			}))
 			check(s, b.QP.Connect(here))

@@ -45,21 +45,51 @@ func (c capability) admits(d verbs.DeviceInfo, t verbs.QPType) bool {
 	return slices.Contains(d.QPTypes, t) && (c == nil || c(d))
 }
 
+func behaviours() []behaviour {
+	return slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc())
+}
+
 // TestBehaviour runs each behaviour on every pair of the default host's devices that claims it.
 func TestBehaviour(t *testing.T) {
-	host := verbs.DefaultHost()
-	devices := devicesOf(t, host)
-	for _, behaviour := range slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc()) {
-		for _, a := range devices {
-			for _, b := range devices {
-				if behaviour.alone && a.Name != b.Name || behaviour.notOnKernel && *onKernel ||
-					!behaviour.a.admits(a, behaviour.config.Type) || !behaviour.b.admits(b, behaviour.config.Type) {
-					continue
-				}
-				t.Run(behaviour.name+"/"+a.Name+"-"+b.Name, func(t *testing.T) { behaviour.play(t, host, a.Name, b.Name) })
-			}
+	for _, name := range playAll(t, verbs.DefaultHost(), behaviours()) {
+		if !*onKernel {
+			t.Errorf("no device claims %q", name)
 		}
 	}
+}
+
+// TestVariants runs the behaviours on the modes of each model that are not its default.
+func TestVariants(t *testing.T) {
+	for _, spec := range []string{"rxe,mtu=1024", "mlx4,mode=infiniband,cqe=32", "erdma,mode=roce,doorbell=shared"} {
+		t.Run(spec, func(t *testing.T) { playAll(t, verbstest.NewFabric(t, spec).Host(), behaviours()) })
+	}
+}
+
+// playAll returns the names of the behaviours that no pair could play.
+func playAll(t *testing.T, host verbs.Host, all []behaviour) (unplayed []string) {
+	devices := devicesOf(t, host)
+	for _, behaviour := range all {
+		played := false
+		for _, a := range devices {
+			for _, b := range devices {
+				if behaviour.suits(a, b) {
+					played = true
+					t.Run(behaviour.name+"/"+a.Name+"-"+b.Name, func(t *testing.T) { behaviour.play(t, host, a.Name, b.Name) })
+				}
+			}
+		}
+		if !played {
+			unplayed = append(unplayed, behaviour.name)
+		}
+	}
+	return unplayed
+}
+
+func (b behaviour) suits(requester, responder verbs.DeviceInfo) bool {
+	if b.alone && requester.Name != responder.Name || b.notOnKernel && *onKernel {
+		return false
+	}
+	return b.a.admits(requester, b.config.Type) && b.b.admits(responder, b.config.Type)
 }
 
 func (b behaviour) play(t *testing.T, host verbs.Host, requester, responder string) {
@@ -160,10 +190,25 @@ func (p *peer) do(wr verbs.SendWR) verbs.Completion {
 }
 
 // erdmaStatuses holds what erdma reports for the statuses that its completion entry cannot express.
-var erdmaStatuses = map[verbs.Status]verbs.Status{}
+var erdmaStatuses = map[verbs.Status]verbs.Status{
+	verbs.StatusLocalProtection:  verbs.StatusLocalAccess,
+	verbs.StatusBadResponse:      verbs.StatusGeneral,
+	verbs.StatusRemoteInvalid:    verbs.StatusGeneral,
+	verbs.StatusRemoteOperation:  verbs.StatusGeneral,
+	verbs.StatusRNRRetryExceeded: verbs.StatusRetryExceeded,
+}
+
+// failsReceive is like fails, for a receive whose buffer was at fault. erdma has one status for all those.
+func (p *peer) failsReceive(id uint64, status verbs.Status) {
+	p.s.Helper()
+	if p.info.Model == "erdma" {
+		status = verbs.StatusRemoteAccess
+	}
+	p.fails(id, orOnKernel(status, verbs.StatusLocalOperation))
+}
 
 // fails requires the next completion to have a status.
-func (p *peer) fails(id uint64, status verbs.Status) verbs.Completion {
+func (p *peer) fails(id uint64, status verbs.Status) {
 	p.s.Helper()
 	if substitute, ok := erdmaStatuses[status]; ok && p.info.Model == "erdma" {
 		status = substitute
@@ -172,15 +217,14 @@ func (p *peer) fails(id uint64, status verbs.Status) verbs.Completion {
 	if c.ID != id || c.Status != status || c.QPN != p.QP.Number() {
 		p.s.Fatalf("got %v for request %d on QP %#x (%v), want %v for %d on %v", c.Status, c.ID, c.QPN, c.Err(), status, id, p.QP)
 	}
-	return c
 }
 
 // refused posts one request and requires it to fail.
-func (p *peer) refused(wr verbs.SendWR, status verbs.Status) verbs.Completion {
+func (p *peer) refused(wr verbs.SendWR, status verbs.Status) {
 	p.s.Helper()
 	wr.ID = rand.Uint64()
 	p.send(wr)
-	return p.fails(wr.ID, status)
+	p.fails(wr.ID, status)
 }
 
 // idle requires that no completion is waiting.

@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -105,6 +106,10 @@ func (c Completion) Err() error {
 	err := &OpError{Op: fmt.Sprintf("work request %d on QP %#x", c.ID, c.QPN), Err: c.Status}
 	if c.failedOn != nil {
 		err.Reason = c.failedOn.explain(c.QPN)
+		// The daemon names the request that failed the QP. If that is this one, Op has said so.
+		if _, cause, found := strings.Cut(err.Reason, " failed with "+c.Status.Error()+": "); found {
+			err.Reason = cause
+		}
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 
 	"github.com/rxed-project/rxed/verbs/internal/channel"
@@ -48,9 +49,18 @@ func failed(op string, err error) error {
 		return nil
 	}
 	if refusal, ok := errors.AsType[*channel.Refusal](err); ok {
-		return &OpError{Op: op, Reason: refusal.Reason, Err: refusal.Errno}
+		return &OpError{Op: op, Reason: withoutSubject(refusal.Reason), Err: refusal.Errno}
 	}
 	return &OpError{Op: op, Err: err}
+}
+
+// withoutSubject drops the daemon's name for the command, since Op says the same.
+func withoutSubject(reason string) string {
+	subject, rest, found := strings.Cut(reason, ": ")
+	if found && (strings.HasPrefix(subject, "ibv_") || strings.HasPrefix(subject, "modify QP")) {
+		return rest
+	}
+	return reason
 }
 
 func refuse(errno syscall.Errno, format string, args ...any) error {

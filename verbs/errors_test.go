@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -28,12 +29,14 @@ func TestErrorsCarryTheDaemonsReason(t *testing.T) {
 		attr.State, attr.Address = verbs.StateRTR, verbs.Address{GID: b.QP.Endpoint().GID}
 	})
 	wantError(t, err, syscall.EINVAL, fmt.Sprintf("modify %s to RTR: ", a.QP), "path MTU")
+	equal(t, "how often the error says modify", strings.Count(err.Error(), "modify"), 1)
 
 	fabric.Connect(a, b)
 	remote := b.MR.Remote(0, 8)
 	remote.Key = foreignKey
 	check(t, a.QP.PostSend(verbs.SendWR{ID: 7, Op: verbs.OpRead, Local: a.MR.SGE(0, 8), Remote: remote}))
-	wantError(t, errOf(a.CQ.Next(patience(t))), verbs.StatusRemoteAccess, "work request 7", "REM_ACCESS_ERR", fmt.Sprintf("%#x", foreignKey))
+	wantError(t, errOf(a.CQ.Next(patience(t))), verbs.StatusRemoteAccess,
+		fmt.Sprintf("work request 7 on %s: REM_ACCESS_ERR: rkey %#x ", a.QP, foreignKey))
 }
 
 func TestBadArgumentsAreNamed(t *testing.T) {

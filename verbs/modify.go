@@ -164,8 +164,12 @@ func (qp *QP) modify(from State, attr *QPAttr, mask ib.AttrMask) error {
 			return err
 		}
 		qp.state.Store(uint32(attr.State))
-		if qp.rings != nil {
-			qp.rings.Moved(ib.QPState(attr.State))
+		if qp.rings == nil {
+			return nil
+		}
+		qp.rings.Moved(ib.QPState(attr.State))
+		if from == StateSQD && attr.State == StateRTS {
+			return d.file.Ring(qp.handle) // the kernel does not look for the work that it held back
 		}
 		return nil
 	}, &qp.resource)

@@ -263,8 +263,7 @@ func (qp *QP) leave(group netip.Addr) error {
 }
 
 func (qp *QP) multicast(command abi.Command, group netip.Addr) error {
-	const firstMulticastLID = 0xc000
-	return tell(qp.device, command, abi.Multicast{GID: group.As16(), QPHandle: qp.handle, MLID: firstMulticastLID})
+	return tell(qp.device, command, abi.Multicast{GID: group.As16(), QPHandle: qp.handle, MLID: multicastLID})
 }
 
 // Close leaves the QP's groups and destroys it. Outstanding work never completes,

@@ -50,6 +50,10 @@ func (cq *CQ) push(c *Completion) {
 		cq.Port.Counters.CQOverflows++
 		if !cq.overrun {
 			cq.overrun = true
+			// Whoever hears of the overrun must find the entries that did fit.
+			if cq.Ring.Publish() {
+				cq.Notify()
+			}
 			cq.Overrun(c)
 		}
 		return

@@ -1,0 +1,31 @@
+//go:build linux && interop
+
+package library_test
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
+)
+
+// TestLibraryOnKernelSoftRoCE runs the library's own tests in a guest, through /dev/infiniband.
+func TestLibraryOnKernelSoftRoCE(t *testing.T) {
+	root, share := harness.Root(t), t.TempDir()
+	goTool(t, root, nil, "test", "-c", "-o", share, "./verbs")
+	goTool(t, root, nil, "build", "-o", share, "./examples/pingpong")
+	const script = `set -e
+		./verbs.test -kernel -test.v -test.run '^Test'
+		./pingpong -n 100 &
+		until ss -Hltn 'sport = 18515' | grep -q .; do sleep 0.1; done
+		ibv_rc_pingpong -g 1 -n 100 127.0.0.1
+		wait $!`
+	out, err := exec.Command(filepath.Join(root, "scripts", "kernel-rxe-vm"), "--timeout", "900", "--share", share, script).CombinedOutput()
+	passed := strings.Count(string(out), "--- PASS: TestBehaviour/")
+	if err != nil || passed == 0 || !strings.Contains(string(out), "100 round trips") {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	t.Logf("%d behaviours hold on the kernel", passed)
+}

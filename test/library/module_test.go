@@ -1,0 +1,68 @@
+//go:build linux
+
+// Package library_test uses the Go library as its users do: from other modules, systems and processes.
+package library_test
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
+)
+
+const module = "github.com/rxed-project/rxed"
+
+// goTool runs the go command without cgo.
+func goTool(t *testing.T, dir string, env []string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("go", args...)
+	cmd.Dir = dir
+	cmd.Env = append(append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "RXED_SOCKET="), env...)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, out)
+	}
+	return string(out)
+}
+
+func TestAnotherModuleImportsTheLibrary(t *testing.T) {
+	root, dir := harness.Root(t), t.TempDir()
+	sums, err := os.ReadFile(filepath.Join(root, "go.sum"))
+	if err := errors.Join(err, os.CopyFS(dir, os.DirFS("testdata/outside")), os.WriteFile(filepath.Join(dir, "go.sum"), sums, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	goTool(t, dir, nil, "mod", "init", "example.com/outside")
+	goTool(t, dir, nil, "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"="+root)
+	if out := goTool(t, dir, nil, "test", "-mod=mod", "-trimpath", "-count=1", "-v"); !strings.Contains(out, "--- PASS: TestWrite") {
+		t.Errorf("the test did not run:\n%s", out)
+	}
+}
+
+func TestTheLibraryStaysLight(t *testing.T) {
+	for pkg, unwanted := range map[string][]string{
+		"verbs":           {module + "/emulator", module + "/internal/engine", "gopacket"},
+		"verbs/verbstest": {"prometheus", "netlink", "cobra"},
+	} {
+		imports := goTool(t, harness.Root(t), nil, "list", "-deps", "./"+pkg)
+		for _, name := range unwanted {
+			if strings.Contains(imports, name) {
+				t.Errorf("%s depends on %s", pkg, name)
+			}
+		}
+	}
+}
+
+func TestTheManualShowsTheTestThatRuns(t *testing.T) {
+	source, err := os.ReadFile("testdata/outside/outside_test.go")
+	manual, err2 := os.ReadFile(filepath.Join(harness.Root(t), "docs", "go.md"))
+	if err := errors.Join(err, err2); err != nil {
+		t.Fatal(err)
+	}
+	if _, body, _ := strings.Cut(string(source), "\nfunc "); !strings.Contains(string(manual), "func "+body) {
+		t.Error("docs/go.md does not quote testdata/outside/outside_test.go")
+	}
+}
