@@ -3,6 +3,7 @@
 package attach_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
@@ -141,28 +143,40 @@ func TestToolsReadSysfs(t *testing.T) {
 	mustPrint(t, private(h, "bash", "-c", script).Check(), "1: CA\n4: ACTIVE\n0\nplain: done\n")
 }
 
+func listenerPid(t *testing.T, socket string) int32 {
+	fd, err := proto.Dial(socket)
+	must(t, err)
+	defer proto.CloseAll(fd)
+	peer, err := syscall.GetsockoptUcred(fd, syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+	must(t, err)
+	return peer.Pid
+}
+
 func TestRunsShareAnAutomaticDaemon(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
-	// A daemon that kept descriptor 5 would keep cat waiting, and so be gone by the next command.
-	first := h.Command("sh", "-c", h.Binary()+" run printenv RXED_SOCKET 5>&1 | cat && exec rxed status >/dev/null").Check().Stdout
-	h.Rxed("env").Result().MustFail().MustContain("rxed serve --detach")
-	h.Rxed("stop").Check()
-
-	const holdOn = "printenv RXED_SOCKET RXED_TOKEN; echo up; exec sleep 600"
+	h.Binary()
+	const holdOn = `exec rxed run sh -c 'printenv RXED_SOCKET RXED_TOKEN; echo up; exec sleep 600' 9>inherited`
 	var runs []*harness.Process
 	for range 4 {
-		runs = append(runs, h.Run("sh", "-c", holdOn).Start())
+		runs = append(runs, h.Command("sh", "-c", holdOn).Start())
 	}
-	tokens := map[string]bool{}
+	first, tokens := "", map[string]bool{}
 	for _, run := range runs {
 		run.AwaitOutput("up\n")
 		lines := strings.SplitAfter(run.Output(), "\n")
-		if tokens[lines[1]] || lines[0] != first {
+		if first = cmp.Or(first, lines[0]); tokens[lines[1]] || lines[0] != first {
 			t.Fatalf("want a new token and the socket %s, got %q", first, lines)
 		}
 		tokens[lines[1]] = true
 	}
+	h.Rxed("status").Check().MustContain("rxe0")
+	h.Rxed("env").Result().MustFail().MustContain("rxed serve --detach")
+	held := h.Command("ls", "-l", fmt.Sprintf("/proc/%d/fd", listenerPid(t, strings.TrimSpace(first)))).Check()
+	if strings.Contains(held.Stdout, "inherited") {
+		t.Errorf("the daemon keeps a descriptor of the run that started it:\n%s", held.Stdout)
+	}
+
 	other := h.Run("printenv", "RXED_SOCKET").With("--device", "rxe").Check().Stdout
 	if other == first {
 		t.Fatal("other devices got the same daemon")
