@@ -117,7 +117,7 @@ func beginCapture(socket, token, path string) (*capture, error) {
 		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	}
 	if err != nil {
-		stream.Close()
+		_ = stream.Close()
 		return nil, err
 	}
 	go func() {
