@@ -6,6 +6,7 @@ package abuse
 
 import (
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -32,8 +33,13 @@ func TestPeersOfDepartedClients(t *testing.T) {
 		for how, count := range map[string]int{"exit": 20, "exec": 20, "kill": 200} {
 			t.Run(how, func(t *testing.T) {
 				witness(t, d, func(h *harness.Host) {
-					h.Run(h.CompileC("testdata/departures.c"), how, strconv.Itoa(count)).With("--only", d.Name).
+					r := h.Run(h.CompileC("testdata/departures.c"), how, strconv.Itoa(count)).With("--only", d.Name).
 						Result().MustSucceed().MustContain("peers failed as they should")
+					for _, finding := range r.Findings() {
+						if !strings.Contains(finding, "RETRY_EXC_ERR") {
+							t.Errorf("a false alarm: %s", finding)
+						}
+					}
 				})
 			})
 		}
@@ -84,4 +90,19 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 			daemon.AwaitHoldings(before)
 		})
 	}
+}
+
+func TestAnotherUserIsRefused(t *testing.T) {
+	harness.NeedPrivilege(t)
+	h := harness.New(t)
+	daemon := h.Serve()
+	// File modes keep other users from the socket. Root gets past those, to the daemon's own check.
+	const refusal = "does not serve user 0"
+	h.Rxed("status").Privileged().Result().MustFail().MustContain(refusal)
+	h.Rxed("stop").Privileged().Result().MustFail().MustContain(refusal)
+	h.Run("ibv_devinfo").Privileged().Result().MustFail().MustContain(refusal)
+	environment := h.Rxed("env").Check().Stdout
+	h.Command("sh", "-c", environment+"ibv_devinfo").Privileged().Result().MustFail().MustContain(refusal)
+	h.Command("sh", "-c", environment+"ibv_devinfo").Check().MustContain("PORT_ACTIVE")
+	daemon.AwaitNoClients()
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"testing"
 )
 
 // Daemon is a running "rxed serve".
@@ -43,6 +44,15 @@ func (h *Host) Serve(args ...string) *Daemon {
 		}
 	})
 	return d
+}
+
+// Visit returns the daemon as a subtest sees it, and a new host whose commands use it.
+func (d *Daemon) Visit(t testing.TB) (*Daemon, *Host) {
+	t.Helper()
+	h := New(t)
+	h.netns = d.host.netns
+	h.Setenv("RXED_SOCKET=" + d.Socket)
+	return &Daemon{Process: &Process{t: t, cmd: d.cmd, exited: d.exited}, Socket: d.Socket, host: h}, h
 }
 
 // Stop sends SIGTERM and requires a clean exit. The result holds the daemon's log.
