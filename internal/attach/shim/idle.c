@@ -2,14 +2,44 @@
 #include "shim.h"
 
 #include <sched.h>
+#include <time.h>
+
+enum {
+	/* A yield that lasts this many nanoseconds went to a thread that keeps the processor. */
+	LONG_YIELD = 500 * 1000,
+	/* The processor then counts as crowded for a multiple of that time, up to a limit. */
+	CROWDED_FOR = 16,
+	LONGEST_CROWDED = 100 * 1000 * 1000,
+	POLLS_PER_NAP = 16,
+};
+
+static _Thread_local int64_t crowded_until;
+
+static int64_t now(void)
+{
+	struct timespec t;
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
+}
 
 /*
  * The completion that a poller waits for is made by the daemon, which may need
- * this very processor. With a core to spare, yielding returns at once.
+ * this very processor. With a core to spare, yielding returns at once. Beside a
+ * busy thread it costs a whole time slice, whereas a sleeper is woken on time.
  * in_a_row counts the thread's empty polls since its last completion, from 1.
  */
 void after_empty_poll(unsigned long in_a_row)
 {
-	(void)in_a_row;
-	sched_yield();
+	int64_t start = now();
+	if (start >= crowded_until) {
+		sched_yield();
+		int64_t took = now() - start, crowded = took * CROWDED_FOR;
+		if (took > LONG_YIELD)
+			crowded_until = start + took + (crowded < LONGEST_CROWDED ? crowded : LONGEST_CROWDED);
+	} else if (in_a_row % POLLS_PER_NAP == 0) {
+		/* The timer's slack makes this about 50 microseconds. Unlike nanosleep, it is no cancellation point. */
+		int saved = errno;
+		syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 1}, NULL);
+		errno = saved;
+	}
 }
