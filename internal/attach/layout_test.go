@@ -36,7 +36,8 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 		"PROTO_VERSION": proto.Version, "MAX_MESSAGE": proto.MaxMessage, "MARKER_MODE": proto.MarkerMode, "MAX_QPS": proto.MaxQPs,
 		"OP_HELLO": uintptr(proto.OpHello), "OP_OPEN": uintptr(proto.OpOpen), "OP_WRITE": uintptr(proto.OpWrite),
 		"OP_CLOSED": uintptr(proto.OpClosed), "OP_SYNC_COUNTERS": uintptr(proto.OpSyncCounters), "OP_POSTED": uintptr(proto.OpPosted),
-		"ACTION_DONE": uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD), "ACTION_WAIT": uintptr(proto.Wait),
+		"OP_REFUSED_QP": uintptr(proto.OpRefusedQP),
+		"ACTION_DONE":   uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD), "ACTION_WAIT": uintptr(proto.Wait),
 		"BELL_SLOW": uintptr(proto.BellSlow), "BELL_READY": uintptr(proto.BellReady), "BELL_FAILED": uintptr(proto.BellFailed),
 		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend),
 
@@ -71,6 +72,13 @@ func TestShimMirrorsLibibverbs(t *testing.T) {
 	mustHold(t, "#include <infiniband/verbs.h>\n"+`#include "verbs_abi.h"`, map[string]string{
 		"AT(verbs_device, name)":               "AT(ibv_device, name)",
 		"AT(verbs_qp, handle)":                 "AT(ibv_qp, handle)",
+		"AT(verbs_pd, context)":                "AT(ibv_pd, context)",
+		"AT(verbs_qp_request, srq)":            "AT(ibv_qp_init_attr, srq)",
+		"AT(verbs_qp_request, capacities)":     "AT(ibv_qp_init_attr, cap)",
+		"sizeof(struct verbs_capacities)":      "sizeof(struct ibv_qp_cap)",
+		"AT(verbs_capacities, receive_depth)":  "AT(ibv_qp_cap, max_recv_wr)",
+		"AT(verbs_capacities, receive_sges)":   "AT(ibv_qp_cap, max_recv_sge)",
+		"AT(verbs_public_context, cmd_fd)":     "AT(ibv_context, cmd_fd)",
 		"AT(verbs_cq_ex, start_poll)":          "AT(ibv_cq_ex, start_poll)",
 		"AT(verbs_public_context, poll_cq)":    "AT(ibv_context, ops.poll_cq)",
 		"AT(verbs_public_context, post_send)":  "AT(ibv_context, ops.post_send)",

@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"errors"
 	"structs"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -47,8 +48,17 @@ func (c *client) Posted(handle abi.Handle, refused uint64) {
 	}
 }
 
+// ExplainRefusedQP implements [server.QPMaker].
+func (f file) ExplainRefusedQP(capacities []byte) error {
+	if refusal, ok := errors.AsType[*ib.Refusal](f.checkCapacities(abi.Decode[ib.Capacities](capacities))); ok {
+		refusal.Text = "ibv_create_qp: " + refusal.Text
+		return refusal
+	}
+	return nil
+}
+
 // explainRefused says what is wrong with a request that the provider would not put in the ring.
-// It says nothing of a full queue, which correct programs meet.
+// It says nothing of a queue that is full for a while, which correct programs meet.
 func (c *client) explainRefused(qp *queuePair, addr uint64) (none ib.Reason) {
 	var request libraryRequest
 	if _, err := c.Memory.Read([]memory.Span{{Addr: addr, Data: abi.Bytes(&request)}}); err != nil {
@@ -77,6 +87,9 @@ func (c *client) explainRefused(qp *queuePair, addr uint64) (none ib.Reason) {
 			Hint("Use an address that is a multiple of 8.")
 	case atomic && length < wordSize:
 		return ib.Because("the atomic wr_id %d needs a buffer of 8 bytes, and has one of %d", request.ID, length)
+	case qp.Unsignalled() >= caps.SendDepth:
+		return ib.Because("the send queue is full for ever: its %d requests are all unsignalled, and only polling a later completion frees their slots",
+			qp.Unsignalled()).Hint("Signal a request, and poll its completion, before the queue fills.")
 	}
 	return none
 }

@@ -153,8 +153,16 @@ func (c *Context) findQueues(in *abi.QPInit, config *transport.QPConfig) ([]user
 	return append(uses, srq.users), nil
 }
 
-func (c *Context) makeRings(x *exchange, in *abi.QPInit, shared *sharedQP, config *transport.QPConfig) (err error) {
+func (c *Context) checkCapacities(caps ib.Capacities) error {
 	p := c.profile
+	return cmp.Or(
+		c.checkLimit("max_send_wr", caps.SendDepth, p.MaxSendDepth), c.checkLimit("max_recv_wr", caps.ReceiveDepth, p.MaxReceiveDepth),
+		c.checkLimit("max_send_sge", caps.SendSGEs, p.MaxSendSGEs), c.checkLimit("max_recv_sge", caps.ReceiveSGEs, p.MaxReceiveSGEs),
+		c.checkLimit("max_inline_data", caps.Inline, p.MaxInline),
+	)
+}
+
+func (c *Context) makeRings(x *exchange, in *abi.QPInit, shared *sharedQP, config *transport.QPConfig) (err error) {
 	spec := device.QPSpec{
 		QPN: config.QPN, Type: config.Type, NoReceiveQueue: config.SRQ != nil || config.Type == ib.XRCInitiator,
 		Capacities: ib.Capacities{SendDepth: in.MaxSendWR, SendSGEs: in.MaxSendSGE, Inline: in.MaxInlineData},
@@ -164,11 +172,7 @@ func (c *Context) makeRings(x *exchange, in *abi.QPInit, shared *sharedQP, confi
 	if !spec.NoReceiveQueue {
 		caps.ReceiveDepth, caps.ReceiveSGEs = in.MaxRecvWR, in.MaxRecvSGE
 	}
-	if err := cmp.Or(
-		c.checkLimit("max_send_wr", caps.SendDepth, p.MaxSendDepth), c.checkLimit("max_recv_wr", caps.ReceiveDepth, p.MaxReceiveDepth),
-		c.checkLimit("max_send_sge", caps.SendSGEs, p.MaxSendSGEs), c.checkLimit("max_recv_sge", caps.ReceiveSGEs, p.MaxReceiveSGEs),
-		c.checkLimit("max_inline_data", caps.Inline, p.MaxInline),
-	); err != nil {
+	if err := c.checkCapacities(*caps); err != nil {
 		return err
 	}
 	if shared.rings, err = c.model.CreateQP(spec, &x.driver); err != nil {

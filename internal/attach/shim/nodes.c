@@ -21,8 +21,7 @@ void forget_nodes(void)
 
 static bool marked(mode_t mode) { return (mode & 07777) == MARKER_MODE && (S_ISREG(mode) || S_ISFIFO(mode)); }
 
-/* Returns the daemon's name for the descriptor, or 0 if it is no node. */
-static uint64_t file_of(int fd)
+uint64_t file_of(int fd)
 {
 	int saved = errno;
 	struct stat st;

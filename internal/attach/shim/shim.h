@@ -84,6 +84,8 @@ void ring_bell(uint32_t qp_handle);
 
 int open_node(const char *name, int flags);
 void forget_nodes(void);
+/* Returns the daemon's name for the descriptor, or 0 if it is no node. */
+uint64_t file_of(int fd);
 
 /* idle.c: what a thread does when it finds no completion. */
 

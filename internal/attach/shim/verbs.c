@@ -1,7 +1,8 @@
 /*
  * Wraps a context's public operations, to wake the daemon after a post and to
- * give way on an empty poll. A program that looks libibverbs up with dlsym
- * passes by all this, and is only slower.
+ * give way on an empty poll, and tells the daemon what a provider refuses. A
+ * program that looks libibverbs up with dlsym passes by all this: it is slower,
+ * and gets fewer explanations.
  */
 #include "shim.h"
 
@@ -59,7 +60,7 @@ __attribute__((noinline)) static void report_post(uint32_t qp, const void *refus
 static int report_refusal(int error, uint32_t qp, void **bad)
 {
 	static atomic_int full, others;
-	atomic_int *reports = error == ENOMEM ? &full : &others;
+	atomic_int *reports = error == ENOMEM || error == -ENOMEM ? &full : &others;
 	if (error && bad && *reports < REFUSALS_REPORTED) {
 		++*reports;
 		report_post(qp, *bad);
@@ -180,6 +181,22 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 			extension->create_cq_ex = wrap_create_cq(extension->create_cq_ex);
 	}
 	return context;
+}
+
+/* The mlx4 provider checks the limits by itself, so the daemon would have nothing to explain. */
+EXPORT struct verbs_qp *ibv_create_qp(struct verbs_pd *pd, struct verbs_qp_request *request)
+{
+	__typeof__(&ibv_create_qp) real = find_verb("ibv_create_qp");
+	struct verbs_qp *qp = real ? real(pd, request) : NULL;
+	if (qp || errno != EINVAL || !connected())
+		return qp;
+	struct verbs_capacities asked = request->capacities;
+	if (request->srq)
+		asked.receive_depth = asked.receive_sges = 0;
+	struct message m = {.request = {.op = OP_REFUSED_QP, .file = file_of(pd->context->cmd_fd)}, .payload = &asked, .length = sizeof(asked)};
+	struct answer a;
+	call_daemon(&m, &a);
+	return NULL;
 }
 
 /* Providers look a GID up in the machine's neighbour table, which knows nothing of our devices. The daemon routes by GID. */

@@ -20,6 +20,17 @@ struct verbs_qp {
 	uint32_t handle;
 };
 
+struct verbs_pd {
+	struct verbs_public_context *context;
+};
+
+struct verbs_qp_request {
+	void *reserved[3], *srq;
+	struct verbs_capacities {
+		uint32_t send_depth, receive_depth, send_sges, receive_sges, inline_bytes;
+	} capacities;
+};
+
 typedef int post_fn(struct verbs_qp *qp, void *requests, void *bad_request);
 typedef int poll_fn(void *cq, int count, void *completions);
 typedef int start_poll_fn(void *cq, void *attributes);

@@ -63,6 +63,8 @@ const (
 	// OpPosted follows a post on the QP with handle Arg, and returns once the daemon has looked at the ring.
 	// The payload, if any, is the address of a struct ibv_send_wr that the provider refused.
 	OpPosted
+	// OpRefusedQP says that ibv_create_qp failed on File. The payload is the struct ibv_qp_cap that was asked for.
+	OpRefusedQP
 )
 
 // Request starts every message to the daemon. The payload follows.

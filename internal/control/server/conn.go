@@ -126,6 +126,8 @@ func (p *Process) handle(request proto.Request, payload []byte, fds []int, r *re
 		if p.Queues != nil {
 			p.Queues.Posted(abi.Handle(request.Arg), span.Addr)
 		}
+	case proto.OpRefusedQP:
+		return p.explainRefusedQP(request.File, payload)
 	case proto.OpExplain:
 		if p.Queues != nil {
 			r.text = p.Queues.Explain(abi.Handle(request.Arg))

@@ -24,6 +24,12 @@ type File interface {
 	Close()
 }
 
+// QPMaker is a File whose provider may refuse a QP without asking the daemon.
+type QPMaker interface {
+	// ExplainRefusedQP returns what is wrong with a struct ibv_qp_cap, or nil.
+	ExplainRefusedQP(capacities []byte) error
+}
+
 // Call is one write() on a device node.
 type Call struct {
 	// Data is what the program wrote. It is valid until Write returns.

@@ -116,6 +116,18 @@ func (p *Process) write(inode uint64, data []byte, fds []int, r *response) error
 	return nil
 }
 
+// explainRefusedQP adds nothing to a refusal that is being held back, which is most likely the same one.
+func (p *Process) explainRefusedQP(inode uint64, capacities []byte) error {
+	if f := p.files[inode]; f != nil && len(p.probes) == 0 {
+		if maker, ok := f.File.(QPMaker); ok {
+			if err := maker.ExplainRefusedQP(capacities); err != nil {
+				return p.refuse(f.Device(), err)
+			}
+		}
+	}
+	return nil
+}
+
 // refuse reports an error by its blame, and returns it.
 func (p *Process) refuse(device string, err error) error {
 	refusal := refusalOf(err)

@@ -91,6 +91,9 @@ func (qp *QP) fetch() *work {
 	if qp.Owner.Strict() && w.status == ib.Success {
 		qp.auditPost(w)
 	}
+	if r.unsignalled++; w.Signaled {
+		r.unsignalled = 0
+	}
 	w.first = r.assigned
 	switch {
 	case w.status != ib.Success || w.local():

@@ -67,15 +67,15 @@ func (e *Engine) Forget(owner *ib.Owner) {
 	}
 }
 
+// Unsignalled returns how many requests have been taken since the last signalled one.
+func (qp *QP) Unsignalled() uint32 { return qp.requester.unsignalled }
+
 // auditPost looks at a request as it is taken from the ring.
 func (qp *QP) auditPost(w *work) {
 	r := &qp.requester
 	if r.unsignalled == qp.Capacities.SendDepth {
 		qp.tell(ib.SeverityStrict, ib.Because("%s follows %d unsignalled requests, the whole depth of the send queue; a NIC frees their slots only when a later completion is polled",
 			qp.name(w), r.unsignalled).Hint("Signal a request, and poll its completion, before the queue fills."))
-	}
-	if r.unsignalled++; w.Signaled {
-		r.unsignalled = 0
 	}
 	if len(w.SGEs) > 0 {
 		s := &seal{qp: qp, name: qp.name(w), sges: slices.Clone(w.SGEs), result: w.fetchesData()}

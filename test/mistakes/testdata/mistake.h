@@ -41,6 +41,7 @@ struct end {
 	struct ibv_mr *mr;
 	struct ibv_ah *ah;
 	char *buffer;
+	uint32_t depth; /* of the send queue, if not DEPTH */
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
 	int masks[IBV_QPS_RTS + 1];

@@ -178,10 +178,13 @@ PROGRAM(uc_unequal_mtus)
 PROGRAM(cq_overrun)
 {
 	MUST(a.cq = ibv_create_cq(context, 1, NULL, NULL, 0));
+	a.depth = a.cq->cqe + 2;
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
-	for (int i = 0; i < a.cq->cqe + 2 && post() == 0; i++)
+	for (uint32_t i = 0; i < a.depth; i++) {
+		MUST(post() == 0);
 		if (!wrong)
 			await_completion(&a);
+	}
 	struct ibv_async_event event;
 	if (wrong) {
 		MUST(ibv_get_async_event(context, &event) == 0);

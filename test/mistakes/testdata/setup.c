@@ -14,6 +14,13 @@ PROGRAM(missing_grh)
 	print_move_to_rtr();
 }
 
+PROGRAM(missing_grh_thrice)
+{
+	missing_grh(wrong);
+	print_move_to_rtr();
+	print_move_to_rtr();
+}
+
 PROGRAM(empty_gid_index)
 {
 	create_ends(IBV_QPT_RC);
@@ -122,7 +129,7 @@ PROGRAM(full_queue)
 	int error;
 	while (!(error = post()))
 		;
-	puts(error == ENOMEM ? "full" : strerrorname_np(error));
+	print_errno(error);
 }
 
 static void destroy_qp_and_mr(void)

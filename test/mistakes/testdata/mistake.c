@@ -22,7 +22,7 @@ static void create(struct end *e, enum ibv_qp_type type)
 	MUST(e->mr = ibv_reg_mr(e->pd, e->buffer, SIZE, ALL_ACCESS));
 	e->init = (struct ibv_qp_init_attr){
 		.qp_type = type, .send_cq = e->cq, .recv_cq = e->cq,
-		.cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = 32},
+		.cap = {.max_send_wr = e->depth ?: DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = 32},
 	};
 	MUST(e->qp = ibv_create_qp(e->pd, &e->init));
 }
@@ -99,7 +99,7 @@ void start(enum ibv_qp_type type, enum ibv_wr_opcode opcode, uint32_t length)
 int post(void)
 {
 	struct ibv_send_wr *bad;
-	return ibv_post_send(a.qp, &a.wr, &bad);
+	return abs(ibv_post_send(a.qp, &a.wr, &bad)); /* erdma negates it. */
 }
 
 void receive(uint32_t length)
@@ -151,7 +151,7 @@ void post_and_print(void)
 {
 	int error = post();
 	if (error)
-		print_errno(error < 0 ? -error : error);
+		print_errno(error);
 	else
 		print_completion(&a);
 }
