@@ -24,8 +24,8 @@ type mistake struct {
 	right string
 	// findings match all of rxed's messages, in order. In them, N is a number and WR the name of the request.
 	findings []string
-	// unreliable programs need UC or UD, which erdma lacks.
-	unreliable bool
+	// notErdma is for what erdma lacks: UC, UD, and a way to see how far a CQ has been polled.
+	notErdma bool
 	// strict mistakes get no message without --strict.
 	strict bool
 	// stuck programs wait for their explanation.
@@ -53,7 +53,7 @@ var mistakes = []mistake{
 	{program: "larger_mtu", result: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR",
 		findings: says(`QP N has a path MTU of 1024, and got a packet of 2048 bytes that was cut for another. Give both QPs the same path_mtu`)},
 	{program: "smaller_mtu", result: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR", findings: says(`QP N has a path MTU of 1024, and got a packet of 512 bytes`)},
-	{program: "uc_unequal_mtus", result: "ok nothing", unreliable: true, findings: says(`a UC message for QP N was dropped: QP N has a path MTU of 1024`)},
+	{program: "uc_unequal_mtus", result: "ok nothing", notErdma: true, findings: says(`a UC message for QP N was dropped: QP N has a path MTU of 1024`)},
 	{program: "unknown_qpn", result: "RETRY_EXC_ERR", findings: says(`RDMA WRITE WR failed with RETRY_EXC_ERR: this daemon has no QP N. Check the destination QPN`)},
 	{program: "peer_has_wrong_qpn", result: "RETRY_EXC_ERR", findings: says(`QP N is connected to QP N, not to this one`)},
 	{program: "psn_ahead", result: "RETRY_EXC_ERR", findings: says(`QP N has rq_psn 0x100, and this QP's sq_psn is 0x110`)},
@@ -69,18 +69,18 @@ var mistakes = []mistake{
 	{program: "small_receive", result: "REM_INV_REQ_ERR LOC_LEN_ERR", erdma: "GENERAL_ERR REM_ACCESS_ERR", findings: says(
 		`failed with LOC_LEN_ERR: the message has 100 bytes, and the receive buffer holds 64`,
 		`SEND WR failed with REM_INV_REQ_ERR: the message has 100 bytes, and the receive buffer holds 64`)},
-	{program: "ud_no_room_for_grh", result: "ok LOC_LEN_ERR", unreliable: true,
+	{program: "ud_no_room_for_grh", result: "ok LOC_LEN_ERR", notErdma: true,
 		findings: says(`the datagram needs 140 bytes, 40 for the GRH and 100 of data, and the receive buffer holds 100`)},
-	{program: "ud_no_receive", result: "ok nothing", unreliable: true, findings: says(`a UD message for QP N was dropped: no receive was posted`)},
-	{program: "ud_wrong_qkey", result: "ok nothing", unreliable: true, findings: says(`its Q_Key is 0x1112, and that of the QP is 0x1111`)},
-	{program: "ud_unknown_qpn", result: "ok nothing", unreliable: true, findings: says(`a UD message was dropped: this daemon has no QP N`)},
-	{program: "cq_overrun", result: "CQ_ERR", findings: says(`CQ overrun: the CQ, of depth N, is full`)},
+	{program: "ud_no_receive", result: "ok nothing", notErdma: true, findings: says(`a UD message for QP N was dropped: no receive was posted`)},
+	{program: "ud_wrong_qkey", result: "ok nothing", notErdma: true, findings: says(`its Q_Key is 0x1112, and that of the QP is 0x1111`)},
+	{program: "ud_unknown_qpn", result: "ok nothing", notErdma: true, findings: says(`a UD message was dropped: this daemon has no QP N`)},
+	{program: "cq_overrun", result: "CQ_ERR", notErdma: true, findings: says(`CQ overrun: the CQ, of depth N, is full`)},
 
 	{program: "write_past_end", result: "REM_ACCESS_ERR WR_FLUSH_ERR WR_FLUSH_ERR WR_FLUSH_ERR", findings: says(`rxed: pid N DEVICE QP N: RDMA WRITE WR ` +
 		`failed with REM_ACCESS_ERR: rkey N covers N..N, and the write ends 16 bytes past it. 3 later requests were flushed.`)},
 	{program: "read_before_start", result: "REM_ACCESS_ERR", findings: says(`and the read starts at N, 8 bytes before it`)},
 	{program: "unknown_rkey", result: "REM_ACCESS_ERR", findings: says(`rkey 0x0 is not the key of any memory of pid N`)},
-	{program: "uc_unknown_rkey", result: "ok nothing", unreliable: true, findings: says(`a UC message for QP N was dropped: rkey 0x0 is not the key`)},
+	{program: "uc_unknown_rkey", result: "ok nothing", notErdma: true, findings: says(`a UC message for QP N was dropped: rkey 0x0 is not the key`)},
 	{program: "swapped_rkey", result: "REM_ACCESS_ERR", findings: says(`rkey N is unknown, but it is the byte-swapped form of the valid key N`)},
 	{program: "stale_rkey", result: "REM_ACCESS_ERR", findings: says(`rkey N is stale: its memory was deregistered`)},
 	{program: "rkey_of_another_pd", result: "REM_ACCESS_ERR", findings: says(`rkey N belongs to another PD`)},
@@ -173,7 +173,7 @@ func onEachModel(t *testing.T, test func(*bench)) {
 func TestMistakesAreExplainedAndTheirCorrectionsAreQuiet(t *testing.T) {
 	onEachModel(t, func(b *bench) {
 		for _, m := range mistakes {
-			if !m.unreliable || b.model != "erdma" {
+			if !m.notErdma || b.model != "erdma" {
 				b.check(m)
 			}
 		}

@@ -1,6 +1,8 @@
 package verbstest
 
 import (
+	"cmp"
+	"fmt"
 	"log/slog"
 	"path/filepath"
 	"testing"
@@ -59,4 +61,31 @@ func (e *emulation) explainFailure(tb testing.TB) {
 	for _, finding := range findings {
 		tb.Logf("rxed: %s", finding)
 	}
+}
+
+func (e *emulation) addFault(rule string, seed uint64) (id int, err error) {
+	added, err := admin.AddFaults.Call(e.admin, admin.NewFaults{Rules: []string{rule}, Seed: seed})
+	if err != nil {
+		return 0, err
+	}
+	return added[0].ID, nil
+}
+
+func (e *emulation) tallyFault(id int) (tally, error) {
+	rules, err := admin.ListFaults.Call(e.admin, admin.Empty{})
+	return tallyOf(id, rules, err)
+}
+
+func (e *emulation) removeFault(id int) (tally, error) {
+	rules, err := admin.RemoveFaults.Call(e.admin, []int{id})
+	return tallyOf(id, rules, err)
+}
+
+func tallyOf(id int, rules []admin.Fault, err error) (tally, error) {
+	for _, r := range rules {
+		if r.ID == id {
+			return tally{matched: r.Matched, fired: r.Fired, random: r.Seed != nil, summary: r.String()}, nil
+		}
+	}
+	return tally{}, cmp.Or(err, fmt.Errorf("fault rule %d was removed from outside the test", id))
 }

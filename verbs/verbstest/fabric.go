@@ -25,6 +25,8 @@ type Fabric struct {
 	host verbs.Host
 	// emulation is nil for a host that the fabric did not start.
 	emulation *emulation
+	// seed is nil until the first fault rule.
+	seed *uint64
 }
 
 // NewFabric starts an emulator that lasts until the test ends. Each spec is a

@@ -116,8 +116,14 @@ func (in *Injector) Add(rules []Rule, seed uint64, run *ib.Run) ([]*Installed, e
 	for i, rule := range rules {
 		in.lastID++
 		r := &Installed{Rule: rule, ID: in.lastID, Seed: seed, Run: run, deaf: map[*link.Port]func() uint64{}}
+		// Each rule draws from a stream of its own, whatever others there are; only twins must differ.
 		hash := fnv.New64a()
-		fmt.Fprint(hash, i, rule.Text)
+		fmt.Fprint(hash, rule.Text)
+		for _, other := range in.rules {
+			if other.Text == rule.Text && other.Run == run {
+				fmt.Fprint(hash, "'")
+			}
+		}
 		for l := range r.lanes {
 			r.lanes[l].random = rand.New(rand.NewPCG(seed, hash.Sum64()+uint64(l)))
 		}

@@ -1,0 +1,160 @@
+// Package metrics serves a daemon's status to Prometheus. Every label takes its
+// values from the device list or from a fixed set, so clients cannot add series.
+package metrics
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
+
+	"github.com/rxed-project/rxed/internal/control/admin"
+)
+
+const (
+	// A scrape takes a turn on the event loop, so few may wait for one.
+	maxScrapes  = 4
+	httpTimeout = 10 * time.Second
+	// maxConnections keeps scrapers from using up the descriptors that clients need.
+	maxConnections = 32
+)
+
+// source says which of a device's counters make which series.
+type source struct {
+	// counter is a whole name, or a family's prefix; the rest of the name is then the last label.
+	counter string
+	desc    *prometheus.Desc
+	labels  []string
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("rxed_"+name, help, append([]string{"device"}, labels...), nil)
+}
+
+var (
+	packets     = describe("packets_total", "Packets that the device has sent or received.", "direction")
+	payload     = describe("payload_bytes_total", "Payload of the packets that the device has sent or received.", "direction")
+	naks        = describe("naks_total", "Negative acknowledgements.", "direction", "kind")
+	completions = describe("completions_total", "Finished work requests, signalled or not.", "queue", "status")
+
+	sources = []source{
+		{admin.PacketsSent, packets, []string{"sent"}},
+		{admin.PacketsReceived, packets, []string{"received"}},
+		{admin.BytesSent, payload, []string{"sent"}},
+		{admin.BytesReceived, payload, []string{"received"}},
+		{admin.NaksSent, naks, []string{"sent"}},
+		{admin.NaksReceived, naks, []string{"received"}},
+		{admin.SendsFinished, completions, []string{"send"}},
+		{admin.ReceivesFinished, completions, []string{"receive"}},
+		{admin.Dropped, describe("dropped_packets_total", "Packets that were discarded.", "cause"), nil},
+		{admin.FaultHits, describe("fault_hits_total", "Times that fault rules have fired.", "action"), nil},
+		{admin.PacketsRetransmitted, describe("retransmitted_packets_total", "Packets that were sent again."), nil},
+		{admin.AckTimeouts, describe("ack_timeouts_total", "Waits for an acknowledgement that ran out."), nil},
+		{admin.DuplicateRequests, describe("duplicate_requests_total", "Request packets that arrived again."), nil},
+		{admin.UnorderedRequests, describe("out_of_sequence_requests_total", "Request packets that arrived after a gap."), nil},
+		{admin.CQOverruns, describe("cq_overruns_total", "Completions that were lost to a full CQ."), nil},
+		{admin.LinkDowns, describe("link_downs_total", "Times that the port has gone down."), nil},
+	}
+
+	info    = describe("device_info", "Always 1.", "model", "link")
+	portUp  = describe("port_up", "Whether the port is active.")
+	objects = describe("objects", "Verbs objects that exist.", "kind")
+	clients = prometheus.NewDesc("rxed_clients", "Connected processes.", nil, nil)
+)
+
+// collector asks for the status at each scrape, so that the data path does nothing for metrics.
+type collector func() (admin.Status, error)
+
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	for _, s := range sources {
+		out <- s.desc
+	}
+	for _, desc := range []*prometheus.Desc{info, portUp, objects, clients} {
+		out <- desc
+	}
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	status, err := c()
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(clients, err)
+		return
+	}
+	emit := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
+		metric, err := prometheus.NewConstMetric(desc, kind, value, labels...)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(desc, err)
+		}
+		out <- metric
+	}
+	emit(clients, prometheus.GaugeValue, float64(len(status.Clients)))
+	for _, d := range status.Devices {
+		up := 0.0
+		if d.Up {
+			up = 1
+		}
+		emit(info, prometheus.GaugeValue, 1, d.Name, d.Model, d.Link)
+		emit(portUp, prometheus.GaugeValue, up, d.Name)
+		for kind, n := range d.Objects {
+			emit(objects, prometheus.GaugeValue, float64(n), d.Name, kind)
+		}
+		for name, n := range d.Counters {
+			if desc, labels := series(name); desc != nil {
+				emit(desc, prometheus.CounterValue, float64(n), append([]string{d.Name}, labels...)...)
+			}
+		}
+	}
+}
+
+func series(counter string) (*prometheus.Desc, []string) {
+	for _, s := range sources {
+		if counter == s.counter {
+			return s.desc, s.labels
+		}
+		if member, ok := strings.CutPrefix(counter, s.counter); ok {
+			return s.desc, append(s.labels[:len(s.labels):len(s.labels)], member)
+		}
+	}
+	return nil, nil
+}
+
+// Address turns PORT, :PORT or HOST:PORT into HOST:PORT. Without a host, it is loopback.
+func Address(text string) (string, error) {
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		host, port = "", text
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", errors.New("give a port up to 65535, or HOST:PORT")
+	}
+	if host == "" {
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+// Serve answers GET /metrics on the listener until stop is called.
+func Serve(listener net.Listener, status func() (admin.Status, error)) (stop func() error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(status), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	server := &http.Server{Handler: mux, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, IdleTimeout: 10 * httpTimeout}
+	ended := make(chan error, 1)
+	go func() { ended <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	return func() error {
+		_ = server.Close() // Serve says what went wrong.
+		if err := <-ended; !errors.Is(err, http.ErrServerClosed) {
+			return fmt.Errorf("serve metrics: %w", err)
+		}
+		return nil
+	}
+}
