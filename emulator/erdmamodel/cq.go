@@ -56,6 +56,12 @@ func (q *completionQueue) Push(c *transport.Completion) bool {
 	return true
 }
 
+// Substitute implements [transport.Substituter].
+func (q *completionQueue) Substitute(c *transport.Completion) ib.Status {
+	status, _ := syndromeOf(c).Status()
+	return ib.Status(status)
+}
+
 func (q *completionQueue) Publish() bool {
 	if err := q.publisher.Flush(); errors.Is(err, syscall.EFAULT) && !q.reported {
 		q.reported = true

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -32,6 +33,34 @@ const (
 	Flushed
 	RetryExceeded
 )
+
+// Status returns the enum ibv_wc_status and the vendor code that providers report.
+func (s Syndrome) Status() (status uint8, vendorError uint32) {
+	typed, vendorError := s.status()
+	return uint8(typed), vendorError
+}
+
+func (s Syndrome) status() (status ib.Status, vendorError uint32) {
+	switch {
+	case s == Success:
+		return ib.Success, 0
+	case s == Flushed:
+		return ib.Flushed, 0
+	case s == RetryExceeded:
+		return ib.RetryExceeded, 0
+	case s == ReceiveFormat:
+		return ib.GeneralError, 1
+	case s >= ReceiveKey && s <= ReceiveWrap:
+		return ib.RemoteAccessError, 2 + uint32(s-ReceiveKey)
+	case s == SendFormat:
+		return ib.LocalQPError, 0x20
+	case s == NoReadsAllowed:
+		return ib.GeneralError, 0x21
+	case s >= SendKey && s <= SendWrap:
+		return ib.LocalAccessError, 0x30 + uint32(s-SendKey)
+	}
+	return ib.GeneralError, 0
+}
 
 // OwnerOffset is the byte of a completion whose top bit flips with each lap. The device writes it last.
 const OwnerOffset = 0

@@ -59,6 +59,7 @@ func (qp *QP) Abort(reason ib.Reason) {
 func (qp *QP) failSend() {
 	w := qp.requester.takeHead()
 	reason := within(*w.reason, "%s failed with %v", qp.name(w), w.status)
+	reason.Text += qp.SendCQ.substitution(&Completion{Status: w.status, Violation: w.violation})
 	qp.completeSend(w)
 	qp.Sends.ReleaseSends(1)
 	qp.failWith(ib.SeverityError, reason)
@@ -98,11 +99,21 @@ func (qp *QP) reject(refused *refusal, from *link.Path) {
 func (qp *QP) failReceive(refused *refusal) ib.Reason {
 	h, c := &qp.responder.receive, &qp.engine.completion
 	*c = Completion{Status: refused.status, Violation: refused.violation}
+	reason := within(refused.reason, "receive %s failed with %v", qp.identify(h.ID), refused.status)
 	// An XRC SRQ may have been destroyed, with its CQ, while a target held one of its receives.
 	if cq := qp.releaseReceive(c); h.srq == nil || !h.srq.closed {
 		qp.completeReceive(cq, c)
+		reason.Text += cq.substitution(&Completion{Status: refused.status, Violation: refused.violation, Receive: true})
 	}
-	return within(refused.reason, "receive %s failed with %v", qp.identify(h.ID), refused.status)
+	return reason
+}
+
+// substitution returns a remark for an explanation, if the program will see another status than the true one.
+func (cq *CQ) substitution(c *Completion) string {
+	if ring, ok := cq.Ring.(Substituter); ok && ring.Substitute(c) != c.Status {
+		return fmt.Sprintf(" (this device reports it as %v)", ring.Substitute(c))
+	}
+	return ""
 }
 
 func (qp *QP) failWith(severity ib.Severity, reason ib.Reason) {

@@ -161,3 +161,9 @@ type CompletionRing interface {
 	// Publish makes the pushed entries visible. It reports whether they call for a completion event.
 	Publish() (notify bool)
 }
+
+// Substituter is a CompletionRing whose entries cannot express every status.
+type Substituter interface {
+	// Substitute returns the status that the program will see for a completion.
+	Substitute(c *Completion) ib.Status
+}

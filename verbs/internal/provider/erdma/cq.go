@@ -85,7 +85,8 @@ func (q *cq) Next(c *provider.Completion) bool {
 		if id, found := q.retire(&entry); found {
 			c.ID, c.QPN, c.Length, c.Immediate, c.Invalidated = id, entry.QPN, entry.Length, entry.Immediate, entry.Invalidated
 			c.Opcode, c.Flags = opcodeOf(entry.Opcode)
-			c.Status, c.VendorError = statusOf(entry.Syndrome)
+			status, vendorError := entry.Syndrome.Status()
+			c.Status, c.VendorError = ib.Status(status), vendorError
 			return true
 		}
 	}
@@ -112,29 +113,6 @@ func opcodeOf(opcode erdmaring.Opcode) (completed, flags uint32) {
 		return abi.WCRecvWithWrite, abi.WCWithImmediate
 	}
 	return abi.WCSend, 0
-}
-
-// statusOf gives the status and vendor code that a C program would see.
-func statusOf(s erdmaring.Syndrome) (status ib.Status, vendorError uint32) {
-	switch {
-	case s == erdmaring.Success:
-		return ib.Success, 0
-	case s == erdmaring.Flushed:
-		return ib.Flushed, 0
-	case s == erdmaring.RetryExceeded:
-		return ib.RetryExceeded, 0
-	case s == erdmaring.ReceiveFormat:
-		return ib.GeneralError, 1
-	case s >= erdmaring.ReceiveKey && s <= erdmaring.ReceiveWrap:
-		return ib.RemoteAccessError, 2 + uint32(s-erdmaring.ReceiveKey)
-	case s == erdmaring.SendFormat:
-		return ib.LocalQPError, 0x20
-	case s == erdmaring.NoReadsAllowed:
-		return ib.GeneralError, 0x21
-	case s >= erdmaring.SendKey && s <= erdmaring.SendWrap:
-		return ib.LocalAccessError, 0x30 + uint32(s-erdmaring.SendKey)
-	}
-	return ib.GeneralError, 0
 }
 
 // Release has nothing to do: the device hears of the consumer index only from Arm.
