@@ -67,10 +67,14 @@ linters:
         - name: unreachable-code
         - name: var-declaration
         - name: var-naming
+          arguments: [[QPS], []] # QPs are queue pairs, not queries per second.
   exclusions:
     rules:
       - linters: [errcheck]
-        source: '^\s*defer .*\.Close\(\)$'
+        source: '^\s*defer .*\.Close\(\)( //.*)?$'
+      # Like errnos, statuses and refusals are errors that go by the names of the field.
+      - linters: [errname]
+        text: '`(Status\w+|Refusal)`'
 
 formatters:
   enable:

@@ -75,7 +75,7 @@ func TestOneDaemonHoldsASocketAndLeavesNothing(t *testing.T) {
 		t.Errorf("a second daemon got %v", err)
 	}
 	newRig(t, first)
-	first.Close()
+	_ = first.Close()
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}

@@ -23,7 +23,7 @@ func startSealedOff(t testing.TB) *Emulator {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { e.Close() })
+	t.Cleanup(func() { _ = e.Close() })
 	return e
 }
 

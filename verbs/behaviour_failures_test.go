@@ -56,12 +56,12 @@ func localFailures() (all []behaviour) {
 				status = unsent(status)
 			}
 			a.refused(verbs.SendWR{Op: bad.op, Local: bad.local(a), Remote: b.MR.Remote(0, 8), Flags: verbs.Unsignaled}, status)
-			a.reaches(verbs.StateError)
+			a.reachesError()
 		}})
 	}
 	return append(all, behaviour{name: "local operation: invalidating an unknown key", alone: true, a: does(verbs.OpInvalidate), run: func(_ *scene, a, _ *peer) {
 		a.refused(verbs.SendWR{Op: verbs.OpInvalidate, Invalidate: foreignKey}, unsent(verbs.StatusLocalOperation))
-		a.reaches(verbs.StateError)
+		a.reachesError()
 	}})
 }
 
@@ -91,8 +91,8 @@ func remoteFailures() (all []behaviour) {
 				bad.spoil(&remote)
 				a.refused(request(a, remote), verbs.StatusRemoteAccess)
 				sameBytes(s, mr.Bytes(), make([]byte, 4096))
-				a.reaches(verbs.StateError)
-				b.reaches(verbs.StateError)
+				a.reachesError()
+				b.reachesError()
 				if !*onKernel {
 					b.hears(verbs.EventQPAccessError, b.QP)
 				}
@@ -112,7 +112,7 @@ func remoteFailures() (all []behaviour) {
 		behaviour{name: "remote invalid: misaligned atomic", run: func(_ *scene, a, b *peer) {
 			a.refused(verbs.SendWR{Op: verbs.OpFetchAdd, Local: a.MR.SGE(0, 8), Remote: b.MR.Remote(4, 8), Value: 1}, verbs.StatusRemoteInvalid)
 			b.holds(0, make([]byte, 16))
-			b.reaches(verbs.StateError)
+			b.reachesError()
 		}},
 		behaviour{name: "UC drops a write that it may not do", config: verbs.QPConfig{Type: verbs.UC}, run: func(s *scene, a, b *peer) {
 			a.fill(0, 8)
@@ -149,7 +149,7 @@ func receiveFailures() []behaviour {
 			name: "RNR retries exceeded", tune: func(attr *verbs.QPAttr) { attr.RNRRetries, attr.RNRWait = 2, time.Microsecond },
 			run: func(s *scene, a, b *peer) {
 				a.refused(verbs.SendWR{}, verbs.StatusRNRRetryExceeded)
-				a.reaches(verbs.StateError)
+				a.reachesError()
 				equal(s, "the responder's state", must(b.QP.Query())(s).State, verbs.StateRTS)
 			},
 		},
@@ -164,7 +164,7 @@ func connectionFailures() []behaviour {
 			a.send(verbs.SendWR{ID: 1, Op: verbs.OpWrite}, verbs.SendWR{ID: 2, Op: verbs.OpWrite})
 			a.fails(1, verbs.StatusRetryExceeded)
 			a.fails(2, verbs.StatusFlushed)
-			a.reaches(verbs.StateError)
+			a.reachesError()
 		}},
 		{name: "retries exceeded: the peer is not connected", manual: true, run: func(s *scene, a, b *peer) {
 			check(s, a.QP.Connect(b.QP.Endpoint(), impatient))

@@ -241,9 +241,9 @@ func (p *peer) moveTo(state verbs.State) {
 	check(p.s, p.QP.Modify(func(attr *verbs.QPAttr) { attr.State = state }))
 }
 
-func (p *peer) reaches(state verbs.State) {
+func (p *peer) reachesError() {
 	p.s.Helper()
-	eventually(p.s, p.QP.String()+" is in "+state.String(), func() bool { return must(p.QP.Query())(p.s).State == state })
+	eventually(p.s, p.QP.String()+" is in ERR", func() bool { return must(p.QP.Query())(p.s).State == verbs.StateError })
 }
 
 func (p *peer) hears(t verbs.EventType, about verbs.Resource) {

@@ -152,7 +152,7 @@ func TestTheDaemonGoesAndComesBack(t *testing.T) {
 		peers, waits = append(peers, p), append(waits, func() error { return errOf(p.CQ.Next(s.ctx)) })
 	}
 	ended := asleep(t, waits...)
-	daemon.Close()
+	check(t, daemon.Close())
 	ended(verbs.ErrDeviceLost)
 
 	defer must(emulator.Start(config))(t).Close()

@@ -215,7 +215,7 @@ func (qp *QP) setOperands(s *provider.Send, wr *SendWR) error {
 	case OpFlush:
 		return setFlush(s, wr)
 	case OpAtomicWrite:
-		s.Inline, s.Length = binary.NativeEndian.AppendUint64(qp.inline, wr.Value), atomicSize
+		s.Inline, s.Length = binary.NativeEndian.AppendUint64(qp.inline[:0], wr.Value), atomicSize
 	default:
 		if err := qp.setPayload(s, wr); err != nil {
 			return err
@@ -253,7 +253,8 @@ func (qp *QP) setPayload(s *provider.Send, wr *SendWR) (err error) {
 	case len(wr.Inline) > qp.config.Inline:
 		return invalid("it has %d inline bytes, and the queue takes %d", len(wr.Inline), qp.config.Inline)
 	}
-	s.Inline = append(qp.inline[:0], wr.Inline...)
+	qp.inline = append(qp.inline[:0], wr.Inline...)
+	s.Inline = qp.inline
 	s.Length, s.Flags = uint32(len(wr.Inline)), s.Flags|abi.SendInline
 	return nil
 }

@@ -46,7 +46,7 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 		shape: sends, format: mlx4ring.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand}, ring: spec.Ring,
 		window: nic.NewWindow(c.host, ringAt(request.BufAddr+uint64(sendOffset), sends)),
 	}
-	qp.receiveQueue.receives = c.newReceives(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, receives.Count)
+	qp.receives = c.newReceives(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, receives.Count)
 	c.sendQueues[spec.QPN] = &qp.sendQueue
 	c.group.Add(&qp.sendQueue)
 	return qp, nil
@@ -72,7 +72,7 @@ func (qp *queuePair) Waiting() (sends, receives uint32) {
 	if qp.capacities.ReceiveDepth > 0 {
 		receives = qp.receives.waiting()
 	}
-	return qp.sendQueue.waiting(qp.context.host), receives
+	return qp.waiting(qp.context.host), receives
 }
 
 func (qp *queuePair) Reset() {

@@ -112,7 +112,7 @@ func (q *completionQueue) Resize(depth uint32, data *device.DriverData) error {
 		// The client can make even a new ring look full.
 		copy(ring.Reserve(), slot)
 	}
-	ring.Ring.Publish()
+	ring.Publish()
 	q.free()
 	q.sharedRing, data.Response = ring, abi.Bytes(new(ring.mapping()))
 	return nil

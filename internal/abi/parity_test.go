@@ -60,9 +60,9 @@ func begins[T any](cName string, renames ...string) layout {
 
 var tables []table
 
-func register(t table) bool {
+func register(t table) table {
 	tables = append(tables, t)
-	return true
+	return t
 }
 
 func TestParityWithC(t *testing.T) {

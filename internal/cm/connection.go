@@ -15,8 +15,8 @@ import (
 
 const (
 	// A message is sent again after 1.07 s, 15 times. Linux waits four times as long.
-	responseTimeout roce.Timeout = 18
-	maxRetries                   = 15
+	responseTimeout = roce.Timeout(18)
+	maxRetries      = 15
 	// serviceTimeout, 69 s, is what a receipt asks for when a program is slow to answer.
 	serviceTimeout roce.Timeout = 24
 	// maxRetriesWithReceipts gives a stopped program 18 minutes, as Linux does.

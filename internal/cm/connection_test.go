@@ -344,7 +344,7 @@ func TestPeerThatEnds(t *testing.T) {
 		passive := server.expect(abi.CMConnectRequest, 0).ID
 		client.exit()
 		server.expectNothing()
-		if w.wantRefusal(server.accept(passive, w.param("")), syscall.EINVAL, "was rejected").Blame != ib.Normal {
+		if w.wantRefusal(server.accept(passive, w.param("")), syscall.EINVAL, "was rejected") != ib.Normal {
 			t.Error("the server is blamed")
 		}
 	})

@@ -25,8 +25,6 @@ type service struct {
 	port  uint16
 }
 
-func (s service) id() roce.ServiceID { return roce.ServiceID(s.space)<<16 | roce.ServiceID(s.port) }
-
 // serviceOf returns the zero service, which nobody can hold, for an id outside the port spaces.
 func serviceOf(id roce.ServiceID) service {
 	if id>>32 != 0 {

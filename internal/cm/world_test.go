@@ -278,13 +278,13 @@ func (w *world) must(err error) {
 	}
 }
 
-func (w *world) wantRefusal(err error, errno syscall.Errno, text string) *ib.Refusal {
+func (w *world) wantRefusal(err error, errno syscall.Errno, text string) ib.Blame {
 	w.Helper()
 	refusal, ok := errors.AsType[*ib.Refusal](err)
 	if !ok || refusal.Errno != errno || !strings.Contains(refusal.Text, text) {
 		w.Fatalf("got %#v, want %v with %q", err, errno, text)
 	}
-	return refusal
+	return refusal.Blame
 }
 
 func (p *program) createAs(space abi.PortSpace, qpType ib.QPType) abi.Handle {

@@ -50,8 +50,6 @@ type Profile struct {
 	MaxSRQDepth, MaxSRQSGEs uint32
 	// MaxReads bounds outstanding reads and atomics, in either direction.
 	MaxReads uint8
-	// MaxQPs, if set, is a limit below the daemon's own.
-	MaxQPs uint32
 }
 
 // PCI is a device's place on the bus.

@@ -202,9 +202,10 @@ func (c *Context) run(command *command, header abi.CommandHeader, x *exchange) e
 	case x.driver.ResponseAddr != 0:
 		x.call.Respond(x.driver.ResponseAddr, x.driver.Response)
 	case frame.room > 0:
-		response := make([]byte, frame.room)
-		copy(response, answer)
-		x.call.Respond(frame.addr, append(response, x.driver.Response[:min(len(x.driver.Response), frame.driverRoom)]...))
+		response := make([]byte, frame.room+min(len(x.driver.Response), frame.driverRoom))
+		copy(response[:frame.room], answer)
+		copy(response[frame.room:], x.driver.Response)
+		x.call.Respond(frame.addr, response)
 	}
 	return nil
 }

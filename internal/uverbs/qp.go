@@ -75,9 +75,6 @@ func (c *Context) createQPExtended(x *exchange, in *abi.ExCreateQP, out *abi.ExC
 
 func (c *Context) newHandle(user uint64) (*queuePair, error) {
 	place, err := c.client.qps.vacancy(c)
-	if err == nil && c.counts["QP"] >= int(c.qpLimit()) {
-		err = ib.Refuse(syscall.ENOMEM, "a context of %s may have %d QPs", c.Device.Name, c.qpLimit())
-	}
 	return &queuePair{eventSource: eventSource{object: place, user: user}}, err
 }
 

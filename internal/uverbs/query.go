@@ -14,13 +14,6 @@ import (
 // portNumber is that of a device's only port.
 const portNumber = 1
 
-func (c *Context) qpLimit() uint32 {
-	if c.profile.MaxQPs > 0 {
-		return min(c.profile.MaxQPs, maxQPs)
-	}
-	return maxQPs
-}
-
 func (c *Context) hasDatagrams() bool { return slices.Contains(c.profile.QPTypes, ib.UD) }
 
 func (c *Context) queryDevice(_ *exchange, _ *abi.ResponseOnly, out *abi.QueryDeviceResp) error {
@@ -30,9 +23,9 @@ func (c *Context) queryDevice(_ *exchange, _ *abi.ResponseOnly, out *abi.QueryDe
 		FWVer: p.Firmware, NodeGUID: c.Device.GUID, SysImageGUID: c.Device.GUID,
 		VendorID: p.VendorID, VendorPartID: p.PartID, HWVer: p.HardwareVersion,
 		MaxMRSize: math.MaxUint64, PageSizeCap: everyPageSize, DeviceCapFlags: uint32(p.Caps),
-		MaxQP: c.qpLimit(), MaxQPWR: min(p.MaxSendDepth, p.MaxReceiveDepth), MaxSGE: min(p.MaxSendSGEs, p.MaxReceiveSGEs), MaxSGERd: p.MaxReadSGEs,
+		MaxQP: maxQPs, MaxQPWR: min(p.MaxSendDepth, p.MaxReceiveDepth), MaxSGE: min(p.MaxSendSGEs, p.MaxReceiveSGEs), MaxSGERd: p.MaxReadSGEs,
 		MaxCQ: maxCQs, MaxCQE: p.MaxCQDepth, MaxMR: maxMRs, MaxPD: maxPDs,
-		MaxQPRdAtom: uint32(p.MaxReads), MaxQPInitRdAtom: uint32(p.MaxReads), MaxResRdAtom: uint32(p.MaxReads) * c.qpLimit(),
+		MaxQPRdAtom: uint32(p.MaxReads), MaxQPInitRdAtom: uint32(p.MaxReads), MaxResRdAtom: uint32(p.MaxReads) * maxQPs,
 		AtomicCap: atomicHCA, MaxPKeys: 1, LocalCAAckDelay: ackDelay, PhysPortCnt: 1,
 	}
 	if p.Caps&abi.CapWindows != 0 {

@@ -18,9 +18,9 @@ const (
 	pingPong   = " -s 2 -n 50000"
 )
 
-func serve(b *testing.B, args ...string) (*harness.Host, *harness.Daemon, figures) {
+func serve(b *testing.B) (*harness.Host, *harness.Daemon, figures) {
 	h := harness.New(b)
-	return h, h.Serve(args...), figures{}
+	return h, h.Serve(), figures{}
 }
 
 func BenchmarkBandwidth(b *testing.B) {

@@ -14,8 +14,8 @@ import (
 // TestLibraryOnKernelSoftRoCE runs the library's own tests in a guest, through /dev/infiniband.
 func TestLibraryOnKernelSoftRoCE(t *testing.T) {
 	root, share := harness.Root(t), t.TempDir()
-	goTool(t, root, nil, "test", "-c", "-o", share, "./verbs")
-	goTool(t, root, nil, "build", "-o", share, "./examples/pingpong")
+	goTool(t, root, "test", "-c", "-o", share, "./verbs")
+	goTool(t, root, "build", "-o", share, "./examples/pingpong")
 	const script = `set -e
 		./verbs.test -kernel -test.v -test.run '^Test'
 		./pingpong -n 100 &

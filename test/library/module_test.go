@@ -17,11 +17,11 @@ import (
 const module = "github.com/rxed-project/rxed"
 
 // goTool runs the go command without cgo.
-func goTool(t *testing.T, dir string, env []string, args ...string) string {
+func goTool(t *testing.T, dir string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command("go", args...)
 	cmd.Dir = dir
-	cmd.Env = append(append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "RXED_SOCKET="), env...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "RXED_SOCKET=")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, out)
@@ -35,9 +35,9 @@ func TestAnotherModuleImportsTheLibrary(t *testing.T) {
 	if err := errors.Join(err, os.CopyFS(dir, os.DirFS("testdata/outside")), os.WriteFile(filepath.Join(dir, "go.sum"), sums, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	goTool(t, dir, nil, "mod", "init", "example.com/outside")
-	goTool(t, dir, nil, "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"="+root)
-	if out := goTool(t, dir, nil, "test", "-mod=mod", "-trimpath", "-count=1", "-v"); !strings.Contains(out, "--- PASS: TestWrite") {
+	goTool(t, dir, "mod", "init", "example.com/outside")
+	goTool(t, dir, "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"="+root)
+	if out := goTool(t, dir, "test", "-mod=mod", "-trimpath", "-count=1", "-v"); !strings.Contains(out, "--- PASS: TestWrite") {
 		t.Errorf("the test did not run:\n%s", out)
 	}
 }
@@ -47,7 +47,7 @@ func TestTheLibraryStaysLight(t *testing.T) {
 		"verbs":           {module + "/emulator", module + "/internal/engine", "gopacket"},
 		"verbs/verbstest": {"prometheus", "netlink", "cobra"},
 	} {
-		imports := goTool(t, harness.Root(t), nil, "list", "-deps", "./"+pkg)
+		imports := goTool(t, harness.Root(t), "list", "-deps", "./"+pkg)
 		for _, name := range unwanted {
 			if strings.Contains(imports, name) {
 				t.Errorf("%s depends on %s", pkg, name)

@@ -44,7 +44,7 @@ func TestSoak(t *testing.T) {
 	}
 	var resent uint64
 	for _, d := range harness.Devices {
-		resent += daemon.Counter(d.Name, "retransmissions")
+		resent += daemon.Counter(d.Name, "packets_retransmitted")
 	}
 	t.Logf("%d rounds of churn; the lasting pairs checked %d requests and %d MiB; %d retransmissions", len(resident), requests, bytes>>20, resent)
 	if resent == 0 {

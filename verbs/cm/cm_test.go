@@ -157,7 +157,7 @@ func TestWaitsCanBeEnded(t *testing.T) {
 	if _, err := l.Accept(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("Accept: %v", err)
 	}
-	go l.Close()
+	go func() { _ = l.Close() }()
 	if _, err := l.Accept(t.Context()); !errors.Is(err, verbs.ErrClosed) {
 		t.Errorf("Accept after Close: %v", err)
 	}

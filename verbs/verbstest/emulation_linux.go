@@ -26,13 +26,13 @@ func emulate(tb testing.TB, specs []string) (*emulation, verbs.Host, error) {
 	if err != nil {
 		return nil, host, err
 	}
-	tb.Cleanup(func() { daemon.Close() })
+	tb.Cleanup(func() { _ = daemon.Close() })
 
 	conn, err := admin.Dial(host.Socket)
 	if err != nil {
 		return nil, host, err
 	}
-	tb.Cleanup(func() { conn.Close() })
+	tb.Cleanup(func() { _ = conn.Close() })
 	run, err := admin.BeginRun.Call(conn, admin.RunOptions{})
 	if err != nil {
 		return nil, host, err

@@ -72,7 +72,7 @@ func (p *Pipe) Push(record []byte) bool {
 		return false
 	}
 	if len(p.backlog) == 0 {
-		if n, err := unix.Write(p.fd, record); n > 0 || err == unix.EPIPE { //nolint:errorlint // a bare errno
+		if n, err := unix.Write(p.fd, record); n > 0 || err == unix.EPIPE {
 			return n > 0
 		}
 		p.watch.Change(unix.EPOLLOUT)

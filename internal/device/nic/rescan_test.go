@@ -59,7 +59,7 @@ func TestALoneQueueNeedsNoRescan(t *testing.T) {
 func TestAFruitlessRescanSleepsAndStillFinishes(t *testing.T) {
 	s := newScan(1000)
 	s.Rung(&s.group, nil)
-	if s.Step() || s.Step() || s.memory.Reads != 1 || s.seen() != 64 {
+	if first, second := s.Step(), s.Step(); first || second || s.memory.Reads != 1 || s.seen() != 64 {
 		t.Fatalf("two steps looked at %d queues in %d reads, or asked for more", s.seen(), s.memory.Reads)
 	}
 	for s.clock.Next() != clock.Never {

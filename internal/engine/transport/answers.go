@@ -176,7 +176,7 @@ func (qp *QP) runAtomic(p *roce.Packet, domain *Domain) (original uint64, refuse
 		return 0, refused
 	}
 	e := qp.engine
-	span := append(e.landing.spans, memory.Span{Addr: addr, Data: e.word[:], Last: true})
+	span := append(e.landing.spans[:0], memory.Span{Addr: addr, Data: e.word[:], Last: true}) //nolint:gocritic // It borrows the empty list's room.
 	_, err := domain.Space.Read(span)
 	original = binary.NativeEndian.Uint64(e.word[:])
 	value := original + p.SwapAdd

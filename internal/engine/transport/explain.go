@@ -47,11 +47,11 @@ func (qp *QP) explainNak(w *work, syndrome roce.Syndrome) (Violation, ib.Reason)
 		return peer.responder.refused.violation, peer.responder.refused.reason
 	}
 	reason := ib.Because("QP %#x at %v answered with a %v", qp.attr.DestQPN, qp.path.Dst, syndrome)
-	switch {
-	case syndrome == roce.NakRemoteAccess:
+	switch syndrome {
+	case roce.NakRemoteAccess:
 		reason.Text += fmt.Sprintf(" for %d bytes at %#x with rkey %#x", w.length, w.RemoteAddr, w.RKey)
 		reason.Remedy = "Check the key, the range and the access flags of the peer's registration."
-	case syndrome == roce.NakInvalidRequest:
+	case roce.NakInvalidRequest:
 		reason.Remedy = "Check the peer's receive sizes, qp_access_flags, path_mtu and max_dest_rd_atomic."
 	}
 	return NoViolation, reason

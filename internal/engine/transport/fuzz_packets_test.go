@@ -236,7 +236,7 @@ func appendStep(script []byte, pause uint8, p roce.Packet) []byte {
 func (v *victim) play(script []byte) {
 	var burst []roce.Packet
 	for len(script) >= 3 {
-		pause, length := time.Duration(script[0]), min(int(binary.BigEndian.Uint16(script[1:])), len(script)-3)
+		pause, length := int(script[0]), min(int(binary.BigEndian.Uint16(script[1:])), len(script)-3)
 		var p roce.Packet
 		if p.Decode(script[3:3+length]) == nil {
 			v.aim(&p)
@@ -245,7 +245,7 @@ func (v *victim) play(script []byte) {
 		if script = script[3+length:]; len(burst) > 0 && (pause > 0 || len(script) < 3) {
 			v.fabric.Arrive(v.port, &link.Path{Src: peerAddr, Dst: victimAddr}, burst)
 			burst = nil
-			v.clock.Advance(v.clock.Now().Add(pause * pause * 10 * time.Microsecond))
+			v.clock.Advance(v.clock.Now().Add(time.Duration(pause*pause) * 10 * time.Microsecond))
 			v.settle()
 		}
 	}

@@ -133,7 +133,8 @@ func (e *end) NextSend(r *transport.SendRequest) bool {
 		return false
 	}
 	next := &e.sends[e.taken]
-	sges, inline := append(r.SGEs, next.SGEs...), append(r.Inline, next.Inline...)
+	sges, inline := r.SGEs, r.Inline
+	sges, inline = append(sges, next.SGEs...), append(inline, next.Inline...)
 	*r = *next
 	r.SGEs, r.Inline = sges, inline
 	e.taken++

@@ -123,7 +123,7 @@ func (p *parser) field(name string, hasValue bool, given []string) (func(*parser
 	case slices.Contains(given, name):
 		return nil, fmt.Errorf("%s is given twice", name)
 	case !hasValue:
-		return nil, fmt.Errorf("%s needs a value, as in %[1]s=...", name)
+		return nil, fmt.Errorf("%s needs a value, as in %[1]s=VALUE", name)
 	}
 	return keys[name], nil
 }

@@ -29,10 +29,10 @@ type host struct {
 	linktest.Recorder
 }
 
-func (h *hub) add(tb testing.TB, options map[string]string, addresses ...string) *host {
+func (h *hub) add(tb testing.TB, addresses ...string) *host {
 	tb.Helper()
 	config := linktest.Addresses(addresses...)
-	config.Argument, config.Options = "tap0", options
+	config.Argument = "tap0"
 	id, err := parseIdentity(config)
 	if err != nil {
 		tb.Fatal(err)
@@ -71,10 +71,10 @@ func (s *host) sendTo(dst string, packets []roce.Packet) {
 func TestPacketsWaitForALateNeighbour(t *testing.T) {
 	for _, dst := range []string{"10.0.0.2", "fd00::2"} {
 		var h hub
-		a, packets := h.add(t, nil, "10.0.0.1/24", "fd00::1/64"), linktest.Write(5000, 1024)
+		a, packets := h.add(t, "10.0.0.1/24", "fd00::1/64"), linktest.Write(5000, 1024)
 		a.sendTo(dst, packets)
 		h.run(time.Second)
-		b, bystander := h.add(t, nil, "10.0.0.2/24", "fd00::2/64"), h.add(t, nil, "10.0.0.3/24", "fd00::3/64")
+		b, bystander := h.add(t, "10.0.0.2/24", "fd00::2/64"), h.add(t, "10.0.0.3/24", "fd00::3/64")
 		h.run(time.Minute)
 		linktest.MustMatch(t, b.Arrivals, packets)
 		linktest.MustMatch(t, bystander.Arrivals, nil)
@@ -86,7 +86,7 @@ func TestPacketsWaitForALateNeighbour(t *testing.T) {
 
 func TestAbsentNeighboursCostBoundedMemory(t *testing.T) {
 	var h hub
-	a, packets := h.add(t, nil, "10.0.0.1/8"), linktest.Write(1024, 1024)
+	a, packets := h.add(t, "10.0.0.1/8"), linktest.Write(1024, 1024)
 	addr := netip.MustParseAddr("10.1.0.0")
 	for range 3 * maxNeighbours {
 		addr = addr.Next()
@@ -108,7 +108,7 @@ func TestANeighbourMayChangeItsMAC(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var h hub
-			a, b, packets := h.add(t, nil, "10.0.0.1/24"), h.add(t, nil, "10.0.0.2/24"), linktest.Write(9, 256)
+			a, b, packets := h.add(t, "10.0.0.1/24"), h.add(t, "10.0.0.2/24"), linktest.Write(9, 256)
 			a.sendTo("10.0.0.2", packets)
 			h.run(0)
 			b.mac, b.Arrivals = roce.MAC{2, 9, 9, 9, 9, 9}, nil
@@ -123,7 +123,7 @@ func TestANeighbourMayChangeItsMAC(t *testing.T) {
 
 func TestOnlyMembersGetMulticast(t *testing.T) {
 	var h hub
-	a, b, packets := h.add(t, nil, "10.0.0.1/24"), h.add(t, nil, "10.0.0.2/24"), linktest.Write(9, 256)
+	a, b, packets := h.add(t, "10.0.0.1/24"), h.add(t, "10.0.0.2/24"), linktest.Write(9, 256)
 	group := netip.MustParseAddr("239.1.2.3")
 	if err := b.Join(b.port, group); err != nil {
 		t.Fatal(err)
@@ -139,7 +139,7 @@ func TestOnlyMembersGetMulticast(t *testing.T) {
 
 func TestDamageIsCounted(t *testing.T) {
 	var h hub
-	a, b := h.add(t, nil, "10.0.0.1/24"), h.add(t, nil, "10.0.0.2/24")
+	a, b := h.add(t, "10.0.0.1/24"), h.add(t, "10.0.0.2/24")
 	a.sendTo("10.0.0.2", linktest.Write(100, 256))
 	h.run(0)
 	frame := h.carried[len(h.carried)-1]
@@ -171,8 +171,8 @@ func TestMistakesAreExplained(t *testing.T) {
 
 func FuzzFrames(f *testing.F) {
 	var h hub
-	a := h.add(f, nil, "10.0.0.1/24", "fd00::1/64")
-	h.add(f, nil, "10.0.0.2/24", "fd00::2/64")
+	a := h.add(f, "10.0.0.1/24", "fd00::1/64")
+	h.add(f, "10.0.0.2/24", "fd00::2/64")
 	a.announce()
 	a.sendTo("10.0.0.2", linktest.Write(9, 256))
 	a.sendTo("fd00::2", linktest.Write(9, 256))
@@ -182,7 +182,7 @@ func FuzzFrames(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var h hub
-		b := h.add(t, nil, "10.0.0.2/24", "fd00::2/64")
+		b := h.add(t, "10.0.0.2/24", "fd00::2/64")
 		b.receive(frame)
 		for _, reply := range h.queue {
 			if roce.MAC(reply[6:]) != b.mac || len(reply) > max(len(frame), 86) {

@@ -48,7 +48,7 @@ func listenAt(t *testing.T, addr netip.Addr, port uint16) *net.UDPConn {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { conn.Close() })
+	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
 

@@ -16,7 +16,7 @@ import (
 // List returns the host's devices.
 func (h Host) List() ([]proto.Device, error) {
 	if h.Socket == "" {
-		return listKernel()
+		return listKernel(), nil
 	}
 	c, err := connect(h)
 	if err != nil {

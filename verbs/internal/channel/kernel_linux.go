@@ -40,12 +40,12 @@ func kernelNodes() (names, nodes []string) {
 	return names, nodes
 }
 
-func listKernel() (devices []proto.Device, err error) {
+func listKernel() (devices []proto.Device) {
 	names, _ := kernelNodes()
 	for _, name := range names {
 		devices = append(devices, describeKernel(name))
 	}
-	return devices, nil
+	return devices
 }
 
 // describeKernel leaves Model empty unless the device is Soft-RoCE, which alone has a parent attribute.
@@ -58,8 +58,8 @@ func describeKernel(name string) proto.Device {
 	// The table has a thousand slots and fills from the front.
 	const maxGap = 16
 	var slots []string
-	for i := 0; i < len(d.GIDs)+maxGap; i++ {
-		text, _ := readAttribute(deviceFolder, name, "ports/1/gids", strconv.Itoa(i))
+	for len(slots) < len(d.GIDs)+maxGap {
+		text, _ := readAttribute(deviceFolder, name, "ports/1/gids", strconv.Itoa(len(slots)))
 		if gid, err := netip.ParseAddr(text); err == nil && !gid.IsUnspecified() {
 			slots = append(slots, gid.Unmap().String())
 			d.GIDs = slots

@@ -1,7 +1,6 @@
 //go:build linux
 
-// Package erdma tests, through the stock provider, what only this model does.
-package erdma
+package stock
 
 import (
 	"strconv"
@@ -11,12 +10,12 @@ import (
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
-const sysfs = "/sys/class/infiniband/erdma_0/"
+const erdmaSysfs = "/sys/class/infiniband/erdma_0/"
 
-func TestHabits(t *testing.T) {
+func TestErdmaHabits(t *testing.T) {
 	h := harness.New(t)
 	h.Serve("--device", "erdma", "--device", "erdma,name=roce_0,mode=roce")
-	program := h.CompileC("testdata/habits.c")
+	program := h.CompileC("testdata/erdma.c")
 	for _, c := range []struct{ device, habit, want, explanation string }{
 		{"erdma_0", "syndromes", `
 			0: local access error, 0x30
@@ -57,21 +56,21 @@ func TestHabits(t *testing.T) {
 	}
 }
 
-func TestIdentity(t *testing.T) {
+func TestErdmaIdentity(t *testing.T) {
 	for mode, want := range map[string][]string{"iwarp": {"4: RNIC", `transport:\s+iWARP`}, "roce": {"1: CA", `transport:\s+InfiniBand`}} {
 		h := harness.New(t)
 		h.Serve("--device", "erdma,mode="+mode)
-		h.Run("cat", sysfs+"node_type", sysfs+"device/modalias").Check().MustContain(want[0], "pci:v00001DEDd0000107Fsv")
+		h.Run("cat", erdmaSysfs+"node_type", erdmaSysfs+"device/modalias").Check().MustContain(want[0], "pci:v00001DEDd0000107Fsv")
 		h.Run("ibv_devinfo", "-v").Check().MustMatch(want[1], `vendor_part_id:\s+4223`, `fw_ver:\s+0\.2\.0`, `max_sge:\s+1\n`, `max_srq:\s+0\n`)
 	}
 }
 
-func TestCountersAreLive(t *testing.T) {
+func TestErdmaCountersInSysfs(t *testing.T) {
 	h := harness.New(t)
 	daemon := h.Serve("--device", "erdma")
 	h.Pair("ibv_rc_pingpong", "-g", "1", "-e", "-n", "10", "-s", "1000").Check()
 	read := func(name string) int {
-		value, _ := strconv.Atoi(strings.TrimSpace(h.Run("cat", sysfs+"ports/1/hw_counters/"+name).Check().Stdout))
+		value, _ := strconv.Atoi(strings.TrimSpace(h.Run("cat", erdmaSysfs+"ports/1/hw_counters/"+name).Check().Stdout))
 		return value
 	}
 	daemon.Await("20 requests in sysfs", func() bool { return read("tx_reqs_cnt") == 20 })
@@ -82,7 +81,7 @@ func TestCountersAreLive(t *testing.T) {
 	}
 }
 
-func TestOptions(t *testing.T) {
+func TestErdmaOptions(t *testing.T) {
 	for _, options := range []string{"doorbell=page", "doorbell=entry", "doorbell=shared,mode=roce"} {
 		t.Run(options, func(t *testing.T) {
 			h := harness.New(t)
@@ -100,14 +99,14 @@ func TestLostDoorbellsLoseNoWork(t *testing.T) {
 	daemon := h.Serve("--device", "erdma")
 	traffic := h.Verifier("--events", "--max-size", "20000").Endless()
 	for range 3 {
-		before := daemon.Counter("erdma_0", "sent_packets")
-		daemon.Await("traffic", func() bool { return daemon.Counter("erdma_0", "sent_packets") > before })
+		before := daemon.Counter("erdma_0", "packets_sent")
+		daemon.Await("traffic", func() bool { return daemon.Counter("erdma_0", "packets_sent") > before })
 		h.Rxed("fault", "add", "lose-doorbells").Result().MustSucceed()
 		daemon.Await("the traffic to stall", func() bool {
-			last := daemon.Counter("erdma_0", "sent_packets")
-			return daemon.Counter("erdma_0", "sent_packets") == last
+			last := daemon.Counter("erdma_0", "packets_sent")
+			return daemon.Counter("erdma_0", "packets_sent") == last
 		})
-		h.Rxed("fault", "clear").Result().MustSucceed()
+		h.Rxed("fault", "remove", "--all").Result().MustSucceed()
 	}
 	traffic.Finish()
 }
