@@ -69,7 +69,7 @@ func ethernetProfile() device.Profile {
 		Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent | abi.CapSysImageGUID |
 			abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B | abi.CapMemoryManagement | abi.CapXRC,
 		QPTypes:    []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
-		Reregister: true, IndexedWork: true,
+		BlocksOwnMulticast: true, Reregister: true, IndexedWork: true,
 		TimestampMask: mlx4ring.TimestampMask, ClockKHz: clockMHz * 1000,
 
 		MaxSendDepth: 16351, MaxReceiveDepth: 16351,

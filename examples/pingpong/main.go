@@ -110,7 +110,7 @@ func newPlayer(device *verbs.Device) (*player, error) {
 	}
 	p.out, p.in = p.mr.Bytes()[:*size], p.mr.Bytes()[*size:]
 	for i := range p.out {
-		p.out[i] = byte(i / os.Getpagesize() % 255) // what ibv_rc_pingpong -c checks for
+		p.out[i] = byte(i) // ibv_rc_pingpong -c wants a zero at the start of each page
 	}
 	if p.cq, err = device.CreateCQ(4); err != nil {
 		return nil, err

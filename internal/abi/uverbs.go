@@ -18,7 +18,7 @@ type ExtendedHeader struct {
 	Response         uint64
 	ProviderInWords  uint16
 	ProviderOutWords uint16
-	Reserved         uint32
+	CmdHdrReserved   uint32
 }
 
 // AsyncEvent is struct ib_uverbs_async_event_desc.

@@ -74,6 +74,9 @@ type ExCreateQP struct {
 	SourceQPN       uint32
 }
 
+// QPBlockOwnMulticast is a flag of [ExCreateQP].
+const QPBlockOwnMulticast = 1 << 1
+
 // OpenQP is struct ib_uverbs_open_qp.
 type OpenQP struct {
 	_          structs.HostLayout

@@ -34,6 +34,8 @@ type Profile struct {
 	Caps abi.DeviceCaps
 	// QPTypes lists what can be created. Address handles and multicast come with UD.
 	QPTypes []ib.QPType
+	// BlocksOwnMulticast lets a UD QP ask not to hear its own multicast.
+	BlocksOwnMulticast bool
 	// Reregister allows an MR to be changed in place.
 	Reregister bool
 	ODP        abi.ODPCaps

@@ -62,15 +62,16 @@ func (c *Context) freeNumber(t ib.QPType) (roce.QPN, error) {
 }
 
 func (c *Context) createQP(x *exchange, in *abi.CreateQP, out *abi.CreateQPResp) error {
-	return c.makeQP(x, &in.QPInit, out)
+	return c.makeQP(x, &in.QPInit, false, out)
 }
 
 func (c *Context) createQPExtended(x *exchange, in *abi.ExCreateQP, out *abi.ExCreateQPResp) error {
-	if in.CompMask != 0 || in.CreateFlags != 0 {
-		return c.unsupported("QPs with creation flags or indirection tables")
+	deaf := in.CreateFlags == abi.QPBlockOwnMulticast && c.profile.BlocksOwnMulticast && ib.QPType(in.QPType) == ib.UD
+	if in.CompMask != 0 || in.CreateFlags != 0 && !deaf {
+		return c.unsupported("QPs with these creation flags, or with indirection tables")
 	}
 	out.ResponseLength = responseLength[abi.ExCreateQPResp](x)
-	return c.makeQP(x, &in.QPInit, &out.Base)
+	return c.makeQP(x, &in.QPInit, deaf, &out.Base)
 }
 
 func (c *Context) newHandle(user uint64) (*queuePair, error) {
@@ -78,7 +79,7 @@ func (c *Context) newHandle(user uint64) (*queuePair, error) {
 	return &queuePair{eventSource: eventSource{object: place, user: user}}, err
 }
 
-func (c *Context) makeQP(x *exchange, in *abi.QPInit, out *abi.CreateQPResp) error {
+func (c *Context) makeQP(x *exchange, in *abi.QPInit, deafToItself bool, out *abi.CreateQPResp) error {
 	t := ib.QPType(in.QPType)
 	if !slices.Contains(c.profile.QPTypes, t) {
 		return c.unsupported(t.String() + " QPs")
@@ -89,7 +90,7 @@ func (c *Context) makeQP(x *exchange, in *abi.QPInit, out *abi.CreateQPResp) err
 	}
 	shared := &sharedQP{}
 	config := transport.QPConfig{
-		Type: t, Owner: c.Owner, Port: c.Device.Port, SignalAll: in.SQSigAll != 0,
+		Type: t, Owner: c.Owner, Port: c.Device.Port, SignalAll: in.SQSigAll != 0, DeafToItself: deafToItself,
 		AtomicsImplied: c.profile.RNIC, IndexedWork: c.profile.IndexedWork, Raise: shared.raiseOnAll, Changed: shared.changed,
 	}
 	if config.QPN, err = c.freeNumber(t); err != nil {

@@ -51,7 +51,7 @@ func TestKilledPeerIsDisconnected(t *testing.T) {
 
 func TestEventDescriptor(t *testing.T) {
 	s := serve(harness.New(t))
-	s.Run(s.CompileC("testdata/descriptor.c")).Check()
+	s.Run(s.CompileC("testdata/descriptor.c"), strconv.Itoa(s.daemon.Pid())).Check()
 }
 
 func TestFailuresAreExplained(t *testing.T) {

@@ -157,20 +157,22 @@ func TestRcopy(t *testing.T) {
 }
 
 func TestPerftest(t *testing.T) {
-	for _, program := range []string{
-		"ib_send_bw", "ib_send_lat", "ib_write_bw", "ib_write_lat", "ib_read_bw", "ib_read_lat", "ib_atomic_bw", "ib_atomic_lat",
-	} {
-		t.Run(program, func(t *testing.T) {
-			devices := []string{"rxe0"}
-			if program == "ib_send_bw" {
-				devices = allDevices
-			}
-			onEach(t, devices, func(_ *testing.T, s station, device string) {
-				_, client := s.daemon.PairCM(program, "-R", "-F", "-n", "20").With("--only", device).Check()
-				client.MustMatch(`rdma_cm QPs\s*: ON`, `\n *\d+ +20 +\d`)
-			})
-		})
+	var cases []harness.Case
+	for _, operation := range []string{"send", "write", "read", "atomic"} {
+		cases = append(cases, harness.Case{Line: "ib_" + operation + "_bw"}, harness.Case{Line: "ib_" + operation + "_lat"})
 	}
+	harness.ForCasesAtOnce(t, 4, cases, func(t *testing.T, d harness.Device, argv []string) {
+		daemon := harness.New(t).Serve()
+		_, client := daemon.PairCM(append(argv, "-R", "-F", "-n", "20")...).With("--only", d.Name).Check()
+		client.MustMatch(`rdma_cm QPs\s*: ON`, `\n *\d+ +20 +\d`)
+		daemon.MustHaveCarried(d.Name, 40)
+	})
+}
+
+func TestPerftestOnInfiniBand(t *testing.T) {
+	onEach(t, []string{"ib0"}, func(_ *testing.T, s station, device string) {
+		s.daemon.PairCM("ib_send_bw", "-R", "-F", "-n", "20").With("--only", device).Check()
+	})
 }
 
 func TestQperf(t *testing.T) {

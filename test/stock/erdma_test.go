@@ -38,7 +38,7 @@ func TestErdmaHabits(t *testing.T) {
 			inline: Invalid argument`, "erdma takes no empty queue"},
 		{"erdma_0", "overfull", `
 			five blocks: Success
-			2: local QP operation error, 0x20`, "Keep at most max_send_wr sends outstanding"},
+			1: local QP operation error, 0x20`, "Keep at most max_send_wr sends outstanding"},
 		{"erdma_0", "failed", `
 			1: local access error, 0x31
 			2: Work Request Flushed Error, 0

@@ -65,11 +65,19 @@ func TestPerftest(t *testing.T) {
 
 	harness.ForCasesAtOnce(t, 6, cases, func(t *testing.T, d harness.Device, argv []string) {
 		h := harness.New(t)
-		daemon := h.Serve()
+		daemon := h.Serve(devicesFor(argv[0])...)
 		_, client := perftest(h, argv...).With("--only", d.Name).Check()
 		client.MustMatch(`(?m)^ \d+\s+\d+\s+\S+\s+\S+`)
 		daemon.MustHaveCarried(d.Name, 2*perftestIterations)
 	})
+}
+
+// devicesFor avoids iWARP for ib_send_bw, which cannot run there without -R: see docs/devices.md.
+func devicesFor(program string) []string {
+	if program != "ib_send_bw" {
+		return nil
+	}
+	return []string{"--device", "rxe", "--device", "mlx4", "--device", "erdma,mode=roce"}
 }
 
 // With -a, perftest spends most of its time measuring the clock for each size, so all run at once, on one device.

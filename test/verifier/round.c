@@ -51,14 +51,9 @@ static int await_completions(struct round *r, struct ibv_wc *wc, int most)
 {
 	double deadline = now() + r->c->opt->timeout;
 
-<<<<<<< Updated upstream
 	/* For a send with invalidate, libmlx4 adds to the flags that it finds. */
 	for (int i = 0; i < most; i++)
 		wc[i].wc_flags = 0;
-=======
-	/* For a send with invalidate, the mlx4 provider adds to the flags that it finds. */
-	memset(wc, 0, most * sizeof(*wc));
->>>>>>> Stashed changes
 	for (bool peer_there = true;; peer_there = pause_for_completion(r->c)) {
 		int n = ibv_poll_cq(r->c->cq, most, wc);
 		if (n < 0)

@@ -131,6 +131,14 @@ static bool rang_doorbell(int fd, const void *data, size_t length)
 	return true;
 }
 
+static bool waits_for_event(int fd, const void *data, size_t length)
+{
+	uint32_t command = 0;
+	if (length >= sizeof(command) && data)
+		memcpy(&command, data, sizeof(command));
+	return command == COMMAND_GET_CM_EVENT && !(syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK);
+}
+
 /* The real write goes first: it cannot succeed on a node, and so all other writes cost nothing more. */
 EXPORT ssize_t write(int fd, const void *data, size_t length)
 {
@@ -143,7 +151,11 @@ EXPORT ssize_t write(int fd, const void *data, size_t length)
 	uint64_t file = file_of(fd);
 	if (!file)
 		return -1;
+	bool waits = waits_for_event(fd, data, length);
 	int error = forward(fd, file, data, length);
+	/* The kernel keeps a file open for a call under way, so closing a channel does not end another thread's wait. */
+	if (error == EBADF && waits && file_of(fd) != file)
+		return pause();
 	errno = error ? error : saved;
 	return error ? -1 : (ssize_t)length;
 }

@@ -77,6 +77,9 @@ func (e *Engine) receiveMulticast(via *link.Port, path *link.Path, run []roce.Pa
 		}
 		port.Counters.Received.Count(path, run)
 		for _, qp := range members {
+			if qp.DeafToItself && path.SenderQP == qp.QPN {
+				continue
+			}
 			if cause, ok := qp.take(path, run); !ok {
 				port.Counters.Drops[cause] += uint64(len(run))
 			}

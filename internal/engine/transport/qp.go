@@ -24,6 +24,8 @@ type QPConfig struct {
 	Capacities        ib.Capacities
 	SignalAll         bool
 
+	// DeafToItself keeps the QP's own multicast from it.
+	DeafToItself bool
 	// AtomicsImplied makes the right to read or write admit atomics too.
 	AtomicsImplied bool
 	// IndexedWork says that a request's ID is its index in the ring rather than its wr_id.

@@ -243,12 +243,12 @@ func parseSpan(into *span, s string, limits span) error {
 		}
 	}
 	switch {
+	case err == nil && max(first, last) > limits.last:
+		return fmt.Errorf("the largest value is %d", limits.last)
 	case err != nil || last < first:
 		return fmt.Errorf("%q is not a number or a range, such as 3, 3-5 or 3-", s)
 	case first < limits.first:
 		return fmt.Errorf("counting starts at %d", limits.first)
-	case last > limits.last:
-		return fmt.Errorf("the largest value is %d", limits.last)
 	}
 	*into = span{first, last}
 	return nil

@@ -1,10 +1,11 @@
-/* Checks that an event channel's descriptor behaves as the kernel's does. */
+/* Checks that an event channel's descriptor behaves as the kernel's does. Takes the daemon's pid. */
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 
 #include "check.h"
@@ -126,13 +127,62 @@ static void check_threads(void)
 	CHECK(!readable(channel, 0));
 }
 
-int main(void)
+static atomic_int waiter;
+
+static void *wait_for_ever(void *unused)
 {
+	struct rdma_cm_event *event;
+
+	waiter = gettid();
+	rdma_get_cm_event(channel, &event);
+	return unused;
+}
+
+/* Waits until a thread sleeps in a system call, or has ended, and returns the call's number. */
+static long settled_call(int thread)
+{
+	char path[64];
+	long call = -1;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", thread);
+	for (FILE *file; call < 0 && (file = fopen(path, "r")); fclose(file))
+		if (fscanf(file, "%ld", &call) != 1)
+			sched_yield();
+	return call;
+}
+
+static void *resume_once_closed(void *daemon)
+{
+	while (fcntl(channel->fd, F_GETFD) >= 0)
+		sched_yield();
+	CHECK(!kill(*(int *)daemon, SIGCONT));
+	return NULL;
+}
+
+/* rping closes its channel under a thread that exits on any error. The stopped daemon holds that thread in mid-call. */
+static void check_close_under_a_waiter(int daemon)
+{
+	pthread_t thread, resumer;
+	void *result;
+
+	CHECK(!kill(daemon, SIGSTOP) && !pthread_create(&thread, NULL, wait_for_ever, NULL));
+	while (!waiter || (settled_call(waiter) != SYS_recvmsg && settled_call(waiter) != SYS_read))
+		sched_yield();
+	CHECK(!pthread_create(&resumer, NULL, resume_once_closed, &daemon) && !close(channel->fd) && !pthread_join(resumer, NULL));
+	for (long call; (call = settled_call(waiter)) == SYS_recvmsg || call == SYS_futex;)
+		sched_yield();
+	CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+}
+
+int main(int argc, char **argv)
+{
+	CHECK(argc == 2);
 	CHECK(channel = rdma_create_event_channel());
 	check_readiness();
 	check_migration();
 	check_close();
 	check_signals();
 	check_threads();
+	check_close_under_a_waiter(atoi(argv[1]));
 	return 0;
 }

@@ -103,8 +103,11 @@ func (h *Host) Mkdir(name string) string {
 // WriteFile writes a file below [Host.Dir] and returns its path.
 func (h *Host) WriteFile(name string, data []byte) string {
 	h.t.Helper()
-	must(h.t, os.WriteFile(h.Path(name), data, 0o600))
-	h.own(h.Path(name))
+	// A command that is waiting for the file must find it whole.
+	draft := h.Path(name + ".draft")
+	must(h.t, os.WriteFile(draft, data, 0o600))
+	h.own(draft)
+	must(h.t, os.Rename(draft, h.Path(name)))
 	return h.Path(name)
 }
 

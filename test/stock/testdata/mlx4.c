@@ -284,6 +284,35 @@ static void xrc_target_outlives_its_creator(void)
 	CHECK(!ibv_destroy_qp(target) && !open_target(domain, qpn));
 }
 
+static struct ibv_qp *member(const union ibv_gid *group, uint32_t flags, uint64_t id)
+{
+	struct ibv_qp *qp = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
+		.qp_type = IBV_QPT_UD, .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .pd = pd, .create_flags = flags,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS});
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1};
+	CHECK(qp && !ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+	attr.qp_state = IBV_QPS_RTR;
+	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE));
+	attr.qp_state = IBV_QPS_RTS;
+	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) && !ibv_attach_mcast(qp, group, 0));
+	struct ibv_sge sge = {(uintptr_t)buffer, 64, mr->lkey};
+	CHECK(!ibv_post_recv(qp, &(struct ibv_recv_wr){.wr_id = id, .sg_list = &sge, .num_sge = 1}, &(struct ibv_recv_wr *){0}));
+	return qp;
+}
+
+static void own_multicast_is_blocked(void)
+{
+	const union ibv_gid group = {.raw = {[10] = 0xff, 0xff, 239, 1, 2, 3}};
+	struct ibv_qp *deaf = member(&group, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, 1), *other = member(&group, 0, 2);
+	struct ibv_ah *ah = ibv_create_ah(pd, &(struct ibv_ah_attr){.is_global = 1, .port_num = 1, .grh = {.dgid = group, .sgid_index = 1}});
+	struct ibv_send_wr send = {.opcode = IBV_WR_SEND, .wr.ud = {.ah = ah, .remote_qpn = 0xffffff}};
+	CHECK(ah && !post(deaf, send));
+	expect(2, IBV_WC_SUCCESS);
+	expect_nothing();
+	CHECK(!post(other, send));
+	CHECK(expect(1, IBV_WC_SUCCESS).src_qp == other->qp_num);
+}
+
 int main(int argc, char **argv)
 {
 #define HABIT(name) {#name, name}
@@ -293,7 +322,7 @@ int main(int argc, char **argv)
 	} habits[] = {
 		HABIT(slots_return_on_polling), HABIT(every_inline_length), HABIT(resize_keeps_completions),
 		HABIT(reset_takes_completions_away), HABIT(srq_limit), HABIT(timestamps_follow_the_clock),
-		HABIT(direct_verbs), HABIT(xrc_target_outlives_its_creator),
+		HABIT(direct_verbs), HABIT(own_multicast_is_blocked), HABIT(xrc_target_outlives_its_creator),
 	};
 	for (size_t i = 0; argc == 2 && i < sizeof(habits) / sizeof(*habits); i++) {
 		if (!strcmp(argv[1], habits[i].name)) {
