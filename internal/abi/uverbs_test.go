@@ -118,7 +118,7 @@ var _ = register(table{
 		"IBV_DEVICE_RC_RNR_NAK_GEN":               uint64(CapRNRNak),
 		"IBV_DEVICE_SRQ_RESIZE":                   uint64(CapSRQResize),
 		"IBV_DEVICE_MEM_WINDOW":                   uint64(CapWindows),
-		"IBV_QP_CREATE_BLOCK_SELF_MCAST_LB": QPBlockOwnMulticast,
+		"IBV_QP_CREATE_BLOCK_SELF_MCAST_LB":       QPBlockOwnMulticast,
 		"IBV_DEVICE_XRC":                          uint64(CapXRC),
 		"IBV_DEVICE_MEM_MGT_EXTENSIONS":           uint64(CapMemoryManagement),
 		"IBV_DEVICE_MEM_WINDOW_TYPE_2B":           uint64(CapWindowsType2B),

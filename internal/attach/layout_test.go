@@ -39,7 +39,7 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 		"OP_REFUSED_QP": uintptr(proto.OpRefusedQP),
 		"ACTION_DONE":   uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD), "ACTION_WAIT": uintptr(proto.Wait),
 		"BELL_SLOW": uintptr(proto.BellSlow), "BELL_READY": uintptr(proto.BellReady), "BELL_FAILED": uintptr(proto.BellFailed),
-		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend),
+		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend), "COMMAND_GET_CM_EVENT": uintptr(abi.CMCmdGetEvent),
 
 		"sizeof(struct request)": unsafe.Sizeof(request),
 		"AT(request, op)":        unsafe.Offsetof(request.Op),

@@ -4,6 +4,7 @@ package connections_test
 
 import (
 	"encoding/json"
+	"strconv"
 	"syscall"
 	"testing"
 

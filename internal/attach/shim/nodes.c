@@ -154,7 +154,7 @@ EXPORT ssize_t write(int fd, const void *data, size_t length)
 	bool waits = waits_for_event(fd, data, length);
 	int error = forward(fd, file, data, length);
 	/* The kernel keeps a file open for a call under way, so closing a channel does not end another thread's wait. */
-	if (error == EBADF && waits && file_of(fd) != file)
+	if ((error == EBADF || error == EIO) && waits && file_of(fd) != file)
 		return pause();
 	errno = error ? error : saved;
 	return error ? -1 : (ssize_t)length;

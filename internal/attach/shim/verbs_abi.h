@@ -75,4 +75,4 @@ struct rxe_doorbell {
 	uint32_t qp_handle, wr_count, sge_count, wqe_size;
 };
 
-enum { COMMAND_POST_SEND = 28 };
+enum { COMMAND_POST_SEND = 28, COMMAND_GET_CM_EVENT = 12 };

@@ -135,10 +135,12 @@ func (f *daemonFile) Alloc(size int) (*Memory, error) {
 	}}, nil
 }
 
+// oneWakeUp is what an eventfd takes to count one.
+var oneWakeUp = binary.NativeEndian.AppendUint64(nil, 1)
+
 func (f *daemonFile) Ring(qp abi.Handle) error {
 	if f.conn.bell.Ring(qp) {
-		one := uint64(1)
-		_, _ = unix.Write(f.conn.wakeFD, abi.Bytes(&one)) // fails only if a wake-up is pending
+		_, _ = unix.Write(f.conn.wakeFD, oneWakeUp) // fails only if a wake-up is pending
 	}
 	if f.conn.bell.States[qp] == proto.BellSlow {
 		_, _ = f.conn.call(proto.Request{Op: proto.OpPosted, Arg: uint32(qp)}, nil) // fails only if the daemon has gone
