@@ -20,7 +20,8 @@ const (
 
 func serve(b *testing.B) (*harness.Host, *harness.Daemon, figures) {
 	h := harness.New(b)
-	return h, h.Serve(), figures{}
+	// Without rdma_cm, ib_send_bw cannot run on an iWARP device.
+	return h, h.Serve("--device", "rxe", "--device", "mlx4", "--device", "erdma,mode=roce"), figures{}
 }
 
 func BenchmarkBandwidth(b *testing.B) {
@@ -129,12 +130,12 @@ func BenchmarkGoLibrary(b *testing.B) {
 	all := figures{}
 	writes, copies := all.of("GB/s", "Go library", "1 MiB writes", "shared buffers"), all.of("GB/s", "memcpy")
 	for range *rounds {
-		output, err := exec.Command("go", "test", "-run", "^$", "-bench", "1MiB", harness.Root(b)+"/verbs").CombinedOutput()
+		output, err := exec.Command("go", "test", "-run", "^$", "-bench", "Write1MiB/rxe0", harness.Root(b)+"/verbs").CombinedOutput()
 		if err != nil {
 			b.Fatalf("%v: %s", err, output)
 		}
-		writes.add(find(b, string(output), `(?i)write.* ([\d.]+) MB/s`) / 1e3)
-		copies.add(find(b, string(output), `(?i)memcpy.* ([\d.]+) MB/s`) / 1e3)
+		writes.add(find(b, string(output), `([\d.]+) MB/s`) / 1e3)
+		copies.add(find(b, string(output), `([\d.]+) memcpy-MB/s`) / 1e3)
 	}
 	reportRatio(writes, copies, atLeast(0.6))
 }

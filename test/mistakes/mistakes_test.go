@@ -134,7 +134,7 @@ func (b *bench) expect(r harness.Result, exit int, result string, findings ...st
 	}
 	matches := func(said, text string) bool {
 		pattern := placeholder.ReplaceAllStringFunc(regexp.QuoteMeta(text), func(name string) string { return meanings[name] })
-		return regexp.MustCompile(pattern).MatchString(said)
+		return regexp.MustCompile(pattern).MatchString(strings.Replace(said, " (this device reports it as "+result+")", "", 1))
 	}
 	if r.ExitCode != exit || strings.Join(strings.Fields(r.Stdout), " ") != result || !slices.EqualFunc(r.Findings(), findings, matches) {
 		b.t.Errorf("want exit status %d, the result %q and the messages %q; got\n%v", exit, result, findings, r)

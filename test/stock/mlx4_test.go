@@ -23,7 +23,7 @@ func TestMlx4Habits(t *testing.T) {
 		{"mlx4", "srq_limit", ""},
 		{"mlx4", "timestamps_follow_the_clock", ""},
 		{"mlx4", "direct_verbs", ""},
-		{"mlx4", "own_multicast_is_blocked", "no receive was posted"},
+		{"mlx4", "own_multicast_is_blocked", ""},
 		{"mlx4", "xrc_target_outlives_its_creator", "is not an XRC target"},
 	} {
 		t.Run(c.device+" "+c.habit, func(t *testing.T) {

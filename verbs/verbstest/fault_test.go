@@ -135,7 +135,9 @@ func TestIdleAndMistypedRulesFailTheTest(t *testing.T) {
 func TestAFailedTestIsToldItsSeed(t *testing.T) {
 	t.Setenv("RXED_SEED", "42")
 	failure(t, func(tb testing.TB) {
-		verbstest.NewFabric(tb, "rxe").Inject("drop=5%")
-		tb.Errorf("something else")
+		f := verbstest.NewFabric(tb, "rxe")
+		a, b := f.Pair("", verbs.RC)
+		f.Inject("duplicate=5%")
+		tb.Errorf("something else, after %v", write(tb, a, b, 8))
 	}, "RXED_SEED=42")
 }
