@@ -5,6 +5,8 @@
 #include <time.h>
 
 enum {
+	/* Nanoseconds between two yields: about what a small message takes, so that its poller is there to see it. */
+	BETWEEN_YIELDS = 8 * 1000,
 	/* A yield that lasts this many nanoseconds went to a thread that keeps the processor. */
 	LONG_YIELD = 500 * 1000,
 	/* The processor then counts as crowded for a multiple of that time, up to a limit. */
@@ -13,7 +15,7 @@ enum {
 	POLLS_PER_NAP = 16,
 };
 
-static _Thread_local int64_t crowded_until;
+static _Thread_local int64_t crowded_until, resumed;
 
 static int64_t now(void)
 {
@@ -32,8 +34,11 @@ void after_empty_poll(unsigned long in_a_row)
 {
 	int64_t start = now();
 	if (start >= crowded_until) {
+		if (in_a_row > 1 && start - resumed < BETWEEN_YIELDS)
+			return;
 		sched_yield();
-		int64_t took = now() - start, crowded = took * CROWDED_FOR;
+		resumed = now();
+		int64_t took = resumed - start, crowded = took * CROWDED_FOR;
 		if (took > LONG_YIELD)
 			crowded_until = start + took + (crowded < LONGEST_CROWDED ? crowded : LONGEST_CROWDED);
 	} else if (in_a_row % POLLS_PER_NAP == 0) {

@@ -38,7 +38,7 @@ type Loop struct {
 	Clock clock.Clock
 
 	epoll, wake, alarm int
-	alarmAt            clock.Time
+	alarmAt, lastPoll  clock.Time
 	watches            map[int32]*Watch
 	serial             int32
 	events             [64]unix.EpollEvent
@@ -161,39 +161,52 @@ func (l *Loop) Run(worker Worker) {
 	defer runtime.UnlockOSThread()
 	// Keeping the only processor would starve the other goroutines.
 	mayKeepProcessor := runtime.GOMAXPROCS(0) > 1
-	var lastWork, lastPoll clock.Time
-	for !l.stopping {
-		now := l.readTime()
+	var lastWork clock.Time
+	var linger lingering
+	for now := l.readTime(); !l.stopping; {
 		l.Clock.Advance(now)
-		if worker.Work() || !worker.Park() {
+		switch {
+		case worker.Work():
+			linger.found(now, lastWork)
+			now = l.glance()
 			lastWork = now
-			if now.Sub(lastPoll) >= pollEvery {
-				lastPoll = now
-				l.dispatch(waitRaw(l.epoll, l.events[:], 0))
+		case mayKeepProcessor && linger.again(now, lastWork):
+			if now.Sub(lastWork) >= yieldAfter {
+				yieldRaw()
 			}
-			continue
-		}
-		var n int
-		if cool := lastWork.Add(coolDown); now < cool && mayKeepProcessor {
+			now = l.glance()
+		case !worker.Park():
+			now = l.glance()
+		case mayKeepProcessor && now < lastWork.Add(coolDown):
 			// Telling the runtime about each short sleep would wake its monitor thread too.
-			l.setAlarm(min(l.Clock.Next(), cool))
-			n = waitRaw(l.epoll, l.events[:], -1)
-		} else {
+			l.setAlarm(min(l.Clock.Next(), lastWork.Add(coolDown)))
+			now = l.dispatch(waitRaw(l.epoll, l.events[:], -1))
+		default:
 			l.setAlarm(l.Clock.Next())
-			n, _ = unix.EpollWait(l.epoll, l.events[:], -1)
+			n, _ := unix.EpollWait(l.epoll, l.events[:], -1)
+			now = l.dispatch(n)
 		}
-		lastPoll = l.readTime()
-		l.Clock.Set(lastPoll)
-		l.dispatch(n)
 	}
 }
 
-func (l *Loop) dispatch(n int) {
+// glance serves the descriptors without waiting, if that is due, and returns the time.
+func (l *Loop) glance() clock.Time {
+	if now := l.readTime(); now.Sub(l.lastPoll) < pollEvery {
+		return now
+	}
+	return l.dispatch(waitRaw(l.epoll, l.events[:], 0))
+}
+
+// dispatch serves n events, and returns the time at which they were there.
+func (l *Loop) dispatch(n int) clock.Time {
+	l.lastPoll = l.readTime()
+	l.Clock.Set(l.lastPoll)
 	for _, event := range l.events[:max(n, 0)] {
 		if w := l.watches[event.Fd]; w != nil {
 			w.ready(event.Events)
 		}
 	}
+	return l.lastPoll
 }
 
 // setAlarm only ever brings the alarm forward: a needless wake-up costs less than reprogramming it for each sleep.

@@ -21,7 +21,7 @@ const (
 	MaxMessage = 1 << 31
 
 	// A turn ends after sliceBytes of payload or burstPackets packets, which keeps its data in the processor's cache.
-	sliceBytes   = 128 << 10
+	sliceBytes   = 256 << 10
 	burstPackets = 128
 	// freshTurns is how many newly woken QPs are served for each turn of a busy one.
 	freshTurns = 16
