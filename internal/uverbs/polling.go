@@ -11,8 +11,8 @@ import (
 const (
 	fastestPoll = 10 * time.Microsecond
 	// The slowest poll keeps an idle daemon near 1% of a core, however many contexts it must look at.
-	slowestPoll    = 2 * time.Millisecond
-	pollPerContext = 100 * time.Microsecond
+	slowestPoll    = 10 * time.Millisecond
+	pollPerContext = 200 * time.Microsecond
 	// backOff is the part of the idle time that the next wait lasts.
 	backOff = 8
 )
@@ -50,7 +50,7 @@ func (h *Host) resumePolling(c *Context) {
 	if c.poller != nil && !c.polled {
 		c.polled = true
 		if !h.polling.timer.Pending() {
-			h.polling.timer.Set(slowestPoll)
+			h.polling.timer.Set(fastestPoll)
 		}
 	}
 }
