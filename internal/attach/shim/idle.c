@@ -13,6 +13,9 @@ enum {
 	CROWDED_FOR = 16,
 	LONGEST_CROWDED = 100 * 1000 * 1000,
 	POLLS_PER_NAP = 16,
+	/* A thread that takes completions in batches has work queued, and each waking would only interrupt the daemon. */
+	STREAMING_BATCH = 4,
+	STREAMING_NAP = 250 * 1000,
 };
 
 static _Thread_local int64_t crowded_until, resumed;
@@ -28,9 +31,10 @@ static int64_t now(void)
  * The completion that a poller waits for is made by the daemon, which may need
  * this very processor. With a core to spare, yielding returns at once. Beside a
  * busy thread it costs a whole time slice, whereas a sleeper is woken on time.
- * in_a_row counts the thread's empty polls since its last completion, from 1.
+ * in_a_row counts the thread's empty polls since its last completion, from 1,
+ * and last_batch the completions that it took in a row before them.
  */
-void after_empty_poll(unsigned long in_a_row)
+void after_empty_poll(unsigned long in_a_row, unsigned long last_batch)
 {
 	int64_t start = now();
 	if (start >= crowded_until) {
@@ -42,9 +46,10 @@ void after_empty_poll(unsigned long in_a_row)
 		if (took > LONG_YIELD)
 			crowded_until = start + took + (crowded < LONGEST_CROWDED ? crowded : LONGEST_CROWDED);
 	} else if (in_a_row % POLLS_PER_NAP == 0) {
-		/* The timer's slack makes this about 50 microseconds. Unlike nanosleep, it is no cancellation point. */
+		bool streaming = last_batch >= STREAMING_BATCH && in_a_row == POLLS_PER_NAP;
+		/* The timer's slack adds about 50 microseconds. Unlike nanosleep, it is no cancellation point. */
 		int saved = errno;
-		syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 1}, NULL);
+		syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = streaming ? STREAMING_NAP : 1}, NULL);
 		errno = saved;
 	}
 }

@@ -89,4 +89,4 @@ uint64_t file_of(int fd);
 
 /* idle.c: what a thread does when it finds no completion. */
 
-void after_empty_poll(unsigned long in_a_row);
+void after_empty_poll(unsigned long in_a_row, unsigned long last_batch);

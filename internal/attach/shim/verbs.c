@@ -15,23 +15,24 @@
 enum { POLLS_PER_CHECK = 256 };
 enum { REFUSALS_REPORTED = 64 };
 
-static _Thread_local unsigned long empty_polls;
+static _Thread_local unsigned long empty_polls, batch;
 
 /* Returns true if no completion can come any more. */
-static bool polled(bool empty)
+static bool polled(int found)
 {
-	if (!empty) {
+	if (found) {
+		batch = (empty_polls ? 0 : batch) + found;
 		empty_polls = 0;
 		return false;
 	}
-	after_empty_poll(++empty_polls);
+	after_empty_poll(++empty_polls, batch);
 	return empty_polls % POLLS_PER_CHECK == 0 && daemon_gone();
 }
 
 static int wrapped_poll_cq(poll_fn *real, void *cq, int count, void *completions)
 {
 	int found = real(cq, count, completions);
-	if (!polled(found == 0))
+	if (!polled(found))
 		return found;
 	found = real(cq, count, completions); /* The daemon flushes all queues before it stops. */
 	return found ? found : -EIO;
@@ -40,7 +41,7 @@ static int wrapped_poll_cq(poll_fn *real, void *cq, int count, void *completions
 static int wrapped_start_poll(start_poll_fn *real, void *cq, void *attributes)
 {
 	int error = real(cq, attributes);
-	if (!polled(error == ENOENT))
+	if (!polled(error != ENOENT))
 		return error;
 	error = real(cq, attributes);
 	return error == ENOENT ? EIO : error;
