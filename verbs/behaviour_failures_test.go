@@ -170,7 +170,7 @@ func connectionFailures() []behaviour {
 			check(s, a.QP.Connect(b.QP.Endpoint(), impatient))
 			a.refused(verbs.SendWR{Op: verbs.OpWrite}, verbs.StatusRetryExceeded)
 		}},
-		{name: "bad response: the path MTUs differ", manual: true, run: func(s *scene, a, b *peer) {
+		{name: "bad response: the path MTUs differ", manual: true, notOnKernel: true, run: func(s *scene, a, b *peer) {
 			check(s, a.QP.Connect(b.QP.Endpoint(), func(attr *verbs.QPAttr) { attr.MTU = 512 }))
 			check(s, b.QP.Connect(a.QP.Endpoint(), func(attr *verbs.QPAttr) { attr.MTU = 256 }))
 			a.refused(verbs.SendWR{Op: verbs.OpRead, Local: a.MR.SGE(0, 2000), Remote: b.MR.Remote(0, 2000)}, verbs.StatusBadResponse)

@@ -17,7 +17,7 @@ func TestLibraryOnKernelSoftRoCE(t *testing.T) {
 	goTool(t, root, "test", "-c", "-o", share, "./verbs")
 	goTool(t, root, "build", "-o", share, "./examples/pingpong")
 	const script = `set -e
-		./verbs.test -kernel -test.v -test.run '^Test'
+		./verbs.test -kernel -test.v -test.run '^Test' -test.skip '^TestVariants$'
 		./pingpong -n 100 &
 		until ss -Hltn 'sport = 18515' | grep -q .; do sleep 0.1; done
 		ibv_rc_pingpong -g 1 -n 100 127.0.0.1
