@@ -11,8 +11,8 @@ import (
 const (
 	fastestPoll = 10 * time.Microsecond
 	// The slowest poll keeps an idle daemon near 1% of a core, however many contexts it must look at.
-	slowestPoll    = 10 * time.Millisecond
-	pollPerContext = 200 * time.Microsecond
+	slowestPoll    = 16 * time.Millisecond
+	pollPerContext = time.Millisecond
 	// backOff is the part of the idle time that the next wait lasts.
 	backOff = 8
 )

@@ -5,7 +5,9 @@ package bench
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
@@ -32,6 +34,38 @@ func BenchmarkIdleQPs(b *testing.B) {
 			d.AwaitNoClients()
 		}
 		reportRatio(beside, alone, atLeast(0.9))
+	}
+}
+
+// processorSeconds returns how long the daemon's threads have run.
+func processorSeconds(b *testing.B, d *harness.Daemon) (total float64) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", d.Pid()))
+	if len(threads) == 0 {
+		b.Fatal("this kernel keeps no schedstat")
+	}
+	for _, thread := range threads {
+		if times, err := os.ReadFile(thread); err == nil { // unless the thread has ended
+			total += numbers(b, string(times))[0] / 1e9
+		}
+	}
+	return total
+}
+
+func BenchmarkIdleCost(b *testing.B) {
+	const window = 2 * time.Second
+	h, d, all := serve(b)
+	queues := h.CompileC("programs/queues.c")
+	for _, device := range devices {
+		f := all.of("% of a core", "10,000 idle QPs", device)
+		holder := holdIdleQPs(h, queues, device)
+		for range *rounds {
+			before := processorSeconds(b, d)
+			time.Sleep(window)
+			f.add(100 * (processorSeconds(b, d) - before) / window.Seconds())
+		}
+		holder.Kill()
+		d.AwaitNoClients()
+		report(f, atMost(2))
 	}
 }
 
