@@ -150,6 +150,19 @@ func BenchmarkStart(b *testing.B) {
 	report(f, atMost(100))
 }
 
+// guestPair runs a perftest pair, again if the program could not calibrate the emulated processor's clock.
+const guestPair = `pair() {
+	for try in 1 2 3 4 5 6 7 8; do
+		"$@" -F -x 1 -d rxe0 >/dev/null 2>&1 &
+		until ss -ltn | grep -q :18515; do sleep 0.2; done
+		output=$("$@" -F -x 1 -d rxe0 127.0.0.1 2>&1)
+		wait
+		[[ $output == *"Correlation coefficient"* ]] || break
+	done
+	echo "$output"
+}
+`
+
 // BenchmarkKernel alternates the kernel's device with ours inside one guest.
 func BenchmarkKernel(b *testing.B) {
 	h, all := harness.New(b), figures{}
@@ -162,7 +175,7 @@ func BenchmarkKernel(b *testing.B) {
 		{"`ib_write_bw`, 8 B", "k/s", "ib_write_bw -s 8 -n 40000 -N", func(r result) float64 { return r.messageRate() * 1e3 }, atLeast(1.5)},
 		{"`ib_send_lat`, mean", "µs", "ib_send_lat -s 2 -n 5000", result.mean, atMost(1)},
 	}
-	script := `pair() { "$@" -F -x 1 -d rxe0 >/dev/null & until ss -ltn | grep -q :18515; do sleep 0.2; done; "$@" -F -x 1 -d rxe0 127.0.0.1; wait; }` + "\n"
+	script := guestPair
 	for _, c := range cases {
 		script += strings.Repeat(fmt.Sprintf("pair %s\npair /mnt/rxed run -- %[1]s\n", c.command), *rounds)
 	}

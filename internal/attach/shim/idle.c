@@ -43,8 +43,11 @@ void after_empty_poll(unsigned long in_a_row, unsigned long last_batch)
 		sched_yield();
 		resumed = now();
 		int64_t took = resumed - start, crowded = took * CROWDED_FOR;
-		if (took > LONG_YIELD)
-			crowded_until = start + took + (crowded < LONGEST_CROWDED ? crowded : LONGEST_CROWDED);
+		if (took > LONG_YIELD) {
+			/* One alone may be a hiccup; a neighbour that spins makes the next follow at once. */
+			bool again = start - crowded_until < took;
+			crowded_until = resumed + (!again ? 0 : crowded < LONGEST_CROWDED ? crowded : LONGEST_CROWDED);
+		}
 	} else if (in_a_row % POLLS_PER_NAP == 0) {
 		bool streaming = last_batch >= STREAMING_BATCH && in_a_row == POLLS_PER_NAP;
 		/* The timer's slack adds about 50 microseconds. Unlike nanosleep, it is no cancellation point. */

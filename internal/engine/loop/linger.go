@@ -7,11 +7,12 @@ import (
 )
 
 const (
-	// lingerFor is how long the loop looks for more work before it sleeps. Waking it costs several microseconds.
-	lingerFor = 40 * time.Microsecond
+	// Before it sleeps, the loop looks for more work for a multiple of what the last took, which follows the machine's speed.
+	lingerRounds                  = 8
+	shortestLinger, longestLinger = 40 * time.Microsecond, time.Millisecond
 	// yieldAfter is how long it first spins, as a client on another processor answers that soon.
 	yieldAfter = 3 * time.Microsecond
-	// A yield that lasts longYield went to a thread that keeps its processor.
+	// A yield that overruns that time by longYield went to a thread that keeps its processor.
 	longYield = 300 * time.Microsecond
 	// After lingering in vain, the loop sleeps at once for a multiple of the time lost.
 	firstPenalty, worstPenalty = 2, 512
@@ -24,33 +25,36 @@ const (
 // among clients that yield too, but beside one that spins it costs a time
 // slice, whereas a sleeper preempts the spinner. Only trying tells which it is.
 type lingering struct {
-	resumeAt clock.Time
-	active   bool
-	penalty  time.Duration
-	finds    int
+	lastWork, resumeAt clock.Time
+	limit              time.Duration
+	active             bool
+	penalty            time.Duration
+	finds              int
 }
 
-// again reports whether to yield once more, in a loop that has been idle since lastWork.
-func (l *lingering) again(now, lastWork clock.Time) bool {
-	idle := now.Sub(lastWork)
-	if idle >= lingerFor && l.active {
+// again reports whether an idle loop should look for work once more.
+func (l *lingering) again(now clock.Time) bool {
+	idle := now.Sub(l.lastWork)
+	if idle >= l.limit && l.active {
 		l.giveUp(now, idle)
 	}
-	l.active = idle < lingerFor && now >= l.resumeAt
+	l.active = idle < l.limit && now >= l.resumeAt
 	return l.active
 }
 
-// found notes that there is work, after a wait since lastWork.
-func (l *lingering) found(now, lastWork clock.Time) {
-	if !l.active {
-		return
+// worked notes a round of work.
+func (l *lingering) worked(start, end clock.Time) {
+	switch waited := start.Sub(l.lastWork); {
+	case !l.active:
+	case waited >= l.limit+longYield:
+		l.giveUp(start, waited)
+	default:
+		if l.finds++; l.finds == forgiveAfter {
+			l.finds, l.penalty = 0, l.penalty/2
+		}
 	}
-	l.active = false
-	if waited := now.Sub(lastWork); waited >= longYield {
-		l.giveUp(now, waited)
-	} else if l.finds++; l.finds == forgiveAfter {
-		l.finds, l.penalty = 0, l.penalty/2
-	}
+	l.active, l.lastWork = false, end
+	l.limit = min(max(lingerRounds*end.Sub(start), shortestLinger), longestLinger)
 }
 
 func (l *lingering) giveUp(now clock.Time, lost time.Duration) {

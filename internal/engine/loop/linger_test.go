@@ -13,18 +13,18 @@ func play(l *lingering, now *clock.Time, slept, yielded time.Duration) (part flo
 	const rounds = 1_000_000
 	start, yields := *now, 0
 	for range rounds {
-		lastWork, took := *now, slept
-		if l.again(*now, lastWork) {
+		took := slept
+		if l.again(*now) {
 			yields, took = yields+1, yielded
 		}
 		*now = now.Add(took)
-		l.found(*now, lastWork)
+		l.worked(*now, *now)
 	}
 	return float64(yields) / rounds, now.Sub(start) / rounds
 }
 
 func TestLingeringFollowsWhatPays(t *testing.T) {
-	var l lingering
+	l := lingering{limit: shortestLinger}
 	var now clock.Time
 	const slept, quick, timeSlice = 10 * time.Microsecond, 5 * time.Microsecond, 4 * time.Millisecond
 	if part, _ := play(&l, &now, slept, quick); part != 1 {
@@ -44,10 +44,10 @@ func TestSparseWorkCostsLittleLingering(t *testing.T) {
 	var lingered time.Duration
 	for round := range rounds {
 		lastWork := clock.Time(round) * clock.Time(gap)
-		for now := lastWork; l.again(now, lastWork); now = now.Add(time.Microsecond) {
+		l.worked(lastWork, lastWork)
+		for now := lastWork; l.again(now); now = now.Add(time.Microsecond) {
 			lingered += time.Microsecond
 		}
-		l.found(lastWork.Add(gap), lastWork)
 	}
 	if part := float64(lingered) / float64(rounds*gap); part == 0 || part > 0.005 {
 		t.Errorf("the loop lingered for %.4f of the time", part)

@@ -161,25 +161,24 @@ func (l *Loop) Run(worker Worker) {
 	defer runtime.UnlockOSThread()
 	// Keeping the only processor would starve the other goroutines.
 	mayKeepProcessor := runtime.GOMAXPROCS(0) > 1
-	var lastWork clock.Time
 	var linger lingering
 	for now := l.readTime(); !l.stopping; {
 		l.Clock.Advance(now)
 		switch {
 		case worker.Work():
-			linger.found(now, lastWork)
+			start := now
 			now = l.glance()
-			lastWork = now
-		case mayKeepProcessor && linger.again(now, lastWork):
-			if now.Sub(lastWork) >= yieldAfter {
+			linger.worked(start, now)
+		case mayKeepProcessor && linger.again(now):
+			if now.Sub(linger.lastWork) >= yieldAfter {
 				yieldRaw()
 			}
 			now = l.glance()
 		case !worker.Park():
 			now = l.glance()
-		case mayKeepProcessor && now < lastWork.Add(coolDown):
+		case mayKeepProcessor && now < linger.lastWork.Add(coolDown):
 			// Telling the runtime about each short sleep would wake its monitor thread too.
-			l.setAlarm(min(l.Clock.Next(), lastWork.Add(coolDown)))
+			l.setAlarm(min(l.Clock.Next(), linger.lastWork.Add(coolDown)))
 			now = l.dispatch(waitRaw(l.epoll, l.events[:], -1))
 		default:
 			l.setAlarm(l.Clock.Next())
