@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
@@ -39,6 +40,8 @@ type CQ struct {
 	// Waiters take turns to sleep, so that an event need wake only one.
 	turn chan struct{}
 	wake signal
+	// The holder of the turn polls before it sleeps, but not for the next skips waits after a miss.
+	skips, penalty int
 }
 
 // CreateCQ creates a queue for at least depth unread completions.
@@ -176,6 +179,9 @@ func (cq *CQ) wait(ctx context.Context, dst []Completion, wanted arming) (int, e
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
+	if n, err := cq.pollBriefly(dst); n > 0 || err != nil {
+		return n, err
+	}
 	for {
 		if n, err := cq.pollOrArm(dst, wanted); n > 0 || err != nil {
 			return n, err
@@ -187,6 +193,26 @@ func (cq *CQ) wait(ctx context.Context, dst []Completion, wanted arming) (int, e
 			return 0, ctx.Err()
 		}
 	}
+}
+
+// pollBriefly saves the daemon and the waiter the cost of a sleep, as long as completions come soon.
+func (cq *CQ) pollBriefly(dst []Completion) (n int, err error) {
+	const brief, worstPenalty = 150 * time.Microsecond, 1024
+	if cq.skips > 0 {
+		cq.skips--
+		return 0, nil
+	}
+	var took time.Duration
+	for start := time.Now(); n == 0 && err == nil && took < brief; took = time.Since(start) {
+		n, err = cq.Poll(dst)
+	}
+	if took < brief {
+		cq.penalty -= min(cq.penalty, 1)
+	} else {
+		cq.penalty = min(2*cq.penalty+1, worstPenalty)
+		cq.skips = cq.penalty
+	}
+	return n, err
 }
 
 // pollOrArm finds completions, or else makes sure that the next one raises wake.

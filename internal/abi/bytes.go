@@ -9,8 +9,8 @@ func Bytes[T any](v *T) []byte {
 
 // Size returns the size of T in bytes.
 func Size[T any]() int {
-	var v T
-	return int(unsafe.Sizeof(v))
+	var v *T // A large T would be allocated.
+	return int(unsafe.Sizeof(*v))
 }
 
 // Decode copies a T from the start of b. Bytes that b lacks are zero.

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -110,7 +111,8 @@ func Exchange(socket int, request Request, payload []byte, fds ...int) (Answer, 
 	if err := Send(socket, append(abi.Bytes(&request), payload...), fds...); err != nil {
 		return Answer{}, err
 	}
-	message, passed, err := Receive(socket, make([]byte, MaxMessage))
+	var room [MaxMessage]byte
+	message, passed, err := Receive(socket, room[:])
 	if err != nil {
 		return Answer{}, err
 	}
@@ -120,7 +122,7 @@ func Exchange(socket int, request Request, payload []byte, fds ...int) (Answer, 
 		return Answer{}, unix.EPROTO
 	}
 	body := message[header:]
-	return Answer{reply, body[:reply.Length], string(body[reply.Length:]), passed}, nil
+	return Answer{reply, bytes.Clone(body[:reply.Length]), string(body[reply.Length:]), passed}, nil
 }
 
 // CloseAll closes descriptors whose closing cannot lose data.
