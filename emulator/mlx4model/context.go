@@ -87,7 +87,7 @@ func (c *context) Close() {
 
 // tick brings the clock page up to date, and returns its time.
 func (c *context) tick() uint64 {
-	now := uint64(c.env.Clock.Now())
+	now := uint64(c.env.Clock.Stamp())
 	ticks := now/1000*clockMHz + now%1000*clockMHz/1000
 	var word [8]byte
 	binary.BigEndian.PutUint64(word[:], ticks)

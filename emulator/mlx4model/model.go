@@ -68,7 +68,7 @@ func ethernetProfile() device.Profile {
 
 		Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent | abi.CapSysImageGUID |
 			abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B | abi.CapMemoryManagement | abi.CapXRC,
-		QPTypes:    []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
+		QPTypes:            []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
 		BlocksOwnMulticast: true, Reregister: true, IndexedWork: true,
 		TimestampMask: mlx4ring.TimestampMask, ClockKHz: clockMHz * 1000,
 

@@ -46,7 +46,7 @@ func (q *completionQueue) Push(c *transport.Completion) bool {
 	if slot == nil {
 		return false
 	}
-	now := q.context.Clock.Now()
+	now := q.context.Clock.Stamp()
 	entry := abi.At[abi.RxeCQE](slot, 0)
 	*entry = abi.RxeCQE{
 		WC:        abi.WC{WRID: c.ID, Status: uint32(c.Status), Opcode: uint32(sendOpcodes[c.Opcode]), ByteLen: c.Length, QPNum: uint32(c.QPN), PortNum: 1},

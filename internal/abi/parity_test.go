@@ -60,7 +60,7 @@ func begins[T any](cName string, renames ...string) layout {
 
 var tables []table
 
-func register(t table) table {
+func register(t table) table { //nolint:unparam // The result lets a declaration call it.
 	tables = append(tables, t)
 	return t
 }

@@ -32,6 +32,15 @@ type Clock struct {
 // Now returns the time last given.
 func (c *Clock) Now() Time { return c.now }
 
+// Stamp returns the time for a timestamp. Now may be older than the request
+// that is being stamped, so this reads the real clock if there is a Start.
+func (c *Clock) Stamp() Time {
+	if c.Start.IsZero() {
+		return c.now
+	}
+	return Time(time.Since(c.Start))
+}
+
 // Next returns a time at or before the earliest deadline, or Never.
 func (c *Clock) Next() Time {
 	if len(c.pending) == 0 {

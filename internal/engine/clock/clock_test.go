@@ -39,3 +39,15 @@ func TestATimerThatSetsItselfCannotHoldTheLoop(t *testing.T) {
 		t.Errorf("fired %d times", count)
 	}
 }
+
+func TestAStampIsNeverOlderThanItsRequest(t *testing.T) {
+	c := Clock{Start: time.Now().Add(-time.Hour)}
+	c.Set(Time(time.Minute))
+	if posted := Time(time.Since(c.Start)); c.Stamp() < posted {
+		t.Errorf("a request of %v is stamped %v", posted, c.Stamp())
+	}
+	var simulated Clock
+	if simulated.Set(7); simulated.Stamp() != 7 {
+		t.Errorf("a simulated clock at 7 stamps %v", simulated.Stamp())
+	}
+}

@@ -28,7 +28,7 @@ type lingering struct {
 	lastWork, resumeAt clock.Time
 	limit              time.Duration
 	active             bool
-	penalty            time.Duration
+	penalty            int
 	finds              int
 }
 
@@ -59,5 +59,5 @@ func (l *lingering) worked(start, end clock.Time) {
 
 func (l *lingering) giveUp(now clock.Time, lost time.Duration) {
 	l.finds, l.penalty = 0, min(max(2*l.penalty, firstPenalty), worstPenalty)
-	l.resumeAt = now.Add(min(lost*l.penalty, longestPause))
+	l.resumeAt = now.Add(min(lost*time.Duration(l.penalty), longestPause))
 }
