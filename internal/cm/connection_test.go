@@ -124,7 +124,6 @@ func TestRejectionsAreExplained(t *testing.T) {
 	}{
 		"no listener":      {func(*program) {}, 8, "nothing listens on that port (reason 8); no program of this daemon has bound it"},
 		"other address":    {func(p *program) { p.listen("127.0.0.1:7471") }, 8, "pid 100 listens on 127.0.0.1:7471"},
-		"only bound":       {func(p *program) { p.must(p.bind(p.create(), serverAddr)) }, 8, "has not called rdma_listen"},
 		"other port space": {func(p *program) { p.listenOn(p.createAs(abi.PortSpaceUDP, 0), serverAddr, 0) }, 8, "in the udp port space"},
 		"refused":          {func(p *program) { p.listen(serverAddr) }, 28, "the peer's program refused (reason 28)"},
 	} {
@@ -187,6 +186,30 @@ func TestServerGetsTimeToListenAgain(t *testing.T) {
 	server.listen(serverAddr)
 	handshake(server, client)
 	server.expectNothing()
+}
+
+func TestBoundServerGetsTimeToListen(t *testing.T) {
+	w, server, client := local(t)
+	id := server.create()
+	w.must(server.bind(id, serverAddr))
+	client.dial(serverAddr)
+	w.run(grace - time.Millisecond)
+	client.expectNothing()
+	w.must(try(server, abi.CMCmdListen, abi.CMOrder{ID: id}))
+	handshake(server, client)
+	server.expectNothing()
+	client.exit()
+	w.wantFinding()
+}
+
+func TestBoundServerThatNeverListensIsNamed(t *testing.T) {
+	w, server, client := local(t)
+	w.must(server.bind(server.create(), serverAddr))
+	client.dial(serverAddr)
+	w.run(grace + time.Millisecond)
+	client.expect(abi.CMRejected, 8)
+	client.exit()
+	w.wantFinding("the connection to 192.0.2.1:7471 was rejected", "has not called rdma_listen")
 }
 
 func TestSilentPeerIsUnreachable(t *testing.T) {

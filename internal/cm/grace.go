@@ -1,16 +1,16 @@
 package cm
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rxed-project/rxed/internal/engine/clock"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// Some servers, perftest among them, agree on the next connection over their
-// first one, and only then listen again. A real network gives them a head start
-// over the client; here the scheduler decides. So a request for a port that
-// still has accepted connections waits a little for a listener.
+// Some servers, perftest and qperf among them, tell the client to connect and
+// only then listen. A real network gives them a head start over the client; here
+// the scheduler decides. So a request waits a little for a listener that seems due.
 const (
 	grace     = 2 * time.Second
 	maxParked = 1024
@@ -28,7 +28,7 @@ func (m *Manager) park(a *arrival, req *roce.CMRequest) bool {
 	if m.parked[key] != nil {
 		return true
 	}
-	if a.waited || m.accepted[serviceOf(req.Service)] == 0 || len(m.parked) >= maxParked {
+	if a.waited || !m.expectsListener(serviceOf(req.Service)) || len(m.parked) >= maxParked {
 		return false
 	}
 	kept := *a
@@ -37,6 +37,11 @@ func (m *Manager) park(a *arrival, req *roce.CMRequest) bool {
 	p.timer.Set(grace)
 	m.parked[key] = p
 	return true
+}
+
+// expectsListener reports whether the port still has accepted connections, or an id that has done nothing but bind it.
+func (m *Manager) expectsListener(s service) bool {
+	return m.accepted[s] > 0 || slices.ContainsFunc(m.bound[s], func(id *endpoint) bool { return id.state == bound })
 }
 
 func (m *Manager) unpark(key requestKey) *parkedRequest {
