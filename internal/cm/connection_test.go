@@ -208,6 +208,8 @@ func TestBoundServerThatNeverListensIsNamed(t *testing.T) {
 	client.dial(serverAddr)
 	w.run(grace + time.Millisecond)
 	client.expect(abi.CMRejected, 8)
+	w.wantSent("REQ REQ REJ") // repeated once while it waits
+	w.wantFinding()
 	client.exit()
 	w.wantFinding("the connection to 192.0.2.1:7471 was rejected", "has not called rdma_listen")
 }
