@@ -1,4 +1,4 @@
-// Package clock keeps the timers of one event loop. It reads no clock: its
+// Package clock keeps the timers of one event loop. They read no clock: the
 // owner says what time it is, so tests can jump from deadline to deadline.
 package clock
 

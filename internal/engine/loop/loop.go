@@ -153,8 +153,6 @@ func (l *Loop) runCalls() {
 	}
 }
 
-func (l *Loop) readTime() clock.Time { return clock.Time(time.Since(l.Clock.Start)) }
-
 // Run serves the worker, the timers and the descriptors until Stop.
 func (l *Loop) Run(worker Worker) {
 	runtime.LockOSThread()
@@ -162,7 +160,7 @@ func (l *Loop) Run(worker Worker) {
 	// Keeping the only processor would starve the other goroutines.
 	mayKeepProcessor := runtime.GOMAXPROCS(0) > 1
 	var linger lingering
-	for now := l.readTime(); !l.stopping; {
+	for now := l.Clock.Stamp(); !l.stopping; {
 		l.Clock.Advance(now)
 		switch {
 		case worker.Work():
@@ -190,7 +188,7 @@ func (l *Loop) Run(worker Worker) {
 
 // glance serves the descriptors without waiting, if that is due, and returns the time.
 func (l *Loop) glance() clock.Time {
-	if now := l.readTime(); now.Sub(l.lastPoll) < pollEvery {
+	if now := l.Clock.Stamp(); now.Sub(l.lastPoll) < pollEvery {
 		return now
 	}
 	return l.dispatch(waitRaw(l.epoll, l.events[:], 0))
@@ -198,7 +196,7 @@ func (l *Loop) glance() clock.Time {
 
 // dispatch serves n events, and returns the time at which they were there.
 func (l *Loop) dispatch(n int) clock.Time {
-	l.lastPoll = l.readTime()
+	l.lastPoll = l.Clock.Stamp()
 	l.Clock.Set(l.lastPoll)
 	for _, event := range l.events[:max(n, 0)] {
 		if w := l.watches[event.Fd]; w != nil {
@@ -212,6 +210,6 @@ func (l *Loop) dispatch(n int) clock.Time {
 func (l *Loop) setAlarm(at clock.Time) {
 	if at < l.alarmAt {
 		l.alarmAt = at
-		setTimerRaw(l.alarm, max(at.Sub(l.readTime()), 1))
+		setTimerRaw(l.alarm, max(at.Sub(l.Clock.Stamp()), 1))
 	}
 }
