@@ -13,18 +13,18 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/attach/sysfs"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/cm"
 	"github.com/rxed-project/rxed/internal/control/admin"
-	"github.com/rxed-project/rxed/internal/control/server"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/loop"
-	"github.com/rxed-project/rxed/internal/engine/memory"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/host/linux/loop"
+	"github.com/rxed-project/rxed/internal/host/linux/procmem"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/fault"
 	"github.com/rxed-project/rxed/internal/observe/diagnosis"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/internal/uverbs"
 )
 
@@ -105,9 +105,9 @@ func Start(config Config) (*Emulator, error) {
 }
 
 func (e *Emulator) assemble(specs []*spec) (err error) {
-	method := memory.Method(os.Getenv(envMemory))
-	if method != memory.Best && method != memory.CrossMemory && method != memory.Descriptor {
-		return fmt.Errorf("%s is %q, and must be %s or %s", envMemory, method, memory.CrossMemory, memory.Descriptor)
+	method := procmem.Method(os.Getenv(envMemory))
+	if method != procmem.Best && method != procmem.CrossMemory && method != procmem.Descriptor {
+		return fmt.Errorf("%s is %q, and must be %s or %s", envMemory, method, procmem.CrossMemory, procmem.Descriptor)
 	}
 	var seed [32]byte
 	rand.Read(seed[:])

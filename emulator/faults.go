@@ -6,10 +6,10 @@ import (
 
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/fault"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/internal/uverbs"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -160,7 +160,7 @@ func (s faultSystem) Hook(needs fault.Needs) {
 		s.host.Intercept = s.interceptVerb
 	}
 	if needs.Requests {
-		s.engine.Intercept = func(qp *transport.QP, request *transport.SendRequest) ib.Status {
+		s.engine.Intercept = func(qp *transport.QP, request *ib.SendRequest) ib.Status {
 			return s.faults.Request(faultTarget(qp), request.Opcode)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
-	"github.com/rxed-project/rxed/internal/control/server"
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/host/linux/procmem"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
@@ -18,7 +18,7 @@ const anyResponse = 0x1000
 
 // startSealedOff starts an emulator that can reach only the memory that a rawClient shares, whatever addresses a test makes up.
 func startSealedOff(t testing.TB) *Emulator {
-	t.Setenv(envMemory, string(memory.Descriptor))
+	t.Setenv(envMemory, string(procmem.Descriptor))
 	e, err := Start(Config{Socket: filepath.Join(t.TempDir(), "s")})
 	if err != nil {
 		t.Fatal(err)
@@ -102,7 +102,7 @@ func (c *rawClient) mapShared(fd int, offset uint64, size int) []byte {
 
 func newRig(t testing.TB, e *Emulator) *rig {
 	r := &rig{rawClient: openRaw(t, e, "rxe0")}
-	arena, err := memory.NewArena("buffer", &memory.Quota{Limit: 3 * bufferThird})
+	arena, err := procmem.NewArena("buffer", &procmem.Quota{Limit: 3 * bufferThird})
 	if err == nil {
 		defer arena.Close()
 		_, err = arena.Alloc(3 * bufferThird)

@@ -4,11 +4,10 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/memory"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -34,7 +33,7 @@ func newDevice(tb testing.TB, doorbell string) *model {
 }
 
 func open(tb testing.TB, m *model) *client {
-	arena, err := memory.NewArena("test", &memory.Quota{Limit: 1 << 20})
+	arena, err := procmem.NewArena("test", &procmem.Quota{Limit: 1 << 20})
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -131,9 +130,9 @@ func (q *testQP) postReceive(buffer erdmaring.SGE) {
 }
 
 // serve takes and releases the sends of a QP that has been rung, as the transport would.
-func (q *testQP) serve() (taken []transport.SendRequest) {
+func (q *testQP) serve() (taken []ib.SendRequest) {
 	for q.rung {
-		var r transport.SendRequest
+		var r ib.SendRequest
 		if q.rung = q.NextSend(&r); q.rung {
 			taken = append(taken, r)
 			q.ReleaseSends(1)
@@ -178,7 +177,7 @@ func (q *testCQ) arm(arm erdmaring.Arm) {
 	erdmaring.WordAt(q.c.armPage.Bytes, erdmaring.ArmOffset(q.number)).Store(arm.Encode())
 }
 
-func (q *testCQ) complete(c transport.Completion) (event bool) { return q.Push(&c) && q.Publish() }
+func (q *testCQ) complete(c ib.Completion) (event bool) { return q.Push(&c) && q.Publish() }
 
 func (q *testCQ) entry(index uint32) (c erdmaring.Completion) {
 	q.c.Helper()

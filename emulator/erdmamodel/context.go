@@ -6,8 +6,8 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
-	"github.com/rxed-project/rxed/internal/engine/memory"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 	"github.com/rxed-project/rxed/wire/roce"
 )

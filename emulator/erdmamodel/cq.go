@@ -9,7 +9,6 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 )
@@ -45,7 +44,7 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 func (q *completionQueue) Depth() uint32 { return q.publisher.Count }
 
 // Push cannot find the ring full: the provider tells how far it has read only when it arms.
-func (q *completionQueue) Push(c *transport.Completion) bool {
+func (q *completionQueue) Push(c *ib.Completion) bool {
 	entry := erdmaring.Completion{
 		Opcode: opcodeOf(c), Syndrome: syndromeOf(c), Receive: c.Receive, Index: uint16(c.ID), QPN: c.QPN,
 		Length: c.Length, Immediate: c.Immediate, Invalidated: c.Invalidated,
@@ -57,7 +56,7 @@ func (q *completionQueue) Push(c *transport.Completion) bool {
 }
 
 // Substitute implements [transport.Substituter].
-func (q *completionQueue) Substitute(c *transport.Completion) ib.Status {
+func (q *completionQueue) Substitute(c *ib.Completion) ib.Status {
 	status, _ := syndromeOf(c).Status()
 	return ib.Status(status)
 }
@@ -110,7 +109,7 @@ var (
 	}
 )
 
-func opcodeOf(c *transport.Completion) erdmaring.Opcode {
+func opcodeOf(c *ib.Completion) erdmaring.Opcode {
 	switch {
 	case !c.Receive:
 		return sendOpcodes[c.Opcode]
@@ -121,7 +120,7 @@ func opcodeOf(c *transport.Completion) erdmaring.Opcode {
 }
 
 // syndromeOf picks the nearest syndrome, since the hardware has none for several statuses.
-func syndromeOf(c *transport.Completion) erdmaring.Syndrome {
+func syndromeOf(c *ib.Completion) erdmaring.Syndrome {
 	switch c.Status {
 	case ib.Success:
 		return erdmaring.Success
@@ -136,7 +135,7 @@ func syndromeOf(c *transport.Completion) erdmaring.Syndrome {
 	case ib.LocalLengthError:
 		return onSide(c, erdmaring.SendFormat, erdmaring.ReceiveBounds)
 	case ib.LocalQPError:
-		if c.Violation == transport.NoReadsAllowed {
+		if c.Violation == ib.NoReadsAllowed {
 			return erdmaring.NoReadsAllowed
 		}
 		return onSide(c, erdmaring.SendFormat, erdmaring.ReceiveFormat)
@@ -144,21 +143,21 @@ func syndromeOf(c *transport.Completion) erdmaring.Syndrome {
 	return erdmaring.GeneralError
 }
 
-func violated(c *transport.Completion) erdmaring.Syndrome {
+func violated(c *ib.Completion) erdmaring.Syndrome {
 	switch c.Violation {
-	case transport.BadKey:
+	case ib.BadKey:
 		return onSide(c, erdmaring.SendKey, erdmaring.ReceiveKey)
-	case transport.BadRights:
+	case ib.BadRights:
 		return onSide(c, erdmaring.SendRights, erdmaring.ReceiveRights)
-	case transport.BadDomain:
+	case ib.BadDomain:
 		return onSide(c, erdmaring.SendDomain, erdmaring.ReceiveDomain)
-	case transport.BadWrap:
+	case ib.BadWrap:
 		return onSide(c, erdmaring.SendWrap, erdmaring.ReceiveWrap)
 	}
 	return onSide(c, erdmaring.SendBounds, erdmaring.ReceiveBounds)
 }
 
-func onSide(c *transport.Completion, send, receive erdmaring.Syndrome) erdmaring.Syndrome {
+func onSide(c *ib.Completion, send, receive erdmaring.Syndrome) erdmaring.Syndrome {
 	if c.Receive {
 		return receive
 	}

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 )
 
@@ -111,10 +111,10 @@ func TestDroppedDoorbellsAreRecoveredFromTheRecords(t *testing.T) {
 	qa.rung, qb.rung = true, true
 	qa.yields()
 	qb.yields()
-	if !qb.NextReceive(&transport.ReceiveRequest{}) {
+	if !qb.NextReceive(&ib.ReceiveRequest{}) {
 		t.Error("a message would find no receive")
 	}
-	if cq.arm(erdmaring.Arm{}); !cq.complete(transport.Completion{}) {
+	if cq.arm(erdmaring.Arm{}); !cq.complete(ib.Completion{}) {
 		t.Error("a completion raises no event")
 	}
 
@@ -137,9 +137,9 @@ func TestABatchCostsThreeAccessesAndNoAllocation(t *testing.T) {
 	}
 	cq.arm(erdmaring.Arm{})
 	var (
-		send       transport.SendRequest
-		receive    transport.ReceiveRequest
-		completion transport.Completion
+		send       ib.SendRequest
+		receive    ib.ReceiveRequest
+		completion ib.Completion
 	)
 	batch := func() {
 		for range 16 {

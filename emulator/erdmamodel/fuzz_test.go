@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"testing"
 
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 )
 
@@ -79,9 +79,9 @@ func drain(t *testing.T, q *testQP, cq *testCQ) {
 		if len(r.SGEs) > erdmaring.MaxSGEs || len(r.Inline) > erdmaring.MaxInline {
 			t.Fatalf("a send passes the limits: %+v", r)
 		}
-		cq.complete(transport.Completion{ID: r.ID, Opcode: r.Opcode})
+		cq.complete(ib.Completion{ID: r.ID, Opcode: r.Opcode})
 	}
-	for n := uint32(0); q.NextReceive(&transport.ReceiveRequest{}); n++ {
+	for n := uint32(0); q.NextReceive(&ib.ReceiveRequest{}); n++ {
 		if n > 2*q.Receives {
 			t.Fatalf("%d entries gave %d receives", q.Receives, n)
 		}

@@ -7,7 +7,6 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -125,7 +124,7 @@ func (q *queuePair) Probed(record []byte) bool {
 	return true
 }
 
-func (q *queuePair) NextSend(r *transport.SendRequest) bool {
+func (q *queuePair) NextSend(r *ib.SendRequest) bool {
 	s := &q.sends
 	if s.posted() == 0 && q.unread && !q.context.model.deaf() {
 		q.unread = false
@@ -186,7 +185,7 @@ var requestOpcodes = [...]ib.Opcode{
 	erdmaring.OpCompareSwap: ib.CompareSwap, erdmaring.OpFetchAdd: ib.FetchAdd,
 }
 
-func translate(s *erdmaring.Send, r *transport.SendRequest) {
+func translate(s *erdmaring.Send, r *ib.SendRequest) {
 	r.Opcode, r.Signaled, r.Solicited, r.Fence = requestOpcodes[s.Opcode], s.Signaled, s.Solicited, s.Fence
 	r.RemoteAddr, r.RKey, r.Immediate, r.Invalidate = s.RemoteAddr, s.RKey, s.Immediate, s.Invalidate
 	if r.SwapAdd = s.SwapAdd; s.Opcode == erdmaring.OpCompareSwap {
@@ -194,7 +193,7 @@ func translate(s *erdmaring.Send, r *transport.SendRequest) {
 	}
 	r.Inline = append(r.Inline, s.Inline...)
 	for _, sge := range s.SGEs {
-		r.SGEs = append(r.SGEs, transport.SGE(sge))
+		r.SGEs = append(r.SGEs, ib.SGE(sge))
 	}
 }
 
@@ -206,7 +205,7 @@ func (q *queuePair) ReleaseSends(n uint32) {
 	q.outstanding -= n
 }
 
-func (q *queuePair) NextReceive(r *transport.ReceiveRequest) bool {
+func (q *queuePair) NextReceive(r *ib.ReceiveRequest) bool {
 	w := &q.receives
 	if w.posted() == 0 {
 		if w.readRecord(q.context.host); w.posted() == 0 {
@@ -227,7 +226,7 @@ func (q *queuePair) NextReceive(r *transport.ReceiveRequest) bool {
 	} else if buffer, belongs := erdmaring.DecodeReceive(entry, q.qpn, index); !belongs {
 		r.Malformed = because("the receive ring holds no entry at that index, so something has overwritten it")
 	} else if buffer.Length > 0 {
-		r.SGEs = append(r.SGEs, transport.SGE(buffer))
+		r.SGEs = append(r.SGEs, ib.SGE(buffer))
 	}
 	return true
 }

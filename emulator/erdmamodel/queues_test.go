@@ -10,7 +10,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 )
@@ -76,8 +75,8 @@ func TestEntriesOfEverySizeWrapTheRingAndTheIndex(t *testing.T) {
 			if got := taken[i]; got.ID != index || !bytes.Equal(got.Inline, payload(first+i)) {
 				t.Fatalf("send %d is %+v", first+i, got)
 			}
-			var r transport.ReceiveRequest
-			if !q.NextReceive(&r) || r.ID != uint64(uint16(first+i)) || !slices.Equal(r.SGEs, []transport.SGE{{Length: uint32(first + i + 1)}}) {
+			var r ib.ReceiveRequest
+			if !q.NextReceive(&r) || r.ID != uint64(uint16(first+i)) || !slices.Equal(r.SGEs, []ib.SGE{{Length: uint32(first + i + 1)}}) {
 				t.Fatalf("receive %d is %+v", first+i, r)
 			}
 		}
@@ -107,7 +106,7 @@ func TestAClientCannotPileUpSends(t *testing.T) {
 	var taken uint32
 	for range 100 {
 		q.post(0)
-		for c.Poll(); q.NextSend(&transport.SendRequest{}); {
+		for c.Poll(); q.NextSend(&ib.SendRequest{}); {
 			taken++
 		}
 	}
@@ -129,7 +128,7 @@ func TestResetDiscardsWorkAndKeepsTheIndices(t *testing.T) {
 	q.postReceive(erdmaring.SGE{})
 	c.Poll()
 	q.yields(4)
-	var r transport.ReceiveRequest
+	var r ib.ReceiveRequest
 	if !q.NextReceive(&r) || r.ID != 1 || len(r.SGEs) > 0 || q.NextReceive(&r) {
 		t.Errorf("got the receive %+v", r)
 	}
@@ -140,17 +139,17 @@ func TestSyndromes(t *testing.T) {
 	var index uint32
 	for _, c := range []struct {
 		status        ib.Status
-		violation     transport.Violation
+		violation     ib.Violation
 		send, receive erdmaring.Syndrome
 	}{
 		{ib.Success, 0, 0, 0}, {ib.Flushed, 0, 15, 15}, {ib.RetryExceeded, 0, 16, 16}, {ib.RNRRetryExceeded, 0, 16, 16},
-		{ib.LocalProtectionError, transport.BadKey, 10, 3}, {ib.LocalProtectionError, transport.BadBounds, 11, 4},
-		{ib.LocalProtectionError, transport.BadRights, 12, 5}, {ib.LocalProtectionError, transport.BadDomain, 13, 6},
-		{ib.LocalProtectionError, transport.BadWrap, 14, 7}, {ib.LocalLengthError, 0, 8, 4}, {ib.LocalQPError, 0, 8, 2},
-		{ib.LocalQPError, transport.NoReadsAllowed, 9, 9}, {ib.RemoteAccessError, 0, 3, 3}, {ib.RemoteInvalidRequest, 0, 1, 1},
+		{ib.LocalProtectionError, ib.BadKey, 10, 3}, {ib.LocalProtectionError, ib.BadBounds, 11, 4},
+		{ib.LocalProtectionError, ib.BadRights, 12, 5}, {ib.LocalProtectionError, ib.BadDomain, 13, 6},
+		{ib.LocalProtectionError, ib.BadWrap, 14, 7}, {ib.LocalLengthError, 0, 8, 4}, {ib.LocalQPError, 0, 8, 2},
+		{ib.LocalQPError, ib.NoReadsAllowed, 9, 9}, {ib.RemoteAccessError, 0, 3, 3}, {ib.RemoteInvalidRequest, 0, 1, 1},
 	} {
 		for receive, want := range map[bool]erdmaring.Syndrome{false: c.send, true: c.receive} {
-			cq.complete(transport.Completion{Status: c.status, Violation: c.violation, Receive: receive, Opcode: ib.Send})
+			cq.complete(ib.Completion{Status: c.status, Violation: c.violation, Receive: receive, Opcode: ib.Send})
 			if got := cq.entry(index); got.Syndrome != want || got.Receive != receive {
 				t.Errorf("%+v: got %+v", c, got)
 			}
@@ -162,35 +161,35 @@ func TestSyndromes(t *testing.T) {
 func TestEvents(t *testing.T) {
 	c := open(t, newDevice(t, ""))
 	cq, neighbour := c.newCQ(1), c.newCQ(513)
-	expect := func(what string, q *testCQ, completion transport.Completion, want bool) {
+	expect := func(what string, q *testCQ, completion ib.Completion, want bool) {
 		t.Helper()
 		if got := q.complete(completion); got != want {
 			t.Errorf("%s: event %v", what, got)
 		}
 	}
-	expect("unarmed", cq, transport.Completion{}, false)
+	expect("unarmed", cq, ib.Completion{}, false)
 	cq.arm(erdmaring.Arm{})
-	expect("its neighbour is armed", neighbour, transport.Completion{}, false)
+	expect("its neighbour is armed", neighbour, ib.Completion{}, false)
 	neighbour.arm(erdmaring.Arm{})
-	expect("its doorbell is overwritten", cq, transport.Completion{}, true)
-	expect("spent", cq, transport.Completion{}, false)
+	expect("its doorbell is overwritten", cq, ib.Completion{}, true)
+	expect("spent", cq, ib.Completion{}, false)
 	cq.arm(erdmaring.Arm{Sequence: 1, SolicitedOnly: true})
-	expect("a solicited send", cq, transport.Completion{Solicited: true}, false)
-	expect("a solicited receive", cq, transport.Completion{Receive: true, Solicited: true}, true)
+	expect("a solicited send", cq, ib.Completion{Solicited: true}, false)
+	expect("a solicited receive", cq, ib.Completion{Receive: true, Solicited: true}, true)
 	cq.arm(erdmaring.Arm{Sequence: 2, SolicitedOnly: true})
-	expect("an error", cq, transport.Completion{Status: ib.Flushed}, true)
+	expect("an error", cq, ib.Completion{Status: ib.Flushed}, true)
 	cq.arm(erdmaring.Arm{})
 	cq.Close()
-	expect("its number was an armed CQ's", c.newCQ(1), transport.Completion{}, false)
-	expect("its neighbour has closed", neighbour, transport.Completion{}, true)
+	expect("its number was an armed CQ's", c.newCQ(1), ib.Completion{}, false)
+	expect("its neighbour has closed", neighbour, ib.Completion{}, true)
 }
 
 func TestAnUnmappedCQIsReportedOnce(t *testing.T) {
 	c := open(t, newDevice(t, ""))
 	cq := c.newCQ(1)
 	c.memory.Bytes = nil
-	cq.complete(transport.Completion{})
-	cq.complete(transport.Completion{})
+	cq.complete(ib.Completion{})
+	cq.complete(ib.Completion{})
 	if len(c.findings) != 1 || !strings.Contains(c.findings[0], "no longer mapped") {
 		t.Errorf("got %q", c.findings)
 	}

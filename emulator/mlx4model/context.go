@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/memory"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 	"github.com/rxed-project/rxed/wire/roce"
 )

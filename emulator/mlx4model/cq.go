@@ -8,7 +8,6 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -82,7 +81,7 @@ func (q *completionQueue) recount() {
 	}
 }
 
-func (q *completionQueue) Push(c *transport.Completion) bool {
+func (q *completionQueue) Push(c *ib.Completion) bool {
 	if !q.overrun && q.unpolled >= q.Depth() {
 		q.recount()
 		q.overrun = q.unpolled >= q.Depth()

@@ -7,8 +7,8 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
@@ -77,7 +77,7 @@ func FuzzRingsAndDoorbells(f *testing.F) {
 				drainReceives(t, q, q.receives.Count, q.receives.ReceiveSGEs())
 				drainReceives(t, srq, 7, 3)
 			case complete:
-				cq.Push(&transport.Completion{Status: ib.Status(n % ib.NumStatuses), Solicited: place&1 != 0})
+				cq.Push(&ib.Completion{Status: ib.Status(n % ib.NumStatuses), Solicited: place&1 != 0})
 				cq.Publish()
 			case resize:
 				_ = cq.Resize(1+n%63, request(spare)) // may be refused
@@ -103,7 +103,7 @@ func drainSends(t *testing.T, q *testQP) {
 	}
 	// What was found earlier may be followed by a lap of what is there now.
 	for range 2*q.sends.Count + 2 {
-		var s transport.SendRequest
+		var s ib.SendRequest
 		if !q.NextSend(&s) {
 			return
 		}
@@ -116,7 +116,7 @@ func drainSends(t *testing.T, q *testQP) {
 
 func drainReceives(t *testing.T, q transport.ReceiveQueue, depth, sges uint32) {
 	for range 2*depth + 2 {
-		var r transport.ReceiveRequest
+		var r ib.ReceiveRequest
 		if !q.NextReceive(&r) {
 			return
 		}

@@ -11,10 +11,9 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -161,7 +160,7 @@ func TestResetStartsOver(t *testing.T) {
 	q.post(5)
 	q.stock(5)
 	r.Poll()
-	q.NextSend(&transport.SendRequest{})
+	q.NextSend(&ib.SendRequest{})
 	r.expectReceive(q, 0, 0)
 
 	q.Reset()
@@ -171,7 +170,7 @@ func TestResetStartsOver(t *testing.T) {
 	q.stock(1)
 	q.expectSends(0, 1)
 	r.expectReceive(q, 0, 0)
-	if q.NextReceive(&transport.ReceiveRequest{}) {
+	if q.NextReceive(&ib.ReceiveRequest{}) {
 		t.Error("a receive outlived the reset")
 	}
 }
@@ -179,7 +178,7 @@ func TestResetStartsOver(t *testing.T) {
 func TestAnImpossibleRecordFailsOneReceive(t *testing.T) {
 	q := newRig(t, 1<<16, nil).newQP(ib.RC, small)
 	mlx4ring.PutPosted(q.record, 17)
-	var got transport.ReceiveRequest
+	var got ib.ReceiveRequest
 	if !q.NextReceive(&got) || got.Malformed == nil || !strings.Contains(got.Malformed.Text, "counts 17 requests, and it holds 16") {
 		t.Fatalf("got %+v", got)
 	}
@@ -194,7 +193,7 @@ func TestMemoryThatGoesIsReportedOnce(t *testing.T) {
 	q.post(1)
 	r.memory.Bytes = nil
 	r.Poll()
-	if !q.NextSend(&transport.SendRequest{}) || q.NextSend(&transport.SendRequest{}) {
+	if !q.NextSend(&ib.SendRequest{}) || q.NextSend(&ib.SendRequest{}) {
 		t.Error("want one rejected request from a ring that has gone")
 	}
 	cq.complete(0, 1)

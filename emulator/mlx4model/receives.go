@@ -8,7 +8,6 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -74,7 +73,7 @@ func (q *receives) take(slot uint32) (wqe []byte, err error) {
 }
 
 // next is take for the transport. A queue that cannot be read yields one malformed request, and then no more.
-func (q *receives) next(r *transport.ReceiveRequest, slot uint32) (wqe []byte, ok bool) {
+func (q *receives) next(r *ib.ReceiveRequest, slot uint32) (wqe []byte, ok bool) {
 	if q.broken {
 		return nil, false
 	}
@@ -90,7 +89,7 @@ func (q *receives) next(r *transport.ReceiveRequest, slot uint32) (wqe []byte, o
 // receiveQueue is that of a QP, whose WQEs are used in the order of their slots.
 type receiveQueue struct{ receives }
 
-func (q *receiveQueue) NextReceive(r *transport.ReceiveRequest) bool {
+func (q *receiveQueue) NextReceive(r *ib.ReceiveRequest) bool {
 	wqe, ok := q.next(r, q.taken)
 	r.SGEs = mlx4ring.AppendScatter(r.SGEs, wqe)
 	return ok
@@ -114,7 +113,7 @@ func (c *context) CreateSRQ(spec device.SRQSpec, data *device.DriverData) (devic
 	return &sharedQueue{receives: c.newReceives(ringAt(request.BufAddr, shape), request.DBAddr, shape.Count-1), shape: shape, sges: spec.SGEs}, nil
 }
 
-func (q *sharedQueue) NextReceive(r *transport.ReceiveRequest) bool {
+func (q *sharedQueue) NextReceive(r *ib.ReceiveRequest) bool {
 	wqe, ok := q.next(r, q.head)
 	if wqe != nil {
 		q.head = q.shape.Link(wqe)

@@ -5,12 +5,13 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/memory"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -44,7 +45,7 @@ func newRig(tb testing.TB, size int, options map[string]string) *rig {
 	r := &rig{TB: tb, memory: &nictest.Memory{Bytes: make([]byte, size)}}
 	m, err := Kind().New("mlx4_0", options)
 	r.check(err)
-	arena, err := memory.NewArena("test", &memory.Quota{Limit: 1 << 20})
+	arena, err := procmem.NewArena("test", &procmem.Quota{Limit: 1 << 20})
 	r.check(err)
 	tb.Cleanup(arena.Close)
 	opened, err := m.Open(device.Env{
@@ -107,7 +108,7 @@ func (r *rig) newQP(t ib.QPType, want ib.Capacities) *testQP {
 func (q *testQP) post(n uint32) {
 	for i := range n {
 		send := mlx4ring.Send{Opcode: ib.Write, RemoteAddr: uint64(q.posted + i)}
-		mlx4ring.PutSend[transport.SGE](q.sends.Entry(q.sendRing, q.posted+i), q.format, &send, nil, nil)
+		mlx4ring.PutSend[ib.SGE](q.sends.Entry(q.sendRing, q.posted+i), q.format, &send, nil, nil)
 	}
 	q.sends.Post(q.sendRing, q.posted, q.posted+n)
 	q.posted += n
@@ -115,16 +116,16 @@ func (q *testQP) post(n uint32) {
 }
 
 var scratch struct {
-	send    transport.SendRequest
-	receive transport.ReceiveRequest
-	sges    [1]transport.SGE
+	send    ib.SendRequest
+	receive ib.ReceiveRequest
+	sges    [1]ib.SGE
 }
 
 // expectSends requires the queue to give the n writes from first on, and no more.
 func (q *testQP) expectSends(first, n uint32) {
 	s := &scratch.send
 	for index := uint64(first); index < uint64(first+n); index++ {
-		if *s = (transport.SendRequest{}); !q.NextSend(s) || s.ID != index || s.RemoteAddr != index || s.Opcode != ib.Write {
+		if *s = (ib.SendRequest{}); !q.NextSend(s) || s.ID != index || s.RemoteAddr != index || s.Opcode != ib.Write {
 			q.rig.Fatalf("got %+v, want write %d", s, index)
 		}
 	}
@@ -134,7 +135,7 @@ func (q *testQP) expectSends(first, n uint32) {
 }
 
 func putReceive(list []byte, addr uint32) {
-	scratch.sges[0] = transport.SGE{Addr: uint64(addr), Length: 1, Key: 0x200}
+	scratch.sges[0] = ib.SGE{Addr: uint64(addr), Length: 1, Key: 0x200}
 	mlx4ring.PutScatter(list, scratch.sges[:])
 }
 
@@ -148,7 +149,7 @@ func (q *testQP) stock(n uint32) {
 
 func (r *rig) expectReceive(q transport.ReceiveQueue, id, addr uint32) {
 	got := &scratch.receive
-	*got = transport.ReceiveRequest{SGEs: got.SGEs[:0]}
+	*got = ib.ReceiveRequest{SGEs: got.SGEs[:0]}
 	if !q.NextReceive(got) || got.ID != uint64(id) || len(got.SGEs) != 1 || got.SGEs[0].Addr != uint64(addr) {
 		r.Fatalf("got %+v, want receive %d at %d", got, id, addr)
 	}
@@ -160,7 +161,7 @@ type testCQ struct {
 	ring           mlx4ring.Completions
 	buffer, record []byte
 	consumer       uint32
-	entry          transport.Completion
+	entry          ib.Completion
 }
 
 func (r *rig) newCQ(spec device.CQSpec) *testCQ {

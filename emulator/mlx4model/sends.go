@@ -2,7 +2,6 @@ package mlx4model
 
 import (
 	"github.com/rxed-project/rxed/internal/device/nic"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -75,7 +74,7 @@ func (q *sendQueue) read() error {
 	return nil
 }
 
-func (q *sendQueue) NextSend(r *transport.SendRequest) bool {
+func (q *sendQueue) NextSend(r *ib.SendRequest) bool {
 	for q.next == q.copied {
 		if q.lost || q.next == q.found && q.ended {
 			return false
@@ -97,7 +96,7 @@ func (q *sendQueue) NextSend(r *transport.SendRequest) bool {
 	return true
 }
 
-func (q *sendQueue) decode(r *transport.SendRequest, wqe []byte) error {
+func (q *sendQueue) decode(r *ib.SendRequest, wqe []byte) error {
 	var s mlx4ring.Send
 	payload, err := s.Decode(wqe, q.format)
 	if r.Opcode = s.Opcode; err != nil {
@@ -112,7 +111,7 @@ func (q *sendQueue) decode(r *transport.SendRequest, wqe []byte) error {
 		detail.Address, detail.DestQP, detail.QKey = s.Datagram.Address, s.Datagram.QPN, s.Datagram.QKey
 	case s.Opcode == ib.BindWindow:
 		b := &s.Bind
-		r.More().Bind = transport.Bind{NewKey: b.NewKey, Region: b.Region, Addr: b.Addr, Length: b.Length, Access: b.Access}
+		r.More().Bind = ib.Bind{NewKey: b.NewKey, Region: b.Region, Addr: b.Addr, Length: b.Length, Access: b.Access}
 	}
 	r.SGEs, r.Inline, err = mlx4ring.AppendPayload(r.SGEs, r.Inline, payload)
 	return err

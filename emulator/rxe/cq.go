@@ -6,7 +6,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
@@ -41,7 +40,7 @@ var sendOpcodes = [256]uint8{
 	ib.LocalInvalidate: abi.WCInvalidate, ib.Flush: abi.WCFlush, ib.AtomicWrite: abi.WCAtomicWrite,
 }
 
-func (q *completionQueue) Push(c *transport.Completion) bool {
+func (q *completionQueue) Push(c *ib.Completion) bool {
 	slot := q.Reserve()
 	if slot == nil {
 		return false
@@ -63,7 +62,7 @@ func (q *completionQueue) Push(c *transport.Completion) bool {
 	return true
 }
 
-func describeReceive(wc *abi.WC, c *transport.Completion) {
+func describeReceive(wc *abi.WC, c *ib.Completion) {
 	wc.Opcode, wc.SrcQP, wc.SL = abi.WCRecv, uint32(c.SrcQP), c.SL
 	var flags uint32
 	switch c.Opcode {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -63,7 +62,7 @@ func (qp *queuePair) Close() {
 
 func (qp *queuePair) ReleaseSends(n uint32) { qp.sends.Release(n) }
 
-func (qp *queuePair) NextSend(r *transport.SendRequest) bool {
+func (qp *queuePair) NextSend(r *ib.SendRequest) bool {
 	slot := qp.sends.Next()
 	if slot == nil {
 		return false
@@ -95,7 +94,7 @@ func (qp *queuePair) NextSend(r *transport.SendRequest) bool {
 	return true
 }
 
-func (qp *queuePair) readOperands(r *transport.SendRequest, wqe *abi.RxeSendWQE) {
+func (qp *queuePair) readOperands(r *ib.SendRequest, wqe *abi.RxeSendWQE) {
 	operands := wqe.Operands[:]
 	if qp.spec.Type == ib.UD {
 		ud := abi.Decode[abi.RxeUD](operands)
@@ -118,7 +117,7 @@ func (qp *queuePair) readOperands(r *transport.SendRequest, wqe *abi.RxeSendWQE)
 	case ib.BindWindow:
 		const tag = 0xff
 		bind := abi.Decode[abi.RxeBind](operands)
-		r.More().Bind = transport.Bind{
+		r.More().Bind = ib.Bind{
 			NewKey: roce.Key(bind.MWRKey&^tag | bind.RKey&tag), Region: roce.Key(bind.MRLKey),
 			Addr: bind.Addr, Length: bind.Length, Access: ib.Access(bind.Access),
 		}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/rxering"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -24,7 +23,7 @@ func (c *context) newReceiveRing(depth, sges uint32) (receiveRing, error) {
 	return receiveRing{ring, sges}, err
 }
 
-func (r *receiveRing) NextReceive(request *transport.ReceiveRequest) bool {
+func (r *receiveRing) NextReceive(request *ib.ReceiveRequest) bool {
 	slot := r.Next()
 	if slot == nil {
 		return false
@@ -39,10 +38,10 @@ func (r *receiveRing) NextReceive(request *transport.ReceiveRequest) bool {
 	return true
 }
 
-func appendSGEs(sges []transport.SGE, list []byte, count uint32) []transport.SGE {
+func appendSGEs(sges []ib.SGE, list []byte, count uint32) []ib.SGE {
 	for i := range int(count) {
 		sge := *abi.At[abi.RxeSGE](list, i*sgeSize)
-		sges = append(sges, transport.SGE{Addr: sge.Addr, Length: sge.Length, Key: roce.Key(sge.LKey)})
+		sges = append(sges, ib.SGE{Addr: sge.Addr, Length: sge.Length, Key: roce.Key(sge.LKey)})
 	}
 	return sges
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/memory"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/queue/rxering"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -88,7 +88,7 @@ func (*context) Close() {}
 // sharedRing is a ring with the block of the command descriptor that holds it.
 type sharedRing struct {
 	rxering.Ring
-	arena *memory.Arena
+	arena memory.Arena
 	block memory.Block
 }
 

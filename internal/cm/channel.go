@@ -101,7 +101,7 @@ func (id *endpoint) raise(e abi.CMEvent) {
 }
 
 func failure(kind abi.CMEventType, errno syscall.Errno) abi.CMEvent {
-	return abi.CMEvent{Event: kind, Status: -int32(errno)}
+	return abi.CMEvent{Event: kind, Status: -abi.LinuxErrno(errno)}
 }
 
 func connectionEvent(kind abi.CMEventType, param abi.CMConnParam, data []byte) abi.CMEvent {

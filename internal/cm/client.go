@@ -7,9 +7,9 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/control/server"
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // The limits of one process.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/control/server"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )

@@ -1,6 +1,6 @@
 package cm
 
-import "github.com/rxed-project/rxed/internal/control/server"
+import "github.com/rxed-project/rxed/internal/host/linux/server"
 
 // Node returns what serves /dev/infiniband/rdma_cm.
 func (m *Manager) Node() server.Node {

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
-	"github.com/rxed-project/rxed/internal/control/server"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 

@@ -5,11 +5,11 @@ package device
 
 import (
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/memory"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -61,7 +61,7 @@ type Env struct {
 	// Memory is the client's address space.
 	Memory memory.Space
 	// File is the command descriptor's content, which the provider maps.
-	File  *memory.Arena
+	File  memory.Arena
 	Clock *clock.Clock
 	// Address looks up an address handle for a QP, or says why it cannot.
 	Address func(qp roce.QPN, number uint32) (*ib.Address, *ib.Refusal)

@@ -9,7 +9,7 @@ import (
 	"log/slog"
 	"net/netip"
 
-	"github.com/rxed-project/rxed/internal/engine/loop"
+	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )

@@ -5,8 +5,8 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
-	"github.com/rxed-project/rxed/internal/control/server"
 	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 

@@ -13,11 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/control/server"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/memory"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/host/linux/procmem"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -32,7 +32,7 @@ type Context struct {
 	host    *Host
 	client  *client
 	profile *device.Profile
-	arena   *memory.Arena
+	arena   *procmem.Arena
 	counts  map[string]int
 	// model and events are nil until the get-context command.
 	model  device.Context
@@ -62,7 +62,7 @@ func (h *Host) open(p *server.Process, d *device.Device) (server.File, int, erro
 	if len(client.contexts) >= maxContexts {
 		return nil, -1, ib.Refuse(syscall.ENOMEM, "a process may have %d contexts", maxContexts)
 	}
-	arena, err := memory.NewArena("rxed-"+d.Name, &p.Quota)
+	arena, err := procmem.NewArena("rxed-"+d.Name, &p.Quota)
 	if err != nil {
 		return nil, -1, err
 	}

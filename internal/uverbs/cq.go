@@ -4,10 +4,10 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/control/server"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/transport"
 )
 
 type completionQueue struct {
@@ -81,7 +81,7 @@ func (cq *completionQueue) notify() {
 	}
 }
 
-func (cq *completionQueue) overrun(lost *transport.Completion) {
+func (cq *completionQueue) overrun(lost *ib.Completion) {
 	cq.raise(ib.EventCQError)
 	// Programs that shut down flush more than they mean to poll.
 	severity := ib.SeverityError

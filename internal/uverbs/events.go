@@ -2,7 +2,7 @@ package uverbs
 
 import (
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/control/server"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 

@@ -5,12 +5,12 @@ package uverbs
 import (
 	"slices"
 
-	"github.com/rxed-project/rxed/internal/control/server"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/transport"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/transport"
 )
 
 // Host holds the open contexts of all devices of a daemon.

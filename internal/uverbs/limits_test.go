@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/control/server"
+	"github.com/rxed-project/rxed/internal/host/linux/server"
 )
 
 // The larger limits take too long to reach through commands.

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/transport"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/clock"
 )
 
 const (

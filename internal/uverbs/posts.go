@@ -5,8 +5,8 @@ import (
 	"structs"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/engine/memory"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // libraryRequest is the start of libibverbs' struct ibv_send_wr.

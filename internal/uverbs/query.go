@@ -6,9 +6,9 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/transport"
 )
 
 // portNumber is that of a device's only port.

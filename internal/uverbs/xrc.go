@@ -7,8 +7,8 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/engine/transport"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 

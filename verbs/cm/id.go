@@ -173,7 +173,7 @@ func (e *event) privateData() []byte {
 }
 
 func (e *event) failure() error {
-	errno := syscall.Errno(max(-e.Status, 0))
+	errno := abi.SystemErrno(max(-e.Status, 0))
 	switch {
 	case e.Event == abi.CMRejected:
 		return &RejectError{roce.RejectReason(e.Status), e.privateData()}

@@ -4,7 +4,7 @@
 package nic
 
 import (
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // maxRecord is the size of the largest doorbell record.

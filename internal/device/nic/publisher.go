@@ -3,7 +3,7 @@ package nic
 import (
 	"slices"
 
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // ownerBit is the bit of a CQE's owner byte that flips with each lap.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 const (

@@ -3,9 +3,9 @@ package nic_test
 import (
 	"testing"
 
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/engine/clock"
 )
 
 // queue has work if its byte is not 0.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // numbered returns a ring whose entries are filled with their slot numbers.

@@ -3,7 +3,7 @@ package nic
 import (
 	"slices"
 
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // windowBytes bounds one fetch, and so the memory that a busy queue keeps.

@@ -5,7 +5,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/rxed-project/rxed/internal/engine/clock"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )

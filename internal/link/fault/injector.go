@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/rxed-project/rxed/internal/engine/clock"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"

@@ -12,8 +12,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/loop"
+	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/host/linux/loop"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rxed-project/rxed/internal/engine/loop"
+	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/rxed-project/rxed/internal/engine/clock"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rxed-project/rxed/internal/engine/clock"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/linktest"

@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/internal/engine/loop"
+	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/hostnet"

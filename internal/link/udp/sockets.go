@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/internal/engine/clock"
-	"github.com/rxed-project/rxed/internal/engine/loop"
+	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/control/admin"
-	"github.com/rxed-project/rxed/internal/engine/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 

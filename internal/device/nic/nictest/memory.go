@@ -4,7 +4,7 @@ package nictest
 import (
 	"syscall"
 
-	"github.com/rxed-project/rxed/internal/engine/memory"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // Base is the address of a Memory's first byte.

@@ -1,0 +1,63 @@
+package loop
+
+import (
+	"time"
+
+	"github.com/rxed-project/rxed/internal/clock"
+)
+
+const (
+	// Before it sleeps, the loop looks for more work for a multiple of what the last took, which follows the machine's speed.
+	lingerRounds                  = 8
+	shortestLinger, longestLinger = 40 * time.Microsecond, time.Millisecond
+	// yieldAfter is how long it first spins, as a client on another processor answers that soon.
+	yieldAfter = 3 * time.Microsecond
+	// A yield that overruns that time by longYield went to a thread that keeps its processor.
+	longYield = 300 * time.Microsecond
+	// After lingering in vain, the loop sleeps at once for a multiple of the time lost.
+	firstPenalty, worstPenalty = 2, 512
+	longestPause               = time.Second
+	// forgiveAfter is how many finds in a row halve the penalty.
+	forgiveAfter = 16
+)
+
+// lingering decides whether an idle loop yields or sleeps. Yielding is quicker
+// among clients that yield too, but beside one that spins it costs a time
+// slice, whereas a sleeper preempts the spinner. Only trying tells which it is.
+type lingering struct {
+	lastWork, resumeAt clock.Time
+	limit              time.Duration
+	active             bool
+	penalty            int
+	finds              int
+}
+
+// again reports whether an idle loop should look for work once more.
+func (l *lingering) again(now clock.Time) bool {
+	idle := now.Sub(l.lastWork)
+	if idle >= l.limit && l.active {
+		l.giveUp(now, idle)
+	}
+	l.active = idle < l.limit && now >= l.resumeAt
+	return l.active
+}
+
+// worked notes a round of work.
+func (l *lingering) worked(start, end clock.Time) {
+	switch waited := start.Sub(l.lastWork); {
+	case !l.active:
+	case waited >= l.limit+longYield:
+		l.giveUp(start, waited)
+	default:
+		if l.finds++; l.finds == forgiveAfter {
+			l.finds, l.penalty = 0, l.penalty/2
+		}
+	}
+	l.active, l.lastWork = false, end
+	l.limit = min(max(lingerRounds*end.Sub(start), shortestLinger), longestLinger)
+}
+
+func (l *lingering) giveUp(now clock.Time, lost time.Duration) {
+	l.finds, l.penalty = 0, min(max(2*l.penalty, firstPenalty), worstPenalty)
+	l.resumeAt = now.Add(min(lost*time.Duration(l.penalty), longestPause))
+}

@@ -1,0 +1,104 @@
+package procmem
+
+import (
+	"cmp"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rxed-project/rxed/internal/memory"
+
+	"github.com/rxed-project/rxed/internal/ib"
+)
+
+// The limits on what one process may have the daemon map.
+const (
+	maxSharedRanges = 4096
+	maxSharedBytes  = 1 << 38
+)
+
+// sharedRange is a memfd that the client has mapped at addr.
+type sharedRange struct {
+	addr  uint64
+	bytes []byte
+}
+
+func (r *sharedRange) end() uint64 { return r.addr + uint64(len(r.bytes)) }
+
+// after returns the index of the first range that ends after addr.
+func (p *Process) after(addr uint64) int {
+	i, _ := slices.BinarySearchFunc(p.shared, addr, func(r sharedRange, addr uint64) int {
+		return cmp.Compare(r.end()-1, addr)
+	})
+	return i
+}
+
+// Share maps the memfd that the client has at addr. The caller keeps the descriptor.
+func (p *Process) Share(fd int, addr, length uint64) error {
+	total := length
+	for _, r := range p.shared {
+		total += uint64(len(r.bytes))
+	}
+	if len(p.shared) >= maxSharedRanges || length > maxSharedBytes || total > maxSharedBytes {
+		return ib.Refuse(unix.ENOMEM, "a process may share %d buffers of %d GiB in all", maxSharedRanges, maxSharedBytes>>30).Blamed(ib.Normal)
+	}
+	// A file that can shrink, or that needs huge pages, could fault the daemon.
+	var stat unix.Stat_t
+	var fs unix.Statfs_t
+	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || unix.Fstatfs(fd, &fs) != nil || fs.Type != unix.TMPFS_MAGIC {
+		return ib.Refuse(unix.EINVAL, "a shared buffer must be an ordinary memfd that is sealed against shrinking")
+	}
+	if unix.Fstat(fd, &stat) != nil || length == 0 || length > uint64(stat.Size) || addr+length < addr {
+		return ib.Refuse(unix.EINVAL, "%d bytes at %#x do not fit a memfd of %d bytes", length, addr, stat.Size)
+	}
+	i := p.after(addr)
+	if i < len(p.shared) && p.shared[i].addr < addr+length {
+		return ib.Refuse(unix.EEXIST, "%d bytes at %#x overlap a buffer that is shared already", length, addr)
+	}
+	bytes, err := unix.Mmap(fd, 0, int(length), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return ib.Refuse(unix.ENOMEM, "the daemon cannot map %d shared bytes: %v", length, err)
+	}
+	p.shared = slices.Insert(p.shared, i, sharedRange{addr, bytes})
+	return nil
+}
+
+// Unshare undoes Share.
+func (p *Process) Unshare(addr uint64) error {
+	i := p.after(addr)
+	if i == len(p.shared) || p.shared[i].addr != addr {
+		return ib.Refuse(unix.EINVAL, "no shared buffer starts at %#x", addr)
+	}
+	_ = unix.Munmap(p.shared[i].bytes)
+	p.shared = slices.Delete(p.shared, i, i+1)
+	return nil
+}
+
+// View implements [memory.Space].
+func (p *Process) View(addr uint64, length int) []byte {
+	if len(p.shared) == 0 || p.gone {
+		return nil
+	}
+	i := p.after(addr)
+	if i == len(p.shared) || p.shared[i].addr > addr || uint64(length) > p.shared[i].end()-addr {
+		return nil
+	}
+	return p.shared[i].bytes[addr-p.shared[i].addr:][:length]
+}
+
+func (p *Process) moveShared(s *memory.Span, d direction) bool {
+	view := p.View(s.Addr, len(s.Data))
+	switch {
+	case view == nil:
+		return false
+	case d == reading:
+		copy(s.Data, view)
+	default:
+		if s.Last && !storesInOrder {
+			fence()
+		}
+		copy(view, s.Data)
+	}
+	return true
+}

@@ -1,0 +1,33 @@
+package transport
+
+import (
+	"github.com/rxed-project/rxed/internal/ib"
+)
+
+// SendQueue is a device model's send ring.
+type SendQueue interface {
+	// NextSend copies the next posted entry into a zeroed r. It returns false if there is none.
+	NextSend(r *ib.SendRequest) bool
+	// ReleaseSends says that the n oldest entries are finished, before their completions are published.
+	ReleaseSends(n uint32)
+}
+
+// ReceiveQueue is a device model's receive ring, shared or not.
+type ReceiveQueue interface {
+	// NextReceive copies the next posted entry into r and takes it off the ring. It returns false if there is none.
+	NextReceive(r *ib.ReceiveRequest) bool
+}
+
+// CompletionRing is a device model's completion ring.
+type CompletionRing interface {
+	// Push adds an entry, which need not be visible before Publish. It returns false if the ring is full.
+	Push(c *ib.Completion) bool
+	// Publish makes the pushed entries visible. It reports whether they call for a completion event.
+	Publish() (notify bool)
+}
+
+// Substituter is a CompletionRing whose entries cannot express every status.
+type Substituter interface {
+	// Substitute returns the status that the program will see for a completion.
+	Substitute(c *ib.Completion) ib.Status
+}
