@@ -16,11 +16,6 @@ import (
 
 const standardOutput = "-"
 
-func init() {
-	subcommands = append(subcommands, captureCommand)
-	runFeatures = append(runFeatures, pcapFeature)
-}
-
 func captureCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "capture [flags] FILE",

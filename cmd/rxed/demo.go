@@ -25,8 +25,6 @@ const (
 	demoSpell = 100 * time.Millisecond
 )
 
-func init() { subcommands = append(subcommands, demoCommand) }
-
 func demoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",

@@ -18,8 +18,6 @@ import (
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
 
-func init() { subcommands = append(subcommands, doctorCommand) }
-
 // grade ranks the outcome of a check.
 type grade string
 

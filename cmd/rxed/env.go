@@ -13,8 +13,6 @@ import (
 	"github.com/rxed-project/rxed/internal/control/admin"
 )
 
-func init() { subcommands = append(subcommands, envCommand) }
-
 func envCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "env",

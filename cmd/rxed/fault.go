@@ -25,11 +25,6 @@ What     device=rxe0  qp=0x12  opcode=write  psn=0-3
 Which    nth=3  nth=3-5  nth=3-  chance=5%
 When     after=1s  for=200ms`
 
-func init() {
-	subcommands = append(subcommands, faultCommand)
-	runFeatures, serveFeatures = append(runFeatures, faultFeature), append(serveFeatures, faultFeature)
-}
-
 // seed is the value of --seed.
 type seed struct {
 	value uint64

@@ -9,17 +9,14 @@ import (
 	"github.com/rxed-project/rxed/internal/control/admin"
 )
 
-// A feature adds its flags to a command and returns what acts on them. Each
-// file adds its own to runFeatures or serveFeatures in an init function. The
-// flags of "rxed serve" are also the keys of its configuration file.
+// A feature adds its flags to a command and returns what acts on them.
+// The flags of "rxed serve" are also the keys of its configuration file.
 type feature func(cmd *cobra.Command) startFeature
 
 // startFeature is called once the daemon is up, and before a run's program
 // starts. Unless finish is nil, it is called after the program has ended, or
 // before "rxed serve" stops its daemon.
 type startFeature func(s *session) (finish func() error, err error)
-
-var runFeatures, serveFeatures []feature
 
 // session is a command's hold on a daemon.
 type session struct {
@@ -40,7 +37,7 @@ func (s *session) note(format string, args ...any) {
 	}
 }
 
-func addFeatures(cmd *cobra.Command, features []feature) startFeature {
+func addFeatures(cmd *cobra.Command, features ...feature) startFeature {
 	var starts []startFeature
 	for _, add := range features {
 		starts = append(starts, add(cmd))

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,7 +61,7 @@ func (l *lease) startPrivate(config emulator.Config, options admin.RunOptions) e
 			return err
 		}
 	}
-	config.Socket, config.Logger = filepath.Join(folder.Path, "rxed.sock"), slog.New(slog.DiscardHandler)
+	config.Socket = filepath.Join(folder.Path, "rxed.sock")
 	daemon, err := emulator.Start(config)
 	if err != nil {
 		return err
@@ -93,7 +92,7 @@ func (l *lease) joinAutomatic(devices []string, options admin.RunOptions) error 
 	if err != nil {
 		return err
 	}
-	args := []string{"serve", "--automatic", "--socket=" + socket}
+	args := []string{"serve", "--automatic", "--detach", "--socket=" + socket}
 	for _, spec := range devices {
 		args = append(args, "--device="+spec)
 	}

@@ -4,6 +4,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -20,9 +21,6 @@ const (
 	exitCannotUse = 126
 	exitNotFound  = 127
 )
-
-// subcommands make the commands. Each file adds its own in an init function.
-var subcommands []func() *cobra.Command
 
 // exitError ends rxed in a given way, after printing err unless that is nil.
 type exitError struct {
@@ -48,7 +46,8 @@ func main() {
 	}
 	failure := &exitError{attach.Exit{Code: exitFailure}, err}
 	if !errors.As(err, &failure) && !started {
-		failure = &exitError{attach.Exit{Code: exitUsage}, fmt.Errorf("%w\nSee \"%s --help\".", err, cmd.CommandPath())} //nolint:revive,staticcheck // It is printed as it is.
+		say("%v\nSee \"%s --help\".", err, cmd.CommandPath())
+		os.Exit(exitUsage)
 	}
 	if failure.err != nil {
 		say("%v", failure.err)
@@ -67,8 +66,10 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("rxed {{.Version}}\n")
-	for _, command := range subcommands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(
+		runCommand(), serveCommand(), envCommand(), stopCommand(),
+		statusCommand(), faultCommand(), captureCommand(),
+		demoCommand(), doctorCommand(), versionCommand(),
+	)
 	return root
 }

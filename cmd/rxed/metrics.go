@@ -10,8 +10,6 @@ import (
 	"github.com/rxed-project/rxed/internal/observe/metrics"
 )
 
-func init() { serveFeatures = append(serveFeatures, metricsFeature) }
-
 // metricsAddress is the value of --metrics.
 type metricsAddress string
 

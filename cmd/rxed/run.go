@@ -14,8 +14,6 @@ import (
 	"github.com/rxed-project/rxed/internal/attach"
 )
 
-func init() { subcommands = append(subcommands, runCommand) }
-
 type runOptions struct {
 	private, strict, quiet bool
 	only                   *[]string
@@ -56,7 +54,7 @@ Mistakes in the use of RDMA are explained on standard error.`,
 	o.only = onlyFlag(cmd)
 	deviceFlag(cmd, &o.devices)
 	allowUserFlag(cmd, &o.allowUsers, "let the command's processes change to this `USER`; may repeat; implies --private")
-	o.startFeatures = addFeatures(cmd, runFeatures)
+	o.startFeatures = addFeatures(cmd, pcapFeature, faultFeature)
 	return cmd
 }
 

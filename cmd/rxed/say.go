@@ -5,9 +5,12 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rxed-project/rxed/internal/observe/logqueue"
 )
 
 const (
@@ -15,14 +18,26 @@ const (
 	sayIndent = "      "
 )
 
-// say prints a message of rxed's own on standard error. Only a terminal gets
-// long lines wrapped, so that a log can be searched.
+// sayLimit is how long a message waits for the reader of standard error.
+const sayLimit = 2 * time.Second
+
+// standardError holds the messages that a full pipe has not taken yet. Those left at the exit are lost.
+var standardError = logqueue.NewQueue(
+	func(text string) { fmt.Fprint(os.Stderr, text) },
+	func(count int) {
+		fmt.Fprintf(os.Stderr, "%sdropped %s, which nobody read in time\n", sayPrefix, counted(count, "message"))
+	},
+)
+
+// say prints a message of rxed's own on standard error, which cannot hold rxed up for long.
+// Only a terminal gets long lines wrapped, so that a log can be searched.
 func say(format string, args ...any) {
 	width := 0
 	if size, err := unix.IoctlGetWinsize(unix.Stderr, unix.TIOCGWINSZ); err == nil {
 		width = int(size.Col)
 	}
-	fmt.Fprint(os.Stderr, layOut(fmt.Sprintf(format, args...), width))
+	standardError.Put(layOut(fmt.Sprintf(format, args...), width))
+	standardError.Flush(sayLimit)
 }
 
 // layOut prefixes a message and indents its later lines. Width 0 means no wrapping.
@@ -33,7 +48,8 @@ func layOut(message string, width int) string {
 		for room := width - len(sayPrefix); room > 0 && len(line) > room; {
 			cut := strings.LastIndexByte(line[:room+1], ' ')
 			if cut <= 0 {
-				if cut = strings.IndexByte(line[room:], ' ') + room; cut < room {
+				cut = strings.IndexByte(line[room:], ' ') + room
+				if cut < room {
 					break
 				}
 			}

@@ -19,12 +19,11 @@ import (
 	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/config"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/observe/logqueue"
 )
 
 // automaticLinger is how long an automatic daemon outlasts its last run and client.
 const automaticLinger = 3 * time.Second
-
-func init() { subcommands = append(subcommands, serveCommand) }
 
 type serveOptions struct {
 	emulator          emulator.Config
@@ -64,7 +63,7 @@ the file's value.`,
 	flags.Lookup("automatic").Hidden = true
 	deviceFlag(cmd, &o.emulator.Devices)
 	allowUserFlag(cmd, &o.emulator.AllowUsers, "let this `USER` connect too; may repeat; needs --socket in a folder that the user can enter")
-	o.startFeatures = addFeatures(cmd, serveFeatures)
+	o.startFeatures = addFeatures(cmd, faultFeature, metricsFeature)
 	config.MarkPath(flags, "socket")
 	config.Exclude(flags, "config", "detach", "automatic")
 	return cmd
@@ -84,6 +83,9 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 		if attach.Listening(socket) { // before its log is overwritten
 			return fmt.Errorf("a daemon already listens on %s", socket)
 		}
+		if o.automatic {
+			attach.ShedLimits()
+		}
 		return attach.StartBackground(attach.LogFile(socket), os.Args[1:])
 	}
 
@@ -94,7 +96,8 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 		}
 	}
 	signal.Ignore(unix.SIGPIPE) // The log's reader may leave.
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel}))
+	log, endLog := logqueue.Wrap(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
+	defer endLog()
 	o.emulator.Logger = log
 	daemon, err := o.start()
 	if err != nil {
@@ -129,7 +132,7 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 func (o *serveOptions) start() (*emulator.Emulator, error) {
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(5 * time.Millisecond) {
 		daemon, err := emulator.Start(o.emulator)
-		if !o.automatic || !errors.Is(err, unix.EADDRINUSE) || time.Now().After(deadline) {
+		if !o.automatic || !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
 			return daemon, err
 		}
 	}

@@ -18,8 +18,6 @@ import (
 // shortestInterval keeps a watcher from taking the daemon's time.
 const shortestInterval = 10 * time.Millisecond
 
-func init() { subcommands = append(subcommands, statusCommand) }
-
 type statusOptions struct {
 	json, watch bool
 	interval    time.Duration

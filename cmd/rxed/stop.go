@@ -8,8 +8,6 @@ import (
 	"github.com/rxed-project/rxed/internal/control/admin"
 )
 
-func init() { subcommands = append(subcommands, stopCommand) }
-
 func stopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stop",

@@ -13,8 +13,6 @@ import (
 // release is set by make.
 var release string
 
-func init() { subcommands = append(subcommands, versionCommand) }
-
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",

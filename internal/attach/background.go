@@ -65,7 +65,7 @@ func StartBackground(logFile string, args []string) error {
 
 func concernsOnlyUs(setting string) bool {
 	name, _, _ := strings.Cut(setting, "=")
-	return name == "NOTIFY_SOCKET" || name == proto.EnvToken
+	return name == "NOTIFY_SOCKET" || name == proto.EnvToken || name == envBackground
 }
 
 // Starter is whoever waits for this daemon to be ready: [StartBackground], systemd or nobody.

@@ -8,16 +8,23 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
 
+// EnvMemory names the variable that makes a daemon reach its clients' memory in one given way.
+const EnvMemory = "RXED_MEMORY"
+
 const (
 	socketSuffix    = ".sock"
+	logSuffix       = ".log"
 	automaticPrefix = "auto-"
 )
 
@@ -28,7 +35,7 @@ func ServeSocket() (string, error) {
 }
 
 // AutomaticSocket returns the socket of the automatic daemon with the given
-// devices. Another build of rxed, or another network namespace, gets another.
+// devices. Another build of rxed, or a process that is confined differently, gets another.
 func AutomaticSocket(devices []string) (string, error) {
 	dir, err := RuntimeFolder()
 	if err != nil {
@@ -38,8 +45,7 @@ func AutomaticSocket(devices []string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("identifying this build: %w", err)
 	}
-	namespace, _ := os.Readlink("/proc/self/ns/net") // A kernel without the link has one namespace.
-	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", build, namespace, devices))
+	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", build, devices, os.Getenv(EnvMemory), confinement()))
 	return filepath.Join(dir, fmt.Sprintf("%s%x%s", automaticPrefix, key[:6], socketSuffix)), nil
 }
 
@@ -88,9 +94,10 @@ func AutomaticDaemons() ([]string, error) {
 }
 
 // LogFile returns the log of a daemon that runs in the background.
-func LogFile(socket string) string { return strings.TrimSuffix(socket, socketSuffix) + ".log" }
+func LogFile(socket string) string { return strings.TrimSuffix(socket, socketSuffix) + logSuffix }
 
-// StartOnce is [StartBackground] unless a daemon listens on the socket. Callers take turns.
+// StartOnce runs "rxed ARGS...", which must put a daemon in the background, unless one listens on the
+// socket. Callers take turns. The daemon is not our child, so it survives whoever kills our process tree.
 func StartOnce(socket string, args []string) error {
 	lock, err := lockFolder(filepath.Dir(socket), unix.LOCK_EX)
 	if err != nil {
@@ -100,5 +107,32 @@ func StartOnce(socket string, args []string) error {
 	if Listening(socket) {
 		return nil
 	}
-	return StartBackground(LogFile(socket), args)
+	removeOldLogs(filepath.Dir(socket))
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(self, args...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), concernsOnlyUs)
+	said, err := cmd.CombinedOutput()
+	switch {
+	case err == nil:
+		return nil
+	case len(said) > 0:
+		return errors.New(strings.TrimPrefix(strings.TrimSpace(string(said)), "rxed: "))
+	}
+	return fmt.Errorf("starting the daemon: %w", err)
+}
+
+// removeOldLogs clears up after automatic daemons, of which every sandbox may leave one.
+func removeOldLogs(dir string) {
+	names, _ := fs.Glob(os.DirFS(dir), automaticPrefix+"*"+logSuffix)
+	for _, name := range names {
+		log := filepath.Join(dir, name)
+		info, err := os.Lstat(log)
+		old := err == nil && time.Since(info.ModTime()) > 24*time.Hour
+		if old && !Listening(strings.TrimSuffix(log, logSuffix)+socketSuffix) {
+			_ = os.Remove(log)
+		}
+	}
 }
