@@ -71,7 +71,8 @@ func profile(rnic bool) device.Profile {
 		// Indices have 16 bits, so a ring has at most 32768 blocks.
 		MaxSendDepth: 1 << 15 / erdmaring.MaxBlocks, MaxReceiveDepth: 1 << 15,
 		MaxSendSGEs: erdmaring.MaxSGEs, MaxReceiveSGEs: 1, MaxReadSGEs: 1, MaxInline: erdmaring.MaxInline,
-		MaxCQDepth: 1 << 20, MaxReads: 128,
+		MaxCQDepth: 1 << 20, MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
+		RefusesEmptyRegions: true,
 	}
 }
 

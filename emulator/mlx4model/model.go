@@ -77,7 +77,8 @@ func ethernetProfile() device.Profile {
 		MaxInline:   mlx4ring.Shape{Stride: mlx4ring.MaxSendStride}.SendCapacities(ib.RC).Inline,
 		MaxCQDepth:  1<<22 - 1,
 		MaxSRQDepth: 1<<14 - 1, MaxSRQSGEs: 31,
-		MaxReads: 16,
+		MaxInitiatorReads: 128, MaxResponderReads: 16, MaxMessage: 1 << 30,
+		ZeroReadDepthIsOne: true, BoundRegionIsBusy: true,
 	}
 }
 

@@ -39,7 +39,8 @@ var profile = device.Profile{
 	// Explicit and implicit; every operation of RC, and the sends and receives of UD.
 	ODP:          abi.ODPCaps{GeneralCaps: 0x3, RC: 0x3f, UD: 0x23},
 	MaxSendDepth: 1<<20 - 1, MaxReceiveDepth: 1<<20 - 1, MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 32, MaxInline: 512,
-	MaxCQDepth: 1<<22 - 1, MaxSRQDepth: 1<<20 - 1, MaxSRQSGEs: 27, MaxReads: 128,
+	MaxCQDepth: 1<<22 - 1, MaxSRQDepth: 1<<20 - 1, MaxSRQSGEs: 27,
+	MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
 }
 
 type model struct{}

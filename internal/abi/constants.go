@@ -131,3 +131,9 @@ const (
 	SRQBasic = 0
 	SRQXRC   = 1
 )
+
+// Linux's flags for opening an XRC domain: O_CREAT and O_EXCL.
+const (
+	OpenCreate    = 0x40
+	OpenExclusive = 0x80
+)

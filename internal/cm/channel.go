@@ -7,19 +7,13 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/node"
 )
-
-// readiness is what makes a channel's descriptor readable: one byte for each event.
-type readiness interface {
-	SetLevel(n int)
-	Abandoned() bool
-	Close()
-}
 
 // channel is one open of the node: an event channel with its ids.
 type channel struct {
 	client *client
-	ready  readiness
+	ready  node.Readiness
 	ids    map[*endpoint]struct{}
 	events []*event
 }
@@ -32,7 +26,7 @@ type event struct {
 	request    *request
 }
 
-func (c *client) newChannel(ready readiness) *channel {
+func (c *client) newChannel(ready node.Readiness) *channel {
 	return &channel{client: c, ready: ready, ids: map[*endpoint]struct{}{}}
 }
 
@@ -120,7 +114,7 @@ func datagramEvent(kind abi.CMEventType, param abi.CMUDParam, data []byte) abi.C
 
 func (ch *channel) getEvent(call *call, cmd *abi.ResponseOnly) error {
 	if len(ch.events) == 0 {
-		return call.Wait()
+		return node.ErrWait
 	}
 	e := ch.events[0]
 	ch.events[0], ch.events = nil, ch.events[1:]

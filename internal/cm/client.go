@@ -7,9 +7,9 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/node"
 )
 
 // The limits of one process.
@@ -28,7 +28,7 @@ type client struct {
 	owner  *ib.Owner
 	memory memory.Space
 	// fileOf returns the node behind one of the process's descriptors, or nil.
-	fileOf func(call *server.Call, number int32) (server.File, error)
+	fileOf func(call *node.Call, number int32) (node.File, error)
 	// progressed says that the process's earlier refusals were only probes.
 	progressed func()
 

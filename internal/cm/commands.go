@@ -5,19 +5,21 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/node"
 )
 
 // call is a command with the room that the client gave for its response.
 type call struct {
-	*server.Call
+	*node.Call
 	room int
 }
 
 func respond[T any](c *call, addr uint64, response T) { c.respondBytes(addr, abi.Bytes(&response)) }
 
-func (c *call) respondBytes(addr uint64, b []byte) { c.Respond(addr, b[:min(len(b), c.room)]) }
+func (c *call) respondBytes(addr uint64, b []byte) {
+	c.ResponseAddr, c.Response = addr, b[:min(len(b), c.room)]
+}
 
 // command is a row of the command table.
 type command struct {
@@ -80,7 +82,7 @@ func unsupported(errno syscall.Errno, why string) func(*channel, *call, *struct{
 }
 
 // Write serves one command.
-func (ch *channel) Write(c *server.Call) error {
+func (ch *channel) Write(c *node.Call) error {
 	header, start := abi.Decode[abi.CMHeader](c.Data), abi.Size[abi.CMHeader]()
 	if len(c.Data) < start+int(header.In) {
 		return ib.Refuse(syscall.EINVAL, "an rdma_cm command of %d bytes is shorter than its header says", len(c.Data))

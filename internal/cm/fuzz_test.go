@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -70,8 +70,8 @@ func FuzzCommands(f *testing.F) {
 			script = script[1:]
 			n := min(len(script), abi.Size[abi.CMHeader]()+int(abi.Decode[abi.CMHeader](script).In))
 			p.option.value = script[n:]
-			call := server.NewCall(script[:n])
-			if err := p.channels[0].Write(call); err == nil && len(call.Response()) > int(abi.Decode[abi.CMHeader](script).Out) {
+			call := &node.Call{Data: script[:n]}
+			if err := p.channels[0].Write(call); err == nil && len(call.Response) > int(abi.Decode[abi.CMHeader](script).Out) {
 				t.Fatalf("%x overran its response", script[:n])
 			}
 			if p.readable() != (len(p.channels[0].events) > 0) {

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -8,9 +9,9 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
-	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/node"
 )
 
 func TestPortConflicts(t *testing.T) {
@@ -200,8 +201,8 @@ func TestDestroyDiscardsUnreadEvents(t *testing.T) {
 	if reported := p.destroy(id); reported != 0 || p.readable() {
 		t.Errorf("%d events reported; readable: %v", reported, p.readable())
 	}
-	call := server.NewCall(frame(abi.CMCmdGetEvent, abi.ResponseOnly{}))
-	if err := p.channels[0].Write(call); err != server.NewCall(nil).Wait() { //nolint:errorlint // the server compares it so
+	call := &node.Call{Data: frame(abi.CMCmdGetEvent, abi.ResponseOnly{})}
+	if err := p.channels[0].Write(call); !errors.Is(err, node.ErrWait) {
 		t.Errorf("an empty channel gave %v", err)
 	}
 }
@@ -270,9 +271,9 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 func TestMalformedCommands(t *testing.T) {
 	w, p, _ := local(t)
 	write := func(header abi.CMHeader, size int) error {
-		return p.channels[0].Write(server.NewCall(append(abi.Bytes(&header), make([]byte, size)...)))
+		return p.channels[0].Write(&node.Call{Data: append(abi.Bytes(&header), make([]byte, size)...)})
 	}
-	w.wantRefusal(p.channels[0].Write(server.NewCall([]byte{0})), syscall.EINVAL, "shorter")
+	w.wantRefusal(p.channels[0].Write(&node.Call{Data: []byte{0}}), syscall.EINVAL, "shorter")
 	w.wantRefusal(write(abi.CMHeader{In: 24, Out: 4}, 23), syscall.EINVAL, "shorter")
 	w.wantRefusal(write(abi.CMHeader{In: 16, Out: 4}, 24), syscall.EINVAL, "rdma_create_id: the command has 16 bytes")
 	w.wantRefusal(write(abi.CMHeader{In: 24}, 24), syscall.ENOSPC, "needs 4")

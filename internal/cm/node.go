@@ -1,34 +1,32 @@
 package cm
 
-import "github.com/rxed-project/rxed/internal/host/linux/server"
+import "github.com/rxed-project/rxed/internal/node"
 
-// Node returns what serves /dev/infiniband/rdma_cm.
-func (m *Manager) Node() server.Node {
-	return func(p *server.Process) (server.File, int, error) {
-		if m.clients[p.Owner] == nil {
-			m.clients[p.Owner] = m.clientFor(p)
-			p.OnExit(func() {
-				m.clients[p.Owner].exit()
-				delete(m.clients, p.Owner)
-			})
-		}
-		pipe, fd, err := p.NewPipe(1, p.CloseAbandoned)
-		if err != nil {
-			return nil, -1, err
-		}
-		return m.clients[p.Owner].newChannel(pipe), fd, nil
+// Open opens /dev/infiniband/rdma_cm for a process.
+func (m *Manager) Open(p *node.Process) (node.File, node.Descriptor, error) {
+	if m.clients[p.Owner] == nil {
+		m.clients[p.Owner] = m.clientFor(p)
+		p.OnExit(func() {
+			m.clients[p.Owner].exit()
+			delete(m.clients, p.Owner)
+		})
 	}
+	ready, descriptor, err := p.NewReadiness(p.CloseAbandoned)
+	if err != nil {
+		return nil, nil, err
+	}
+	return m.clients[p.Owner].newChannel(ready), descriptor, nil
 }
 
-func (m *Manager) clientFor(p *server.Process) *client {
+func (m *Manager) clientFor(p *node.Process) *client {
 	return &client{
-		m: m, owner: p.Owner, memory: p.Memory, progressed: p.Progressed,
-		fileOf: func(call *server.Call, number int32) (server.File, error) {
-			fd, err := call.FD(number)
+		m: m, owner: p.Owner, memory: p.Memory(), progressed: p.Progressed,
+		fileOf: func(call *node.Call, number int32) (node.File, error) {
+			descriptor, err := call.Descriptor(number)
 			if err != nil {
 				return nil, err
 			}
-			return p.FileOf(fd), nil
+			return p.File(descriptor.ID().Inode), nil
 		},
 	}
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -232,7 +232,7 @@ func (d *daemon) start(only ...string) *program {
 	p.client = &client{
 		m: d.Manager, owner: &ib.Owner{PID: 100 + len(d.world.programs), Run: &ib.Run{Only: only}}, memory: &p.option,
 		progressed: func() {},
-		fileOf: func(_ *server.Call, number int32) (server.File, error) {
+		fileOf: func(_ *node.Call, number int32) (node.File, error) {
 			if number < 0 || int(number) >= len(p.channels) {
 				return nil, nil
 			}
@@ -261,14 +261,14 @@ func frame[T any](command abi.CMCommand, request T) []byte {
 }
 
 func try[T any](p *program, command abi.CMCommand, request T) error {
-	return p.channels[0].Write(server.NewCall(frame(command, request)))
+	return p.channels[0].Write(&node.Call{Data: frame(command, request)})
 }
 
 func ask[Response, T any](p *program, command abi.CMCommand, request T) Response {
 	p.Helper()
-	call := server.NewCall(frame(command, request))
+	call := &node.Call{Data: frame(command, request)}
 	p.must(p.channels[0].Write(call))
-	return abi.Decode[Response](call.Response())
+	return abi.Decode[Response](call.Response)
 }
 
 func (w *world) must(err error) {

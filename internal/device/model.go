@@ -116,6 +116,8 @@ type CQSpec struct {
 	Timestamps bool
 	// NoChannel says that nobody hears its events, so a model need not read its arm record.
 	NoChannel bool
+	// Notify raises a completion event, outside Publish.
+	Notify func()
 }
 
 // CQ is a completion ring.

@@ -50,8 +50,17 @@ type Profile struct {
 	MaxCQDepth                               uint32
 	// MaxSRQDepth is 0 without SRQs.
 	MaxSRQDepth, MaxSRQSGEs uint32
-	// MaxReads bounds outstanding reads and atomics, in either direction.
-	MaxReads uint8
+	// MaxInitiatorReads and MaxResponderReads bound a QP's outstanding reads and atomics.
+	MaxInitiatorReads, MaxResponderReads uint8
+	// MaxMessage is the length of the longest message.
+	MaxMessage uint32
+
+	// ZeroReadDepthIsOne says that the driver stores the logarithm of a read depth, which cannot express 0.
+	ZeroReadDepthIsOne bool
+	// RefusesEmptyRegions refuses every MR of length 0. Linux itself refuses only those that start a page.
+	RefusesEmptyRegions bool
+	// BoundRegionIsBusy gives EBUSY, not EINVAL, for an MR that a window is bound to.
+	BoundRegionIsBusy bool
 }
 
 // PCI is a device's place on the bus.

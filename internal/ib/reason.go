@@ -1,9 +1,12 @@
 package ib
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -43,6 +46,8 @@ const (
 type Refusal struct {
 	Errno syscall.Errno
 	Blame Blame
+	// Subject, if set, is what was asked. Text starts with it and a colon.
+	Subject string
 	Reason
 }
 
@@ -54,6 +59,27 @@ func Refuse(errno syscall.Errno, format string, args ...any) *Refusal {
 	}
 	return r
 }
+
+// RefusalOf returns the errno and the words for any error.
+func RefusalOf(err error) *Refusal {
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		return refusal
+	}
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if !ok {
+		errno = syscall.EIO
+	}
+	return Refuse(errno, "%v", err)
+}
+
+// About puts the subject before the text.
+func (r *Refusal) About(subject string) *Refusal {
+	r.Subject, r.Text = subject, subject+": "+r.Text
+	return r
+}
+
+// Explanation is the text without its subject.
+func (r *Refusal) Explanation() string { return strings.TrimPrefix(r.Text, r.Subject+": ") }
 
 // Hint adds the likely remedy.
 func (r *Refusal) Hint(remedy string) *Refusal {
@@ -102,18 +128,14 @@ func (o *Owner) Severity(s Severity) Severity {
 func (o *Owner) Strict() bool { return o.Run != nil && o.Run.Strict }
 
 // Severity ranks a finding.
-type Severity string
+type Severity = report.Severity
 
 // The severities.
 const (
-	// SeverityLog reaches the daemon's log only.
-	SeverityLog Severity = "log"
-	// SeverityNote is shown, and is no failure.
-	SeverityNote Severity = "note"
-	// SeverityError is a mistake that made something fail or hang.
-	SeverityError Severity = "error"
-	// SeverityStrict is a mistake that passed by luck.
-	SeverityStrict Severity = "strict"
+	SeverityLog    = report.SeverityLog
+	SeverityNote   = report.SeverityNote
+	SeverityError  = report.SeverityError
+	SeverityStrict = report.SeverityStrict
 )
 
 // Finding is something that a program's author should hear about.

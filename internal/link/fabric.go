@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net/netip"
 
-	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -47,9 +46,8 @@ type Driver struct {
 	Attach func(f *Fabric, port *Port, config Config) error
 }
 
-// Drivers holds the kinds of network link by name. A driver adds itself when it
-// is imported, so that programs that embed the emulator do not depend on netlink.
-var Drivers = map[string]Driver{}
+// Drivers holds the kinds of network link by name.
+type Drivers map[string]Driver
 
 // Hop is a burst's place in the fabric.
 type Hop struct {
@@ -74,8 +72,6 @@ type Tap interface {
 
 // Fabric joins the ports of one daemon.
 type Fabric struct {
-	// Loop is nil under a simulated clock.
-	Loop     *loop.Loop
 	Log      *slog.Logger
 	Ports    []*Port
 	Receiver Receiver

@@ -8,8 +8,8 @@ import (
 
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/linktest"
-	_ "github.com/rxed-project/rxed/internal/link/tap"
-	_ "github.com/rxed-project/rxed/internal/link/udp"
+	"github.com/rxed-project/rxed/internal/link/tap"
+	"github.com/rxed-project/rxed/internal/link/udp"
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
@@ -29,7 +29,7 @@ func TestUDPPortsFollowTheirInterface(t *testing.T) {
 	harness.Join(h, peer, "eth0", 1500)
 	h.AddAddresses("eth0", "10.9.0.1/24")
 	n := linktest.NewNode(t, h.Do)
-	fixed, whole := n.Attach("udp", linktest.Addresses("10.9.0.1")), n.Attach("udp", link.Config{Argument: "eth0"})
+	fixed, whole := n.Attach(udp.Driver, linktest.Addresses("10.9.0.1")), n.Attach(udp.Driver, link.Config{Argument: "eth0"})
 	for _, step := range []struct {
 		on                    *harness.Host
 		command, fixed, whole string
@@ -58,7 +58,7 @@ func TestTAPPortsFollowTheirInterface(t *testing.T) {
 	h := harness.NewIsolated(t)
 	n, config := linktest.NewNode(t, h.Do), linktest.Addresses(prefixes(2)...)
 	config.Argument = "made0"
-	port := n.Attach("tap", config)
+	port := n.Attach(tap.Driver, config)
 	const gids = " fd00:9::2 10.9.0.2"
 	awaitPort(n, port, "up 1024"+gids)
 	h.AddAddresses("made0", prefixes(1)...)
@@ -88,7 +88,7 @@ func TestHeadersCrossARouter(t *testing.T) {
 	config := linktest.Addresses("10.8.0.2/24", "fd00:8::2/64")
 	config.Argument, config.Options = "tap0", map[string]string{"gateway": "10.8.0.1", "gateway6": "fd00:8::1", "mac": "02:00:00:00:08:02"}
 	a, b := linktest.NewNode(t, router.Do), linktest.NewNode(t, far.Do)
-	tapPort, udpPort := a.Attach("tap", config), b.Attach("udp", linktest.Addresses(prefixes(2)...))
+	tapPort, udpPort := a.Attach(tap.Driver, config), b.Attach(udp.Driver, linktest.Addresses(prefixes(2)...))
 	router.AddAddresses("tap0", "10.8.0.1/24", "fd00:8::1/64")
 
 	cross := func(from, to *linktest.Node, port *link.Port, src, dst string) {
@@ -117,7 +117,7 @@ func TestSwitchesLearnOfMemberships(t *testing.T) {
 	addTAP(h, "tap0", 1500)
 	n, config := linktest.NewNode(t, h.Do), linktest.Addresses(prefixes(2)...)
 	config.Argument = "tap0"
-	port := n.Attach("tap", config)
+	port := n.Attach(tap.Driver, config)
 	for _, group := range []netip.Addr{netip.MustParseAddr("239.1.2.3"), netip.MustParseAddr("ff0e::1:2:3")} {
 		harness.Eventually(t, "the bridge to list "+group.String(), func() bool {
 			n.Do(func() {

@@ -8,10 +8,3 @@ const (
 	// EndCapture stops a capture. Its stream ends after the packets that it holds.
 	EndCapture Method[int, CaptureTotals] = "capture.end"
 )
-
-// CaptureTotals count a capture's packets.
-type CaptureTotals struct {
-	Captured uint64 `json:"captured"`
-	// Dropped counts those left out because the reader was too slow.
-	Dropped uint64 `json:"dropped"`
-}

@@ -1,13 +1,5 @@
 package admin
 
-import (
-	"fmt"
-	"strings"
-
-	"github.com/rxed-project/rxed/internal/ib"
-	"github.com/rxed-project/rxed/wire/roce"
-)
-
 // The methods that start, follow and end runs, and the daemon itself.
 const (
 	// BeginRun starts a run, which holds a lease on the daemon until this connection ends.
@@ -35,34 +27,4 @@ type RunOptions struct {
 type Run struct {
 	Token string `json:"token"`
 	Sysfs string `json:"sysfs"`
-}
-
-// Finding is a mistake or a note about a run. It is also the entry of the JSON report.
-type Finding struct {
-	Severity ib.Severity `json:"severity"`
-	PID      int         `json:"pid"`
-	Command  string      `json:"command"`
-	Device   string      `json:"device,omitempty"`
-	QPN      roce.QPN    `json:"qpn,omitempty"`
-	Message  string      `json:"message"`
-	Remedy   string      `json:"remedy,omitempty"`
-	// Count is how often the process met the same cause.
-	Count int `json:"count"`
-}
-
-// String returns the finding as one line, without its count.
-func (f Finding) String() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "pid %d", f.PID)
-	if f.Device != "" {
-		b.WriteString(" " + f.Device)
-	}
-	if f.QPN != 0 {
-		fmt.Fprintf(&b, " QP %#x", f.QPN)
-	}
-	b.WriteString(": " + f.Message + ".")
-	if f.Remedy != "" {
-		b.WriteString(" " + f.Remedy)
-	}
-	return b.String()
 }

@@ -101,6 +101,7 @@ type Reply struct {
 	Length uint32
 	// Arg depends on the Action. When a Done reply to OpWrite carries a
 	// descriptor, it is the offset in the data of the int32 that takes its number.
+	// With an Errno, it is the length of the subject that the text starts with, if any.
 	Arg int32
 }
 

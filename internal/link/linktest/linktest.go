@@ -37,6 +37,7 @@ func (*Recorder) Locate(roce.QPN) (*ib.Owner, *link.Port) { return nil, nil }
 // Node is a fabric on a loop of its own.
 type Node struct {
 	Fabric   link.Fabric
+	loop     *loop.Loop
 	tb       testing.TB
 	recorder Recorder
 }
@@ -54,8 +55,8 @@ func NewNode(tb testing.TB, within func(func() error)) *Node {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	n := &Node{tb: tb}
-	n.Fabric = link.Fabric{Loop: l, Log: slog.New(slog.NewTextHandler(tb.Output(), nil)), Receiver: &n.recorder}
+	n := &Node{tb: tb, loop: l}
+	n.Fabric = link.Fabric{Log: slog.New(slog.NewTextHandler(tb.Output(), nil)), Receiver: &n.recorder}
 	if within == nil {
 		within = func(f func() error) { _ = f() }
 	}
@@ -80,16 +81,16 @@ func NewNode(tb testing.TB, within func(func() error)) *Node {
 // Do runs f on the node's loop.
 func (n *Node) Do(f func()) {
 	n.tb.Helper()
-	if err := n.Fabric.Loop.Do(f); err != nil {
+	if err := n.loop.Do(f); err != nil {
 		n.tb.Fatal(err)
 	}
 }
 
-// TryAttach adds a port on a link of the named kind.
-func (n *Node) TryAttach(driver string, config link.Config) (port *link.Port, err error) {
+// TryAttach adds a port on a link of a kind.
+func (n *Node) TryAttach(driver func(*loop.Loop) link.Driver, config link.Config) (port *link.Port, err error) {
 	port = link.NewPort("dev0", nil, ib.MTU4096)
 	n.Do(func() {
-		if err = link.Drivers[driver].Attach(&n.Fabric, port, config); err == nil {
+		if err = driver(n.loop).Attach(&n.Fabric, port, config); err == nil {
 			n.Fabric.Ports = append(n.Fabric.Ports, port)
 		}
 	})
@@ -97,7 +98,7 @@ func (n *Node) TryAttach(driver string, config link.Config) (port *link.Port, er
 }
 
 // Attach is TryAttach that must succeed.
-func (n *Node) Attach(driver string, config link.Config) *link.Port {
+func (n *Node) Attach(driver func(*loop.Loop) link.Driver, config link.Config) *link.Port {
 	n.tb.Helper()
 	port, err := n.TryAttach(driver, config)
 	if err != nil {

@@ -1,6 +1,5 @@
 // Package tap makes a device a station on an Ethernet: it sends and receives
-// whole frames through a TAP interface, with addresses of its own. Importing it
-// adds link=tap:NAME.
+// whole frames through a TAP interface, with addresses of its own.
 package tap
 
 import (
@@ -25,8 +24,12 @@ const (
 	readBatch = 64
 )
 
-func init() {
-	link.Drivers["tap"] = link.Driver{Keys: []string{"mac", "gateway", "gateway6"}, Attach: attach}
+// Driver returns the driver of link=tap:NAME, whose interfaces the loop watches.
+func Driver(l *loop.Loop) link.Driver {
+	keys := []string{"mac", "gateway", "gateway6"}
+	return link.Driver{Keys: keys, Attach: func(f *link.Fabric, port *link.Port, config link.Config) error {
+		return attach(l, f, port, config)
+	}}
 }
 
 // cable connects a station to a TAP interface.
@@ -41,7 +44,7 @@ type cable struct {
 	frames   []byte
 }
 
-func attach(f *link.Fabric, port *link.Port, config link.Config) error {
+func attach(l *loop.Loop, f *link.Fabric, port *link.Port, config link.Config) error {
 	id, err := parseIdentity(config)
 	if err != nil {
 		return err
@@ -50,9 +53,9 @@ func attach(f *link.Fabric, port *link.Port, config link.Config) error {
 	if c.fd, err = openTAP(c.name); err != nil {
 		return err
 	}
-	c.station = newStation(f, port, &f.Loop.Clock, id, c.write)
+	c.station = newStation(f, port, &l.Clock, id, c.write)
 	port.SetDown(link.NoCarrier, true)
-	if err := c.start(f.Loop); err != nil {
+	if err := c.start(l); err != nil {
 		c.Detach(port)
 		return fmt.Errorf("TAP interface %s: %w", c.name, err)
 	}

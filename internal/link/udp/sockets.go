@@ -107,7 +107,7 @@ func (n *network) listen(l *listener, ifindex, buffer int, options ...option) (e
 		return err
 	}
 	_ = unix.SetsockoptInt(l.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1) // without it datagrams come one by one
-	if l.watch, err = n.fabric.Loop.Watch(l.fd, unix.EPOLLIN, func(uint32) { n.receive(l) }); err != nil {
+	if l.watch, err = n.loop.Watch(l.fd, unix.EPOLLIN, func(uint32) { n.receive(l) }); err != nil {
 		unix.Close(l.fd)
 	}
 	return err
@@ -130,7 +130,7 @@ func (n *network) endpointAt(p placement, buffer int) (*endpoint, error) {
 	}
 	_, err := unix.GetsockoptInt(e.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT)
 	e.canGSO = err == nil
-	e.sweeper = n.fabric.Loop.Clock.NewTimer(e.sweep)
+	e.sweeper = n.loop.Clock.NewTimer(e.sweep)
 	n.endpoints[p.addr] = e
 	return e, nil
 }

@@ -1,5 +1,4 @@
 // Package udp carries RoCEv2 over ordinary UDP sockets, which need no privilege.
-// Importing it adds link=udp.
 //
 // The ICRC covers the IPv4 ID, which a socket can neither set nor see. A sender
 // relies on Linux's rule for an unconnected socket that forbids fragmentation:
@@ -13,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/hostnet"
 )
@@ -27,10 +27,16 @@ const (
 	maxBudget = 1 << 20
 )
 
-func init() { link.Drivers["udp"] = link.Driver{Keys: []string{"gso", "buffer"}, Attach: attach} }
+// Driver returns the driver of link=udp, whose sockets the loop watches.
+func Driver(l *loop.Loop) link.Driver {
+	return link.Driver{Keys: []string{"gso", "buffer"}, Attach: func(f *link.Fabric, port *link.Port, config link.Config) error {
+		return attach(l, f, port, config)
+	}}
+}
 
 // network is the one UDP link of a daemon. Its ports may share addresses.
 type network struct {
+	loop      *loop.Loop
 	fabric    *link.Fabric
 	follower  *hostnet.Follower
 	members   []*member
@@ -41,12 +47,12 @@ type network struct {
 	receiver  receiver
 }
 
-func attach(f *link.Fabric, port *link.Port, config link.Config) error {
+func attach(l *loop.Loop, f *link.Fabric, port *link.Port, config link.Config) error {
 	m, err := newMember(port, config)
 	if err != nil {
 		return err
 	}
-	n, err := networkOf(f)
+	n, err := networkOf(l, f)
 	if err != nil {
 		return err
 	}
@@ -64,16 +70,16 @@ func attach(f *link.Fabric, port *link.Port, config link.Config) error {
 	return err
 }
 
-func networkOf(f *link.Fabric) (n *network, err error) {
+func networkOf(l *loop.Loop, f *link.Fabric) (n *network, err error) {
 	for _, port := range f.Ports {
 		if n, ok := port.Link.(*network); ok {
 			return n, nil
 		}
 	}
-	n = &network{fabric: f, endpoints: map[netip.Addr]*endpoint{}, groups: map[groupKey]*listener{}, budget: maxBudget}
+	n = &network{loop: l, fabric: f, endpoints: map[netip.Addr]*endpoint{}, groups: map[groupKey]*listener{}, budget: maxBudget}
 	n.sender.init()
 	n.receiver.init(f)
-	n.follower, err = hostnet.Follow(f.Loop, func(interfaces hostnet.Interfaces) {
+	n.follower, err = hostnet.Follow(l, func(interfaces hostnet.Interfaces) {
 		if err := n.reconcile(interfaces); err != nil {
 			f.Log.Warn("an address cannot be used", "error", err)
 		}

@@ -32,7 +32,7 @@ func newStation(tb testing.TB, options map[string]string) station {
 	s := station{Node: linktest.NewNode(tb, nil), addr: freeAddress()}
 	config := linktest.Addresses(s.addr.String())
 	config.Options = options
-	s.port = s.Attach("udp", config)
+	s.port = s.Attach(Driver, config)
 	return s
 }
 
@@ -196,7 +196,7 @@ func TestPortsShareAnAddress(t *testing.T) {
 	a, b := newStation(t, nil), newStation(t, nil)
 	config := linktest.Addresses(b.addr.String())
 	config.MTU = ib.MTU512
-	second := b.Attach("udp", config)
+	second := b.Attach(Driver, config)
 	b.Do(func() {
 		if second.Link != b.port.Link || second.MTU() != ib.MTU512 || b.port.MTU() != ib.MTU4096 || second.IndexOf(b.addr) != 0 {
 			t.Errorf("the second port is %+v", second)
@@ -222,7 +222,7 @@ func TestMistakesAreExplained(t *testing.T) {
 		"203.0.113.9 is not an address of this": linktest.Addresses("203.0.113.9"),
 		"is in use, by another rxed daemon":     linktest.Addresses(freeAddress().String(), taken.String()),
 	} {
-		if _, err := node.TryAttach("udp", config); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := node.TryAttach(Driver, config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v gave %v, want %q", config, err, want)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/clock"
-	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
@@ -24,7 +24,7 @@ const (
 // Report holds the findings of one run: each cause once for each process, with a count. It is safe for concurrent use.
 type Report struct {
 	mu       sync.Mutex
-	findings []admin.Finding
+	findings []report.Finding
 	index    map[cause]int
 	ended    bool
 	// changed is closed, and replaced, when a finding is added or the run ends.
@@ -54,7 +54,7 @@ func (r *Report) Add(f ib.Finding) {
 		return
 	}
 	r.index[key] = len(r.findings)
-	r.findings = append(r.findings, admin.Finding{
+	r.findings = append(r.findings, report.Finding{
 		Severity: f.Severity, PID: f.Owner.PID, Command: f.Owner.Command, Device: f.Device, QPN: f.QPN, Message: f.Text, Remedy: f.Remedy, Count: 1,
 	})
 	r.announce()
@@ -65,8 +65,15 @@ func (r *Report) announce() {
 	r.changed = make(chan struct{})
 }
 
+// Findings returns the findings so far.
+func (r *Report) Findings() []report.Finding {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.findings)
+}
+
 // End returns all findings, and makes Follow return once it has passed them on.
-func (r *Report) End() []admin.Finding {
+func (r *Report) End() []report.Finding {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ended = true
@@ -75,7 +82,7 @@ func (r *Report) End() []admin.Finding {
 }
 
 // Follow passes on each finding, from the first, until the run ends, stop closes or pass fails.
-func (r *Report) Follow(stop <-chan struct{}, pass func(admin.Finding) error) {
+func (r *Report) Follow(stop <-chan struct{}, pass func(report.Finding) error) {
 	for next := 0; ; {
 		r.mu.Lock()
 		fresh, ended, changed := slices.Clone(r.findings[next:]), r.ended, r.changed

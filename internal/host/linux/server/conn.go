@@ -1,7 +1,6 @@
 package server
 
 import (
-	"encoding/json"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +19,7 @@ type conn struct {
 	watch     *loop.Watch
 	exitWatch *loop.Watch
 	// process is nil until the greeting.
-	process *Process
+	process *process
 }
 
 // response is a reply under construction. Its descriptors are closed once it is sent.
@@ -59,8 +58,8 @@ func (c *conn) serve() {
 		}
 	}
 	if err != nil {
-		refusal := refusalOf(err)
-		r.Errno, r.text = uint32(refusal.Errno), refusal.Text
+		refusal := ib.RefusalOf(err)
+		r.Errno, r.text, r.Arg = uint32(refusal.Errno), refusal.Text, int32(len(refusal.Subject))
 	}
 	switch {
 	case !c.reply(&r) || c.process == nil && err != nil:
@@ -94,46 +93,4 @@ func (c *conn) close() {
 	}
 	proto.CloseAll(c.fd, c.pidfd)
 	c.server.config.Left()
-}
-
-// handle serves a request that follows the greeting.
-func (p *Process) handle(request proto.Request, payload []byte, fds []int, r *response) (err error) {
-	span := abi.Decode[proto.Range](payload)
-	switch request.Op {
-	case proto.OpWrite:
-		return p.write(request.File, payload, fds, r)
-	case proto.OpOpen:
-		return p.open(string(payload), r)
-	case proto.OpClosed:
-		if f := p.files[request.File]; f != nil && (request.Arg == 1 || f.Abandoned()) {
-			f.close()
-		}
-	case proto.OpSyncCounters:
-		p.server.config.SyncCounters()
-	case proto.OpList:
-		r.data, err = json.Marshal(p.server.config.List(p.Owner))
-		if len(r.data) > proto.MaxMessage-abi.Size[proto.Reply]() {
-			r.data, err = nil, ib.Refuse(unix.E2BIG, "the list of devices is too long for one message; hide some with --only")
-		}
-	case proto.OpShare:
-		if len(fds) != 1 {
-			return ib.Refuse(unix.EBADF, "sharing a buffer takes its descriptor")
-		}
-		return p.Memory.Share(fds[0], span.Addr, span.Length)
-	case proto.OpUnshare:
-		return p.Memory.Unshare(span.Addr)
-	case proto.OpPosted:
-		if p.Queues != nil {
-			p.Queues.Posted(abi.Handle(request.Arg), span.Addr)
-		}
-	case proto.OpRefusedQP:
-		return p.explainRefusedQP(request.File, payload)
-	case proto.OpExplain:
-		if p.Queues != nil {
-			r.text = p.Queues.Explain(abi.Handle(request.Arg))
-		}
-	default:
-		return ib.Refuse(unix.EOPNOTSUPP, "the daemon does not know request %d", request.Op)
-	}
-	return err
 }

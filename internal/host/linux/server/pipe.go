@@ -25,16 +25,16 @@ const (
 
 // Pipe carries records that a client takes with read(), as it would from the kernel.
 type Pipe struct {
-	process     *Process
+	process     *process
 	fd, size    int
 	watch       *loop.Watch
 	backlog     []byte
 	onAbandoned func()
 }
 
-// NewPipe returns a pipe for records whose size divides 4096, and the client's
+// newPipe returns a pipe for records whose size divides 4096, and the client's
 // descriptor for it. onAbandoned, if set, runs once the client has closed that.
-func (p *Process) NewPipe(recordSize int, onAbandoned func()) (*Pipe, int, error) {
+func (p *process) newPipe(recordSize int, onAbandoned func()) (*Pipe, int, error) {
 	if p.pipes >= maxPipes {
 		return nil, -1, ib.Refuse(unix.EMFILE, "a process may have %d event channels", maxPipes)
 	}

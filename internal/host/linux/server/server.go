@@ -1,10 +1,9 @@
-// Package server is the daemon's end of the socket: it admits processes, opens
-// device nodes for them and hands their writes on. It runs on the event loop.
+// Package server is the daemon's end of the socket: it admits processes, hands their
+// requests to the core, and gives the core their memory and descriptors. It runs on the event loop.
 package server
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -23,17 +23,13 @@ const acceptPause = 100 * time.Millisecond
 
 // Config is what a server needs of the rest of the daemon.
 type Config struct {
-	Loop   *loop.Loop
-	Log    *slog.Logger
-	Report ib.Reporter
+	Loop *loop.Loop
+	Log  *slog.Logger
+	Core *core.Core
 	// AllowUsers may connect besides the daemon's own user.
 	AllowUsers []int
 	Memory     procmem.Method
 
-	// Identify returns the run of a token, or nil.
-	Identify func(token string) *ib.Run
-	// List returns the devices that a process can see.
-	List         func(*ib.Owner) []proto.Device
 	SyncCounters func()
 	// Admin takes over an administrative connection.
 	Admin func(fd int)
@@ -46,13 +42,8 @@ type Server struct {
 	config   Config
 	listener int
 	watch    *loop.Watch
-	nodes    map[string]Node
 	conns    map[*conn]struct{}
-	// files holds every open node by inode number, to name the owner of an inherited one.
-	files map[uint64]*openFile
-	// awake is the processes whose bells are being watched.
-	awake  []*Process
-	buffer [proto.MaxMessage]byte
+	buffer   [proto.MaxMessage]byte
 }
 
 // Listen creates the socket.
@@ -61,7 +52,7 @@ func Listen(path string, config Config) (*Server, error) {
 	if err != nil {
 		return nil, &os.PathError{Op: "listen at", Path: path, Err: err}
 	}
-	s := &Server{config: config, listener: fd, nodes: map[string]Node{}, conns: map[*conn]struct{}{}, files: map[uint64]*openFile{}}
+	s := &Server{config: config, listener: fd, conns: map[*conn]struct{}{}}
 	// Peer credentials decide who is served; the mode only lets allowed users get that far.
 	mode := os.FileMode(0o600)
 	if len(config.AllowUsers) > 0 {
@@ -77,9 +68,6 @@ func Listen(path string, config Config) (*Server, error) {
 	return s, nil
 }
 
-// AddNode makes a device node available under a name.
-func (s *Server) AddNode(name string, node Node) { s.nodes[name] = node }
-
 // Close ends every connection and stops listening.
 func (s *Server) Close() {
 	s.watch.Stop()
@@ -87,18 +75,6 @@ func (s *Server) Close() {
 	for c := range s.conns {
 		c.close()
 	}
-}
-
-// Processes returns the connected clients, by pid.
-func (s *Server) Processes() []*Process {
-	var all []*Process
-	for c := range s.conns {
-		if c.process != nil {
-			all = append(all, c.process)
-		}
-	}
-	slices.SortFunc(all, func(a, b *Process) int { return a.Owner.PID - b.Owner.PID })
-	return all
 }
 
 // Connections returns how many clients are connected, greeted or not.
@@ -148,16 +124,4 @@ func (s *Server) admit(peer *unix.Ucred, request proto.Request) error {
 			request.Arg, proto.Version)
 	}
 	return nil
-}
-
-// refusalOf returns the errno and the words for any error.
-func refusalOf(err error) *ib.Refusal {
-	if refusal, ok := errors.AsType[*ib.Refusal](err); ok {
-		return refusal
-	}
-	errno, ok := errors.AsType[unix.Errno](err)
-	if !ok {
-		errno = unix.EIO
-	}
-	return ib.Refuse(errno, "%s", fmt.Sprint(err))
 }

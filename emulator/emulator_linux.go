@@ -1,0 +1,120 @@
+package emulator
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/host/linux/daemon"
+	"github.com/rxed-project/rxed/internal/host/linux/procmem"
+)
+
+// Config describes an emulator.
+type Config struct {
+	// Socket is the path to listen on. Its folder must exist; a lock file and the sysfs trees go beside it.
+	Socket string
+	// Devices holds device specifications, such as "rxe,name=rxe1,addr=192.0.2.7,link=udp".
+	// With none, there is one device of each model.
+	Devices []string
+	// AllowUsers holds the ids of the users that may connect besides the emulator's own.
+	AllowUsers []int
+	// Linger, if set, stops the emulator once nobody has been connected for that long.
+	Linger time.Duration
+	// Logger gets the reasons for refusals and error completions, up to 100 a second. If nil, they are discarded.
+	Logger *slog.Logger
+	// Seed decides keys, QP numbers and the choices of [Emulator.AddFault]. If 0, one is drawn.
+	// Whoever knows it can guess the keys.
+	Seed uint64
+	// Memory forces one way to reach clients' private memory. If empty, the best that works is used.
+	Memory MemoryMethod
+	// Exclusive says that the process does little else, so that the emulator may keep one of Go's
+	// processors while it waits for work. That saves some microseconds, and starves other goroutines.
+	Exclusive bool
+}
+
+// MemoryMethod is a way to reach the memory of another process.
+type MemoryMethod string
+
+// The methods.
+const (
+	// CrossMemory is process_vm_readv and process_vm_writev.
+	CrossMemory MemoryMethod = "vm"
+	// MemoryDescriptor is the /proc/self/mem that the client passes.
+	MemoryDescriptor MemoryMethod = "fd"
+)
+
+// Emulator is a running daemon. Its methods are safe for concurrent use, and fail once it has stopped.
+type Emulator struct {
+	daemon *daemon.Daemon
+	seed   uint64
+}
+
+// CheckDevices reports what is wrong with a list of device specifications, short of what only starting them can show.
+func CheckDevices(specifications []string) error { return daemon.CheckDevices(specifications) }
+
+// Start starts an emulator, which serves until Close. It replaces the socket of
+// a daemon that has died; if that daemon lives, the error is a [syscall.EWOULDBLOCK].
+func Start(config Config) (*Emulator, error) {
+	if method := config.Memory; method != "" && method != CrossMemory && method != MemoryDescriptor {
+		return nil, fmt.Errorf("the memory method is %q, and must be %s or %s", method, CrossMemory, MemoryDescriptor)
+	}
+	seed := cmp.Or(config.Seed, rand.Uint64())
+	d, err := daemon.Start(daemon.Config{
+		Socket: config.Socket, Devices: config.Devices, AllowUsers: config.AllowUsers, Linger: config.Linger,
+		Log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), Seed: seed,
+		Memory: procmem.Method(config.Memory), Exclusive: config.Exclusive,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Emulator{d, seed}, nil
+}
+
+// Close flushes every queue, raises the fatal event on every context, and waits until the emulator has stopped.
+func (e *Emulator) Close() error {
+	e.daemon.Close()
+	return nil
+}
+
+// Done is closed once the emulator has stopped, for whatever reason.
+func (e *Emulator) Done() <-chan struct{} { return e.daemon.Done() }
+
+// Seed returns the seed in use, which [Config.Seed] takes to repeat the emulator's choices.
+func (e *Emulator) Seed() uint64 { return e.seed }
+
+// Status describes the devices, clients, QPs, listeners and fault rules, as "rxed status" does.
+func (e *Emulator) Status() (report.Status, error) { return e.daemon.Status(true) }
+
+// Findings returns the mistakes and notes about all clients so far: each cause once for each process, with a count.
+func (e *Emulator) Findings() ([]report.Finding, error) {
+	if err := e.daemon.Settle(); err != nil {
+		return nil, err
+	}
+	return core.Ask(e.daemon, func(c *core.Core) ([]report.Finding, error) { return c.Findings(), nil })
+}
+
+// AddFault installs a rule as for "rxed fault add", such as "drop=5%" or "fail=reg_mr,nth=2".
+func (e *Emulator) AddFault(rule string) (report.Fault, error) {
+	return core.Ask(e.daemon, func(c *core.Core) (report.Fault, error) { return c.AddFault(rule, e.seed) })
+}
+
+// Faults returns the installed rules, oldest first.
+func (e *Emulator) Faults() ([]report.Fault, error) {
+	return core.Ask(e.daemon, func(c *core.Core) ([]report.Fault, error) { return c.Faults(), nil })
+}
+
+// RemoveFault removes the rule with an ID, and returns its last state.
+func (e *Emulator) RemoveFault(id int) (report.Fault, error) {
+	return core.Ask(e.daemon, func(c *core.Core) (report.Fault, error) { return c.RemoveFault(id) })
+}
+
+// Capture writes every packet to w as pcapng, from another goroutine, until stop
+// is called. Packets that w is too slow for are left out, and counted.
+func (e *Emulator) Capture(w io.Writer) (stop func() (report.CaptureTotals, error), err error) {
+	return core.CaptureTo(e.daemon, w)
+}

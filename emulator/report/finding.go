@@ -1,0 +1,55 @@
+// Package report holds what an emulator says of itself: findings, status, fault
+// rules and capture totals. The JSON forms are those of the rxed command.
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Severity ranks a finding.
+type Severity string
+
+// The severities.
+const (
+	// SeverityLog reaches the daemon's log only.
+	SeverityLog Severity = "log"
+	// SeverityNote is shown, and is no failure.
+	SeverityNote Severity = "note"
+	// SeverityError is a mistake that made something fail or hang.
+	SeverityError Severity = "error"
+	// SeverityStrict is a mistake that passed by luck.
+	SeverityStrict Severity = "strict"
+)
+
+// Finding is a mistake or a note about a run. It is also the entry of the JSON report.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	PID      int      `json:"pid"`
+	Command  string   `json:"command"`
+	Device   string   `json:"device,omitempty"`
+	QPN      roce.QPN `json:"qpn,omitempty"`
+	Message  string   `json:"message"`
+	Remedy   string   `json:"remedy,omitempty"`
+	// Count is how often the process met the same cause.
+	Count int `json:"count"`
+}
+
+// String returns the finding as one line, without its count.
+func (f Finding) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "pid %d", f.PID)
+	if f.Device != "" {
+		b.WriteString(" " + f.Device)
+	}
+	if f.QPN != 0 {
+		fmt.Fprintf(&b, " QP %#x", f.QPN)
+	}
+	b.WriteString(": " + f.Message + ".")
+	if f.Remedy != "" {
+		b.WriteString(" " + f.Remedy)
+	}
+	return b.String()
+}

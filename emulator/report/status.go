@@ -1,0 +1,116 @@
+package report
+
+import (
+	"net/netip"
+
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Status is a daemon at one instant, and the output of "rxed status --json".
+type Status struct {
+	PID           int        `json:"pid"`
+	Socket        string     `json:"socket"`
+	UptimeSeconds float64    `json:"uptime_seconds"`
+	Devices       []Device   `json:"devices"`
+	Clients       []Client   `json:"clients"`
+	Listeners     []Listener `json:"listeners"`
+	Faults        []Fault    `json:"faults"`
+}
+
+// Device is a device with its totals since the daemon started.
+type Device struct {
+	Name  string `json:"name"`
+	Model string `json:"model"`
+	Link  string `json:"link"`
+	Up    bool   `json:"up"`
+	MTU   int    `json:"mtu"`
+	LID   uint16 `json:"lid,omitempty"`
+	GIDs  []GID  `json:"gids"`
+	// Objects counts what exists now, by kind.
+	Objects map[string]int `json:"objects"`
+	// Counters holds every counter, zero or not. A family's members share a prefix.
+	Counters map[string]uint64 `json:"counters"`
+}
+
+// The prefixes of the families of counters.
+const (
+	Dropped          = "dropped_"
+	NaksSent         = "naks_sent_"
+	NaksReceived     = "naks_received_"
+	SendsFinished    = "sends_"
+	ReceivesFinished = "receives_"
+	FaultHits        = "faults_"
+)
+
+// The counters that belong to no family.
+const (
+	PacketsSent          = "packets_sent"
+	PacketsReceived      = "packets_received"
+	BytesSent            = "bytes_sent"
+	BytesReceived        = "bytes_received"
+	PacketsRetransmitted = "packets_retransmitted"
+	AckTimeouts          = "ack_timeouts"
+	DuplicateRequests    = "duplicate_requests"
+	UnorderedRequests    = "out_of_sequence_requests"
+	CQOverruns           = "cq_overruns"
+	LinkDowns            = "link_downs"
+)
+
+// GID is a used slot of a GID table.
+type GID struct {
+	Index     int        `json:"index"`
+	Address   netip.Addr `json:"address"`
+	Interface string     `json:"interface"`
+}
+
+// Client is a connected process.
+type Client struct {
+	PID     int            `json:"pid"`
+	Command string         `json:"command"`
+	Objects map[string]int `json:"objects"`
+	QPs     []QP           `json:"qps"`
+}
+
+// QP is a queue pair.
+type QP struct {
+	QPN    roce.QPN `json:"qpn"`
+	Device string   `json:"device"`
+	Type   string   `json:"type"`
+	State  string   `json:"state"`
+	Peer   *Peer    `json:"peer,omitempty"`
+	// A queue that the QP lacks is nil.
+	SendQueue    *Queue `json:"send_queue,omitempty"`
+	ReceiveQueue *Queue `json:"receive_queue,omitempty"`
+
+	PacketsSent     uint64 `json:"packets_sent"`
+	PacketsReceived uint64 `json:"packets_received"`
+	BytesSent       uint64 `json:"bytes_sent"`
+	BytesReceived   uint64 `json:"bytes_received"`
+	LastError       string `json:"last_error,omitempty"`
+}
+
+// Peer is what a QP is connected to.
+type Peer struct {
+	QPN     roce.QPN   `json:"qpn"`
+	Address netip.Addr `json:"address,omitzero"`
+	LID     uint16     `json:"lid,omitempty"`
+	// PID is set if the peer exists in this daemon.
+	PID int `json:"pid,omitempty"`
+}
+
+// Queue says how many requests of a work queue are posted and unfinished.
+type Queue struct {
+	Used  uint32 `json:"used"`
+	Depth uint32 `json:"depth"`
+}
+
+// Listener is an rdma_cm id that listens.
+type Listener struct {
+	PID     int        `json:"pid"`
+	Address netip.Addr `json:"address"`
+	Port    uint16     `json:"port"`
+	Space   string     `json:"space"`
+	Device  string     `json:"device,omitempty"`
+	Waiting int        `json:"waiting"`
+	Backlog int        `json:"backlog"`
+}

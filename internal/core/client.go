@@ -1,0 +1,118 @@
+package core
+
+import (
+	"slices"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/doorbell"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/node"
+	"github.com/rxed-project/rxed/internal/objects"
+	"github.com/rxed-project/rxed/internal/uverbs"
+)
+
+// Identity says who a client is.
+type Identity struct {
+	PID     int
+	Command string
+	// Token names the client's run. An unknown one means none.
+	Token string
+}
+
+// Client is a process that uses the devices. Its host calls these methods for what the process does.
+type Client struct {
+	core      *Core
+	process   *node.Process
+	doorbells *doorbell.Process
+	objects   *objects.Client
+}
+
+// Connect admits a process, which lasts until [Client.Exit].
+func (c *Core) Connect(identity Identity, system node.System) *Client {
+	owner := &ib.Owner{PID: identity.PID, Command: identity.Command, Run: c.runs[identity.Token].identity()}
+	client := &Client{core: c, process: c.nodes.NewProcess(owner, system), doorbells: c.doorbells.Attach(system.Bell())}
+	client.objects = c.objects.NewClient(client.process, client.doorbells)
+	c.clients = append(c.clients, client)
+	return client
+}
+
+// Owner is how findings and objects name the client.
+func (c *Client) Owner() *ib.Owner { return c.process.Owner }
+
+// Devices describes the devices that the client can see.
+func (c *Client) Devices() []proto.Device {
+	listed := []proto.Device{}
+	for _, d := range c.core.devices {
+		if !d.VisibleTo(c.Owner()) {
+			continue
+		}
+		entry := proto.Device{Name: d.Name, Model: d.Kind.Name, RNIC: d.Model.Profile().RNIC}
+		for _, gid := range d.Port.GIDs() {
+			text, _ := gid.Addr.MarshalText()
+			entry.GIDs = append(entry.GIDs, string(text))
+		}
+		listed = append(listed, entry)
+	}
+	return listed
+}
+
+// Open opens a device by name, or [proto.NodeCM]. Later calls name the file by the inode of the descriptor.
+func (c *Client) Open(name string) (node.Descriptor, error) {
+	if name == proto.NodeCM {
+		return c.process.Open(func() (node.File, node.Descriptor, error) { return c.core.cm.Open(c.process) })
+	}
+	d := c.core.deviceNamed(name)
+	if d == nil {
+		return nil, ib.Refuse(syscall.ENOENT, "the daemon has no device %q", name)
+	}
+	return c.process.Open(func() (node.File, node.Descriptor, error) {
+		context, descriptor, err := c.objects.Open(d)
+		return uverbs.File{Context: context}, descriptor, err
+	})
+}
+
+// Write serves a write() on a file, after the work that the client has posted. See [node.Process.Write].
+func (c *Client) Write(file node.Inode, call *node.Call) error {
+	c.objects.Serve()
+	return c.process.Write(file, call)
+}
+
+// Close closes a file, whatever descriptors of it are left.
+func (c *Client) Close(file node.Inode) { c.process.Close(file) }
+
+// CloseIfAbandoned closes a file if no descriptor and no mapping of it is left.
+func (c *Client) CloseIfAbandoned(file node.Inode) { c.process.CloseIfAbandoned(file) }
+
+// Wake says that the client has rung its bell while the core was parked.
+func (c *Client) Wake() { c.doorbells.Wake() }
+
+// Posted serves a post on a QP. If the provider refused a request, refused is its address, and else 0.
+func (c *Client) Posted(qp abi.Handle, refused uint64) { c.objects.Posted(qp, refused) }
+
+// LastFailure says why a QP last failed.
+func (c *Client) LastFailure(qp abi.Handle) string { return c.objects.LastFailure(qp) }
+
+// RefusedQP explains a QP that the provider refused without asking. It adds
+// nothing to a refusal that is being held back, which is most likely the same one.
+func (c *Client) RefusedQP(file node.Inode, asked ib.Capacities) error {
+	device, ok := c.process.File(file).(uverbs.File)
+	if !ok || c.process.Probing() {
+		return nil
+	}
+	if err := device.CheckCapacities(asked); err != nil {
+		return c.process.Refuse(device.Device(), ib.RefusalOf(err).About("ibv_create_qp"))
+	}
+	return nil
+}
+
+// Refuse reports a failure that the host has found for the client, and returns it as a refusal.
+func (c *Client) Refuse(err error) error { return c.process.Refuse("", err) }
+
+// Exit destroys all that the client has made.
+func (c *Client) Exit() {
+	c.process.Exit()
+	c.doorbells.Close()
+	c.core.clients = slices.DeleteFunc(c.core.clients, func(other *Client) bool { return other == c })
+}

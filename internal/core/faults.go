@@ -1,0 +1,138 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/fault"
+	"github.com/rxed-project/rxed/internal/objects"
+	"github.com/rxed-project/rxed/internal/transport"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// AddFaults installs all of the rules, or none. Unless run is nil, they are confined to it.
+func (c *Core) AddFaults(texts []string, seed uint64, run *Run) ([]report.Fault, error) {
+	names := fault.Names{Verbs: objects.FaultableVerbs()}
+	for _, d := range c.devices {
+		names.Devices = append(names.Devices, d.Name)
+		if _, ok := d.Model.(device.DoorbellDropper); ok {
+			names.DoorbellLosers = append(names.DoorbellLosers, d.Name)
+		}
+	}
+	rules := make([]fault.Rule, len(texts))
+	for i, text := range texts {
+		var err error
+		if rules[i], err = fault.Parse(text, names); err != nil {
+			return nil, err
+		}
+		if run != nil && rules[i].Action.DeviceWide() {
+			return nil, fmt.Errorf(`fault rule %q would hit every user of the device; add --private, or use "rxed fault add"`, text)
+		}
+	}
+	added, err := c.faults.Add(rules, seed, run.identity())
+	for _, r := range added {
+		c.log.Info("fault rule added", "id", r.ID, "rule", r.Text, "seed", r.Seed)
+	}
+	return describeFaults(added), err
+}
+
+// AddFault installs one rule for all clients.
+func (c *Core) AddFault(text string, seed uint64) (report.Fault, error) {
+	return only(c.AddFaults([]string{text}, seed, nil))
+}
+
+// Faults returns the installed rules, oldest first.
+func (c *Core) Faults() []report.Fault { return describeFaults(c.faults.Rules()) }
+
+// RemoveFaults removes all of the rules with these ids, or none, and returns their last state.
+func (c *Core) RemoveFaults(ids ...int) ([]report.Fault, error) {
+	var found []*fault.Installed
+	rules := c.faults.Rules()
+	for _, id := range ids {
+		i := slices.IndexFunc(rules, func(r *fault.Installed) bool { return int(r.ID) == id })
+		if i < 0 {
+			return nil, fmt.Errorf(`there is no fault rule %d; "rxed fault list" shows them`, id)
+		}
+		if !slices.Contains(found, rules[i]) {
+			found = append(found, rules[i])
+		}
+	}
+	for _, r := range found {
+		c.faults.Remove(r)
+		c.log.Info("fault rule removed", "id", r.ID, "rule", r.Text, "fired", r.Fired)
+	}
+	return describeFaults(found), nil
+}
+
+// RemoveFault removes one rule, and returns its last state.
+func (c *Core) RemoveFault(id int) (report.Fault, error) { return only(c.RemoveFaults(id)) }
+
+func only(rules []report.Fault, err error) (report.Fault, error) {
+	if err != nil {
+		return report.Fault{}, err
+	}
+	return rules[0], nil
+}
+
+func describeFaults(rules []*fault.Installed) []report.Fault {
+	described := make([]report.Fault, len(rules))
+	for i, r := range rules {
+		described[i] = report.Fault{ID: int(r.ID), Rule: r.Text, Scope: report.DaemonScope, Matched: r.Matched, Fired: r.Fired}
+		if r.Random() {
+			described[i].Seed = new(r.Seed)
+		}
+		if r.Run != nil {
+			described[i].Scope = report.RunScope
+		}
+	}
+	return described
+}
+
+// faultSystem is the daemon as fault rules see it.
+type faultSystem struct{ *Core }
+
+func faultTarget(qp *transport.QP) fault.QP {
+	if qp == nil {
+		return fault.QP{}
+	}
+	attr := qp.Attributes()
+	return fault.QP{Number: qp.QPN, Owner: qp.Owner, Port: qp.Port, SendPSN: attr.SendPSN, ReceivePSN: attr.ReceivePSN}
+}
+
+func (s faultSystem) QP(qpn roce.QPN) fault.QP { return faultTarget(s.engine.Lookup(qpn)) }
+
+func (s faultSystem) FailQP(qpn roce.QPN, reason ib.Reason) {
+	s.engine.Lookup(qpn).Fail(reason)
+	s.engine.Settle()
+}
+
+func (s faultSystem) deviceAt(port *link.Port) *device.Device {
+	return s.devices[slices.Index(s.fabric.Ports, port)]
+}
+
+func (s faultSystem) FailDevice(port *link.Port, reason ib.Reason) {
+	s.objects.FailDevice(s.deviceAt(port), reason)
+}
+
+func (s faultSystem) DropDoorbells(port *link.Port) (resume func() uint64) {
+	if dropper, ok := s.deviceAt(port).Model.(device.DoorbellDropper); ok {
+		return dropper.DropDoorbells()
+	}
+	return nil
+}
+
+func (s faultSystem) Hook(needs fault.Needs) {
+	s.engine.Intercept, s.engine.TimeScale = nil, nil
+	if needs.Requests {
+		s.engine.Intercept = func(qp *transport.QP, request *ib.SendRequest) ib.Status {
+			return s.faults.Request(faultTarget(qp), request.Opcode)
+		}
+	}
+	if needs.TimeScale {
+		s.engine.TimeScale = s.faults.TimeScale
+	}
+}

@@ -1,0 +1,60 @@
+package core
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/internal/link"
+)
+
+func TestBadSpecificationsNameTheirFault(t *testing.T) {
+	for specs, words := range map[string]string{
+		"mlx5":                               "one of rxe",
+		"rxe,colour=red":                     `unknown key "colour"; this model and link have name, addr`,
+		"rxe,mtu":                            "KEY=VALUE",
+		"rxe,mtu=1500":                       "must be 256",
+		"rxe,mtu=256,mtu=512":                "given twice",
+		"rxe,addr=localhost":                 "must be an IP address",
+		"rxe,addr=224.0.0.1":                 "one host",
+		"rxe,link=pigeon":                    "local",
+		"rxe,name=rxe/../x":                  "cannot be a name",
+		"rxe,name=eth0":                      "must start with",
+		"rxe,name=rxe7 rxe,name=rxe7":        "another device is named rxe7",
+		strings.Repeat("rxe ", maxDevices+1): "not 33",
+	} {
+		if err := CheckDevices(strings.Fields(specs), nil); err == nil || !strings.Contains(err.Error(), words) {
+			t.Errorf("%s: got %v, want %q", specs, err, words)
+		}
+	}
+}
+
+func TestUnnamedDevicesTakeTheFreeNames(t *testing.T) {
+	specs, err := parseSpecs([]string{"rxe", "rxe,name=rxe0", "rxe"}, nil)
+	if err != nil || specs[0].name != "rxe1" || specs[2].name != "rxe2" {
+		t.Errorf("got %+v, %v", specs, err)
+	}
+}
+
+func TestLocalGIDs(t *testing.T) {
+	gids := func(text string) (table []link.GID) {
+		for field := range strings.FieldsSeq(text) {
+			addr, name, _ := strings.Cut(field, "@")
+			table = append(table, link.GID{Addr: netip.MustParseAddr(addr), Interface: name})
+		}
+		return table
+	}
+	for _, c := range []struct {
+		own        []netip.Prefix
+		host, want string
+	}{
+		{nil, "::1@lo 127.0.0.1@lo 127.0.0.1@lo 192.0.2.1@eth0", "::1@lo 127.0.0.1@lo 192.0.2.1@eth0"},
+		{nil, "127.0.0.1@lo 192.0.2.1@eth0", "127.0.0.1@lo 127.0.0.1@lo 192.0.2.1@eth0"},
+		{[]netip.Prefix{netip.MustParsePrefix("192.0.2.9/24")}, "::1@lo 127.0.0.1@lo", "192.0.2.9@lo 192.0.2.9@lo"},
+	} {
+		if got := localGIDs(c.own, gids(c.host)); !slices.Equal(got, gids(c.want)) {
+			t.Errorf("on %s, got %v, want %s", c.host, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package core
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/fault"
+	"github.com/rxed-project/rxed/internal/objects"
+)
+
+// Status describes the core. Listing QPs costs time in proportion.
+func (c *Core) Status(withQPs bool) report.Status {
+	status := report.Status{
+		UptimeSeconds: time.Duration(c.clock.Now()).Seconds(),
+		Clients:       []report.Client{}, Listeners: []report.Listener{}, Faults: describeFaults(c.faults.Rules()),
+	}
+	counts := map[*device.Device]map[string]int{}
+	for _, d := range c.devices {
+		described := c.describeDevice(d)
+		status.Devices, counts[d] = append(status.Devices, described), described.Objects
+	}
+	contexts := map[*ib.Owner][]*objects.Context{}
+	for _, context := range c.objects.Contexts() {
+		contexts[context.Owner] = append(contexts[context.Owner], context)
+	}
+	byPID := func(a, b *Client) int { return a.Owner().PID - b.Owner().PID }
+	for _, p := range slices.SortedStableFunc(slices.Values(c.clients), byPID) {
+		client := report.Client{PID: p.Owner().PID, Command: p.Owner().Command, Objects: noObjects(), QPs: []report.QP{}}
+		client.Objects["cm_id"] = c.cm.IDs(p.Owner())
+		for _, context := range contexts[p.Owner()] {
+			countObjects(client.Objects, context)
+			countObjects(counts[context.Device], context)
+			if withQPs {
+				for _, qp := range context.QPs() {
+					client.QPs = append(client.QPs, c.describeQP(qp))
+				}
+			}
+		}
+		status.Clients = append(status.Clients, client)
+	}
+	for _, l := range c.cm.Listeners() {
+		status.Listeners = append(status.Listeners, report.Listener{
+			PID: l.Owner.PID, Address: l.Addr.Addr(), Port: l.Addr.Port(), Space: l.Space, Device: l.Device, Waiting: l.Waiting, Backlog: l.Backlog,
+		})
+	}
+	return status
+}
+
+func noObjects() map[string]int {
+	return map[string]int{"context": 0, "pd": 0, "mr": 0, "mw": 0, "cq": 0, "qp": 0, "srq": 0, "ah": 0, "xrcd": 0}
+}
+
+func countObjects(into map[string]int, c *objects.Context) {
+	into["context"]++
+	for kind, n := range c.Counts() {
+		into[strings.ToLower(objects.Kind(kind).String())] += n
+	}
+}
+
+func (c *Core) describeDevice(d *device.Device) report.Device {
+	port := d.Port
+	described := report.Device{
+		Name: d.Name, Model: d.Kind.Name, Link: d.Link, Up: port.Up(), MTU: port.MTU().Bytes(), LID: port.LID,
+		GIDs: []report.GID{}, Objects: noObjects(), Counters: nameCounters(&port.Counters),
+	}
+	for i, gid := range port.GIDs() {
+		if gid.Addr.IsValid() {
+			described.GIDs = append(described.GIDs, report.GID{Index: i, Address: gid.Addr, Interface: gid.Interface})
+		}
+	}
+	for action, hits := range c.faults.Hits(port) {
+		if action := fault.Action(action); action != fault.TimeScale { // which belongs to no device
+			described.Counters[report.FaultHits+strings.ReplaceAll(action.String(), "-", "_")] = hits
+		}
+	}
+	return described
+}
+
+func nameCounters(c *link.Counters) map[string]uint64 {
+	named := map[string]uint64{
+		report.PacketsSent: c.Sent.Packets, report.PacketsReceived: c.Received.Packets,
+		report.BytesSent: c.Sent.Bytes, report.BytesReceived: c.Received.Bytes,
+		report.PacketsRetransmitted: c.Retransmitted, report.AckTimeouts: c.Timeouts,
+		report.DuplicateRequests: c.Duplicates, report.UnorderedRequests: c.OutOfSequence,
+		report.CQOverruns: c.CQOverflows, report.LinkDowns: c.LinkDowned,
+	}
+	for cause, n := range c.Drops {
+		named[report.Dropped+link.Drop(cause).String()] = n
+	}
+	for prefix, naks := range map[string]link.Naks{report.NaksSent: c.NaksSent, report.NaksReceived: c.NaksReceived} {
+		named[prefix+"rnr"], named[prefix+"sequence"] = naks.RNR, naks.Sequence
+		named[prefix+"invalid_request"], named[prefix+"remote_access"] = naks.InvalidRequest, naks.RemoteAccess
+		named[prefix+"remote_operation"] = naks.RemoteOperation
+	}
+	for _, status := range append(ib.Failures(), ib.Success) {
+		name := strings.ToLower(status.String())
+		named[report.SendsFinished+name], named[report.ReceivesFinished+name] = c.Sends[status], c.Receives[status]
+	}
+	return named
+}
+
+func (c *Core) describeQP(qp objects.QPStatus) report.QP {
+	now := qp.Snapshot()
+	described := report.QP{
+		QPN: qp.QPN, Device: qp.Port.Name, Type: qp.Type.String(), State: now.Attributes.State.String(), LastError: now.LastError,
+		PacketsSent: now.Sent.Packets, PacketsReceived: now.Received.Packets, BytesSent: now.Sent.Bytes, BytesReceived: now.Received.Bytes,
+	}
+	if qp.Sends != nil {
+		described.SendQueue = &report.Queue{Used: qp.WaitingSends + uint32(now.Outstanding), Depth: qp.Capacities.SendDepth}
+	}
+	if qp.Receives != nil {
+		described.ReceiveQueue = &report.Queue{Used: qp.WaitingReceives, Depth: qp.Capacities.ReceiveDepth}
+	}
+	if path := &now.Path; qp.Type != ib.UD && (path.Dst.IsValid() || path.DLID != 0) {
+		described.Peer = &report.Peer{QPN: now.Attributes.DestQPN, Address: path.Dst, LID: path.DLID}
+		if peer := c.engine.Lookup(now.Attributes.DestQPN); peer != nil && peer.Port.Accepts(qp.Port, path) {
+			described.Peer.PID = peer.Owner.PID
+		}
+	}
+	return described
+}

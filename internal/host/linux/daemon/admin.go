@@ -1,0 +1,122 @@
+package daemon
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/control/admin"
+	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/ib"
+)
+
+func (d *Daemon) serveRuns() {
+	admin.BeginRun.Handle(d.mux, d.beginRun)
+	admin.View.Handle(d.mux, func(_ *admin.Session, only []string) (string, error) {
+		return core.Ask(d, func(*core.Core) (string, error) { return d.trees.View(only) })
+	})
+	admin.Follow.Handle(d.mux, func(s *admin.Session, token string) (admin.Empty, error) {
+		return admin.Empty{}, d.withRun(token, func(r *core.Run) {
+			s.Stream(func(w io.Writer, gone <-chan struct{}) {
+				encoder := json.NewEncoder(w)
+				r.Findings.Follow(gone, func(f report.Finding) error { return encoder.Encode(f) })
+			})
+		})
+	})
+	admin.EndRun.Handle(d.mux, func(_ *admin.Session, token string) (findings []report.Finding, err error) {
+		err = d.withRun(token, func(r *core.Run) {
+			d.server.Sweep()
+			findings = r.Findings.End()
+		})
+		return findings, err
+	})
+	admin.Stop.Handle(d.mux, func(s *admin.Session, _ admin.Empty) (admin.Empty, error) {
+		s.Stream(func(_ io.Writer, gone <-chan struct{}) {
+			d.loop.Stop()
+			<-gone
+		})
+		return admin.Empty{}, nil
+	})
+}
+
+// withRun calls f on the event loop.
+func (d *Daemon) withRun(token string, f func(*core.Run)) error {
+	if token == "" {
+		return errors.New("the request needs the token of a run")
+	}
+	return d.Do(func(c *core.Core) error {
+		r, err := c.Run(token)
+		if err == nil {
+			f(r)
+		}
+		return err
+	})
+}
+
+func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun admin.Run, err error) {
+	begun.Token = rand.Text()
+	err = d.Do(func(c *core.Core) error {
+		r, err := c.BeginRun(ib.Run{Token: begun.Token, Strict: options.Strict, Only: options.Only})
+		if err != nil {
+			return err
+		}
+		s.OnClose(func() {
+			r.Findings.End()
+			_ = d.loop.Do(func() { c.ForgetRun(r) })
+		})
+		if options.Sysfs {
+			begun.Sysfs, err = d.trees.View(r.Only)
+		}
+		return err
+	})
+	return begun, err
+}
+
+// Settle takes note at once of the clients that have gone, so that what they left behind is among the findings.
+func (d *Daemon) Settle() error { return d.loop.Do(d.server.Sweep) }
+
+func (d *Daemon) serveFaults() {
+	admin.AddFaults.Handle(d.mux, d.addFaults)
+	admin.ListFaults.Handle(d.mux, func(*admin.Session, admin.Empty) ([]report.Fault, error) {
+		return core.Ask(d, func(c *core.Core) ([]report.Fault, error) { return c.Faults(), nil })
+	})
+	admin.RemoveFaults.Handle(d.mux, func(_ *admin.Session, ids []int) ([]report.Fault, error) {
+		return core.Ask(d, func(c *core.Core) ([]report.Fault, error) { return c.RemoveFaults(ids...) })
+	})
+}
+
+func (d *Daemon) addFaults(s *admin.Session, request admin.NewFaults) ([]report.Fault, error) {
+	return core.Ask(d, func(c *core.Core) ([]report.Fault, error) {
+		run, err := c.Run(request.Run)
+		if err != nil {
+			return nil, err
+		}
+		added, err := c.AddFaults(request.Rules, request.Seed, run)
+		if err == nil && run != nil {
+			s.OnClose(func() {
+				_ = d.loop.Do(func() {
+					for _, rule := range added {
+						_, _ = c.RemoveFaults(rule.ID) // "rxed fault remove" may have been first
+					}
+				})
+			})
+		}
+		return added, err
+	})
+}
+
+func (d *Daemon) serveStatus() {
+	admin.GetStatus.Handle(d.mux, func(_ *admin.Session, withQPs bool) (report.Status, error) { return d.Status(withQPs) })
+}
+
+// Status describes the daemon. Listing QPs costs time in proportion.
+func (d *Daemon) Status(withQPs bool) (report.Status, error) {
+	return core.Ask(d, func(c *core.Core) (report.Status, error) {
+		status := c.Status(withQPs)
+		status.PID, status.Socket = os.Getpid(), d.socket.path
+		return status, nil
+	})
+}

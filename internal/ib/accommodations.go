@@ -1,0 +1,20 @@
+package ib
+
+// Accommodations lists every place where rxed departs from Linux or from a
+// model's hardware for the sake of particular programs. Each has a switch.
+type Accommodations struct {
+	// AwaitListener holds a connection request for a bound port until the port is listened on.
+	// perftest and qperf tell their peer the port before they call rdma_listen.
+	AwaitListener bool
+	// ForgiveCrossedRejects reports no rejection to a process that has accepted a connection itself.
+	// Peers that dial each other at once, as libfabric's do, keep one connection and reject the other.
+	ForgiveCrossedRejects bool
+	// IPv4InSL reports an SL of 2 for a datagram that came over IPv4, on every model.
+	// UCX reads the packet's type from that field, where Mellanox hardware puts it.
+	IPv4InSL bool
+}
+
+// AllAccommodations is what a daemon runs with.
+func AllAccommodations() Accommodations {
+	return Accommodations{AwaitListener: true, ForgiveCrossedRejects: true, IPv4InSL: true}
+}

@@ -1,0 +1,144 @@
+package objects
+
+import (
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/node"
+	"github.com/rxed-project/rxed/internal/transport"
+)
+
+// CompletionVectors is how many the devices report; all behave alike.
+const CompletionVectors = 8
+
+// CQ is a completion queue.
+type CQ struct {
+	eventSource
+	transport *transport.CQ
+	ring      device.CQ
+	users     Counts
+	// channel is nil if nobody hears the CQ's completion events.
+	channel  node.EventQueue
+	event    abi.CompletionEvent
+	notified uint32
+}
+
+// Depth is how many completions the provider is told that the CQ holds.
+func (cq *CQ) Depth() uint32 { return cq.ring.Depth() }
+
+// CQRequest describes a new completion queue.
+type CQRequest struct {
+	// User comes back in the CQ's events.
+	User       uint64
+	Depth      uint32
+	Vector     int32
+	Timestamps bool
+	// Channel is a descriptor from [Context.CreateChannel], or nil.
+	Channel node.Descriptor
+}
+
+// CreateCQ makes a completion queue.
+func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) {
+	if r.Timestamps && c.Profile.TimestampMask == 0 {
+		return nil, c.Unsupported("CQs with these flags")
+	}
+	if r.Vector < 0 || r.Vector >= CompletionVectors {
+		return nil, ib.Refuse(syscall.EINVAL, "comp_vector is %d, and the device has %d vectors", r.Vector, CompletionVectors)
+	}
+	if err := c.checkCQDepth(r.Depth); err != nil {
+		return nil, err
+	}
+	place, err := c.client.cqs.vacancy(c)
+	if err != nil {
+		return nil, err
+	}
+	cq := &CQ{eventSource: c.newEventSource(place, r.User), event: abi.CompletionEvent{CQHandle: r.User}}
+	if r.Channel != nil {
+		cq.channel = c.client.channels[r.Channel.ID()]
+		if cq.channel == nil {
+			return nil, ib.Refuse(syscall.EBADF, "the descriptor is not a completion channel of this process")
+		}
+	}
+	spec := device.CQSpec{
+		Number: cq.number(), Depth: r.Depth, Timestamps: r.Timestamps, NoChannel: cq.channel == nil, Notify: cq.notify,
+	}
+	if cq.ring, err = c.model.CreateCQ(spec, driver); err != nil {
+		return nil, err
+	}
+	cq.transport = c.engine.NewCQ(transport.CQConfig{
+		Owner: c.Owner, Port: c.Device.Port, Ring: cq.ring, Notify: cq.notify, Overrun: cq.overrun,
+	})
+	c.client.cqs.put(cq)
+	return cq, nil
+}
+
+func (c *Context) checkCQDepth(depth uint32) error {
+	if depth == 0 {
+		return ib.Refuse(syscall.EINVAL, "a CQ needs room for at least one completion")
+	}
+	return c.checkLimit("cqe", depth, c.Profile.MaxCQDepth)
+}
+
+func (cq *CQ) notify() {
+	if cq.context.deliver(cq.channel, cq.source, abi.Bytes(&cq.event)) {
+		cq.notified++
+	}
+}
+
+func (cq *CQ) overrun(lost *ib.Completion) {
+	cq.raise(ib.EventCQError)
+	// Programs that shut down flush more than they mean to poll.
+	severity := ib.SeverityError
+	if lost.Status == ib.Flushed || cq.context.client.process.Exited() {
+		severity = ib.SeverityLog
+	}
+	reason := ib.Because("CQ overrun: the CQ, of depth %d, is full, so completions are being lost", cq.Depth())
+	cq.context.report(severity, lost.QPN, reason.Hint("Make the CQ as deep as all the queues that use it, or poll it sooner."))
+}
+
+// ResizeCQ changes a CQ's depth, and keeps its completions.
+func (c *Context) ResizeCQ(handle abi.Handle, depth uint32, driver *device.DriverData) (*CQ, error) {
+	cq, err := c.client.cqs.get(c, handle)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkCQDepth(depth); err != nil {
+		return nil, err
+	}
+	c.engine.Quiesce(c.Owner)
+	return cq, cq.ring.Resize(depth, driver)
+}
+
+// ArmCQ asks for one completion event.
+func (c *Context) ArmCQ(handle abi.Handle, solicitedOnly bool) error {
+	cq, err := c.client.cqs.get(c, handle)
+	if err != nil {
+		return err
+	}
+	return cq.ring.Arm(solicitedOnly)
+}
+
+// DestroyCQ destroys a CQ that nothing uses. It returns how many of its events of each kind the program has read.
+func (c *Context) DestroyCQ(handle abi.Handle) (completionEvents, asyncEvents uint32, err error) {
+	cq, err := c.client.cqs.get(c, handle)
+	if err != nil {
+		return 0, 0, err
+	}
+	if err := cq.users.refuseIfAny("CQ"); err != nil {
+		return 0, 0, err
+	}
+	cq.destroy()
+	if cq.notified > 0 {
+		completionEvents = cq.notified - cq.channel.Withdraw(cq.source)
+	}
+	return completionEvents, cq.withdrawEvents(), nil
+}
+
+func (cq *CQ) destroy() {
+	c := cq.context
+	c.engine.Quiesce(c.Owner)
+	cq.ring.Close()
+	c.client.cqs.remove(cq)
+}

@@ -1,0 +1,71 @@
+package objects
+
+import (
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/ib"
+)
+
+// The attributes that each type of QP has at all.
+const (
+	everyQP   = ib.AttrState | ib.AttrCurrentState | ib.AttrNotifyDrained | ib.AttrPKeyIndex | ib.AttrPort | ib.AttrSendPSN
+	paths     = ib.AttrAltPath | ib.AttrMigrationState
+	connected = everyQP | ib.AttrAccess | ib.AttrAddress | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrReceivePSN | paths
+	requester = ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxReads
+	responder = ib.AttrMaxDestReads | ib.AttrMinRNRTimer
+)
+
+var attributesOf = map[ib.QPType]ib.AttrMask{
+	ib.UD:           everyQP | ib.AttrQKey,
+	ib.UC:           connected,
+	ib.RC:           connected | requester | responder,
+	ib.XRCInitiator: connected | requester,
+	ib.XRCTarget:    connected | responder | ib.AttrTimeout,
+}
+
+// ignoredBy holds what the kernel takes out of the mask, so that programs can treat both halves of XRC as RC.
+var ignoredBy = map[ib.QPType]ib.AttrMask{
+	ib.XRCInitiator: responder,
+	ib.XRCTarget:    requester &^ ib.AttrTimeout,
+}
+
+type transition struct{ from, to ib.QPState }
+
+type rule struct{ required, optional ib.AttrMask }
+
+const whileSending = ib.AttrCurrentState | ib.AttrQKey | ib.AttrAccess | ib.AttrMinRNRTimer | paths
+
+// rules holds the attributes of each transition; a QP takes those of them that its type has.
+var rules = map[transition]rule{
+	{ib.Reset, ib.Init}: {required: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey | ib.AttrAccess},
+	{ib.Init, ib.Init}:  {optional: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey | ib.AttrAccess},
+	{ib.Init, ib.RTR}: {
+		required: ib.AttrAddress | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrReceivePSN | responder,
+		optional: ib.AttrPKeyIndex | ib.AttrQKey | ib.AttrAccess | ib.AttrAltPath,
+	},
+	{ib.RTR, ib.RTS}: {required: ib.AttrSendPSN | requester, optional: whileSending},
+	{ib.RTS, ib.RTS}: {optional: whileSending},
+	{ib.RTS, ib.SQD}: {optional: ib.AttrNotifyDrained},
+	{ib.SQD, ib.RTS}: {optional: whileSending},
+	{ib.SQD, ib.SQD}: {optional: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey | ib.AttrAccess | ib.AttrAddress | requester | responder | paths},
+}
+
+// checkTransition holds a change of state and its attribute mask against the specification's table.
+func checkTransition(t ib.QPType, move transition, mask ib.AttrMask) error {
+	rule, legal := rules[move]
+	if !legal && move.to != ib.Reset && (move.to != ib.Error || move.from == ib.Reset) {
+		return ib.Refuse(syscall.EINVAL, "a QP cannot go from %v to %v", move.from, move.to).
+			Hint("The way is RESET, INIT, RTR, RTS, and out of ERR only through RESET.")
+	}
+	has := attributesOf[t]
+	if move.from == ib.SQD && !t.Reliable() {
+		has &^= ib.AttrPort
+	}
+	if missing := rule.required & has &^ mask; missing != 0 {
+		return ib.Refuse(syscall.EINVAL, "%v missing", missing).Hint("Set the attribute and add its flag to the mask.")
+	}
+	if extra := mask &^ (ib.AttrState | (rule.required|rule.optional)&has); extra != 0 {
+		return ib.Refuse(syscall.EINVAL, "%v not allowed for %v from %v to %v", extra, t, move.from, move.to).Hint("Take its flag out of the mask.")
+	}
+	return nil
+}
