@@ -46,7 +46,7 @@ func (c capability) admits(d verbs.DeviceInfo, t verbs.QPType) bool {
 }
 
 func behaviours() []behaviour {
-	return slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc())
+	return slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc(), corners())
 }
 
 // TestBehaviour runs each behaviour on every pair of the default host's devices that claims it.

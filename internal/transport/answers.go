@@ -111,8 +111,8 @@ func (qp *QP) checkRead(p *roce.Packet, domain *Domain) (use, *refusal) {
 	if refused := qp.permit(ib.RemoteRead); refused != nil || p.Length == 0 {
 		return source, refused
 	}
-	if p.Length > MaxMessage {
-		return source, invalidRequest(ib.Because("a read asks for %d bytes, and the limit is 2 GiB", p.Length))
+	if p.Length > qp.MaxMessage {
+		return source, invalidRequest(qp.tooLong(uint64(p.Length)))
 	}
 	if _, denied := qp.locate(&source); denied != nil {
 		return source, denied.remote()
@@ -163,7 +163,7 @@ func (qp *QP) writeAtomically(p *roce.Packet, domain *Domain) *refusal {
 	}
 	addr, refused := qp.locateWord(p, domain, ib.RemoteWrite)
 	if l := &qp.engine.landing; refused == nil {
-		l.adopt(append(l.spans, memory.Span{Addr: addr, Data: p.Payload}), origin{psn: p.PSN}, true)
+		l.adopt(append(l.spans, memory.Span{Addr: addr, Data: p.Payload}), origin{psn: p.PSN, status: ib.Flushed}, true)
 		qp.land()
 	}
 	return refused

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -71,6 +72,29 @@ func (b *burst) add(opcode roce.Opcode, dest roce.QPN, psn roce.PSN, payload []b
 
 // send transmits packets of the QP.
 func (qp *QP) send(path *link.Path, packets []roce.Packet) {
+	if qp.mtu > qp.Port.MTU().Bytes() {
+		if packets = qp.dropOversize(packets); len(packets) == 0 {
+			return
+		}
+	}
 	qp.totals.Sent.Count(path, packets)
 	qp.engine.fabric.Send(qp.Port, path, packets)
+}
+
+// dropOversize returns the packets that fit the port's MTU, which a path MTU may exceed.
+func (qp *QP) dropOversize(packets []roce.Packet) (fitting []roce.Packet) {
+	for _, p := range packets {
+		if len(p.Payload) <= qp.Port.MTU().Bytes() {
+			fitting = append(fitting, p)
+			continue
+		}
+		qp.Port.Counters.Drops[link.DropLength]++
+		first := qp.oversize == 0
+		qp.oversize = len(p.Payload)
+		// A reliable requester in this daemon gives the reason when it runs out of retries.
+		if first && (!qp.Type.Reliable() || qp.localPeer() == nil) {
+			qp.tell(ib.SeverityError, qp.explainOversize())
+		}
+	}
+	return fitting
 }

@@ -122,7 +122,7 @@ func TestRCDeliversEachMessageOnceInOrderIntact(t *testing.T) {
 				m.check(t)
 			}
 			// Late duplicates must change nothing.
-			s.runUntil(time.Second, func() bool { return false })
+			s.rest()
 			if !bytes.Equal(a.memory.Bytes, want[a]) || !bytes.Equal(b.memory.Bytes, want[b]) {
 				t.Error("memory differs from the model's")
 			}
@@ -268,7 +268,7 @@ func TestSQDFinishesOnlyWhatHasStarted(t *testing.T) {
 	if a.Modify(attr, nil); !a.Draining() {
 		t.Error("the QP is not draining")
 	}
-	s.runUntil(time.Second, func() bool { return false })
+	s.rest()
 	if len(a.sent) != 1 || !slices.Equal(a.events, []ib.Event{ib.EventSQDrained}) {
 		t.Fatalf("%d completions and the events %v", len(a.sent), a.events)
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// MaxMessage is the length of the longest message.
+	// MaxMessage is the length of the longest message that the specification allows.
 	MaxMessage = 1 << 31
 
 	// A turn ends after sliceBytes of payload or burstPackets packets, which keeps its data in the processor's cache.

@@ -64,7 +64,12 @@ func (qp *QP) explainSilence() ib.Reason {
 		return reason
 	}
 	peer := qp.localPeer()
-	if peer == nil {
+	switch {
+	case qp.oversize > 0:
+		return qp.explainOversize()
+	case peer != nil && peer.oversize > 0:
+		return peer.explainOversize()
+	case peer == nil:
 		return ib.Because("QP %#x at %v did not answer", dest, qp.path.Dst).
 			Hint("Check that the peer is running and in RTR, that the QPN and PSN are its own, and that UDP port 4791 is open.")
 	}
@@ -81,6 +86,11 @@ func (qp *QP) explainSilence() ib.Reason {
 	}
 	return ib.Because("QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row", dest, qp.attr.RetryCount+1).
 		Hint("Look at the fault rules, or raise timeout and retry_cnt.")
+}
+
+func (qp *QP) explainOversize() ib.Reason {
+	return ib.Because("a packet of %d bytes was dropped: QP %#x has a path MTU of %d, and the active MTU of %s is %d",
+		qp.oversize, qp.QPN, qp.mtu, qp.Port.Name, qp.Port.MTU().Bytes()).Hint("Take path_mtu from the active_mtu of both ports.")
 }
 
 func place(addr fmt.Stringer, lid uint16) string {

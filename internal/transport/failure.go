@@ -70,7 +70,7 @@ func (qp *QP) reject(refused *refusal, from *link.Path) {
 	r := &qp.responder
 	r.refused = refused
 	// A kernel destroys a process's QPs before its pages are freed, so their peers only time out.
-	if qp.Type.Reliable() && !qp.Owner.Vanished {
+	if qp.Type.Reliable() && !qp.Owner.Vanished && refused.nak != roce.Ack {
 		qp.nak(refused.nak)
 	}
 	if qp.attr.State == ib.Error {

@@ -52,8 +52,25 @@ func (qp *QP) bufferOf(w *work) buffer {
 	return buffer{qp.Domain, w.SGEs, 0, "send buffer"}
 }
 
-// nextPosted takes a request from the ring, or returns nil.
+// nextPosted returns the next request, or nil. A device looks at its ring only when the doorbell
+// rings, so requests that were posted before RTS wait for a later one.
 func (qp *QP) nextPosted() *work {
+	r := &qp.requester
+	if r.early.len() == 0 {
+		return qp.takeFromRing()
+	}
+	if !r.doorbell && qp.attr.State != ib.Error {
+		w := qp.takeFromRing()
+		if w == nil {
+			return nil
+		}
+		r.early.push(w)
+		r.doorbell = true
+	}
+	return r.early.pop()
+}
+
+func (qp *QP) takeFromRing() *work {
 	e := qp.engine
 	if e.spareWork == nil {
 		e.spareWork = new(work)
@@ -132,8 +149,8 @@ func (qp *QP) validate(w *work) {
 	switch {
 	case len(w.Inline) > 0 && (len(w.SGEs) > 0 || w.fetchesData()):
 		w.fail(ib.LocalQPError, ib.NoViolation, ib.Because("this %v cannot have inline data", w.Opcode))
-	case length > MaxMessage:
-		w.fail(ib.LocalLengthError, ib.NoViolation, ib.Because("the message has %d bytes, and the limit is 2 GiB", length))
+	case length > uint64(qp.MaxMessage):
+		w.fail(ib.LocalLengthError, ib.NoViolation, qp.tooLong(length))
 	case qp.Type == ib.UD && length > uint64(qp.payloadLimit()):
 		w.fail(ib.LocalLengthError, ib.NoViolation, ib.Because("the datagram has %d bytes, and the port's MTU is %d", length, qp.payloadLimit()).
 			Hint("UD does not split messages; send smaller ones, or use RC."))
@@ -142,6 +159,8 @@ func (qp *QP) validate(w *work) {
 	case w.fetchesData() && qp.attr.MaxReads == 0:
 		w.fail(ib.LocalQPError, ib.NoReadsAllowed, ib.Because("the QP's max_rd_atomic is 0, so it may start no read or atomic").
 			Hint("Set max_rd_atomic on the move to RTS, or initiator_depth in rdma_conn_param."))
+	case w.fetchesData():
+		// The buffer is looked at when the response comes, by which time the responder has acted.
 	default:
 		if denied := qp.check(qp.bufferOf(w)); denied != nil {
 			w.fail(ib.LocalProtectionError, denied.violation, denied.reason)
@@ -150,6 +169,11 @@ func (qp *QP) validate(w *work) {
 	if w.atomic() {
 		w.length = atomicSize
 	}
+}
+
+func (qp *QP) tooLong(length uint64) ib.Reason {
+	return ib.Because("the message has %d bytes or more, and the limit on %s is %d", length, qp.Port.Name, qp.MaxMessage).
+		Hint("Take max_msg_sz from ibv_query_port, and split longer messages.")
 }
 
 func (qp *QP) supports(opcode ib.Opcode) bool {

@@ -192,6 +192,7 @@ func newVictim(t *testing.T) *victim {
 				Timeout: 14, RetryCount: 3, RNRRetry: 2, MinRNRTimer: 1, MaxReads: 2, MaxDestReads: 2,
 			}, &link.Path{Src: victimAddr, Dst: peer})
 		}
+		qp.Ring()
 		return qp
 	}
 	for _, kind := range victimTypes {

@@ -24,8 +24,9 @@ type origin struct {
 	work *work
 	psn  roce.PSN
 	// receives is how many completions were queued before the span.
-	receives  int32
-	isReceive bool
+	receives int32
+	// status is for the next receive to complete; it is Flushed unless the span's message uses one.
+	status ib.Status
 }
 
 type landedReceive struct {
@@ -77,10 +78,7 @@ func (qp *QP) land() bool {
 
 func (qp *QP) landingFailed(at origin, receives []landedReceive, err error) {
 	cause := memoryFailure(err)
-	status := ib.LocalProtectionError
-	if !at.isReceive {
-		status = ib.Flushed
-	}
+	status := at.status
 	for i := range receives {
 		if c := &receives[i].Completion; i >= int(at.receives) {
 			*c = ib.Completion{ID: c.ID, QPN: c.QPN, SRQ: c.SRQ, Receive: true, Status: status}

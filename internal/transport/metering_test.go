@@ -50,6 +50,7 @@ func TestUnreliableSendersShareAFixedRate(t *testing.T) {
 		for _, state := range []ib.QPState{ib.Init, ib.RTR, ib.RTS} {
 			qp.Modify(ib.Attributes{State: state, PathMTU: ib.MTU512}, &link.Path{Src: victimAddr, Dst: peerAddr})
 		}
+		qp.Ring()
 	}
 	for turns := 0; now.Now() < clock.Time(200*time.Millisecond) && turns < 10_000; turns++ {
 		if !engine.Work() {

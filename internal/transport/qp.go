@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"cmp"
+
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -23,6 +25,8 @@ type QPConfig struct {
 	SendCQ, ReceiveCQ *CQ
 	Capacities        ib.Capacities
 	SignalAll         bool
+	// MaxMessage is the length of the device's longest message; 0 stands for [MaxMessage].
+	MaxMessage uint32
 
 	// DeafToItself keeps the QP's own multicast from it.
 	DeafToItself bool
@@ -59,6 +63,8 @@ type QP struct {
 	// undelivered is the last destination that an unreliable message failed to reach.
 	undelivered roce.QPN
 	totals      Totals
+	// oversize is the payload length of the last packet that did not fit the port's MTU, or 0.
+	oversize int
 }
 
 // Totals are the payload bytes and packets that a QP has sent and taken.
@@ -68,6 +74,7 @@ type Totals struct {
 
 // NewQP returns a QP in the RESET state. Its number must come from FreeNumber.
 func (e *Engine) NewQP(config QPConfig) *QP {
+	config.MaxMessage = cmp.Or(config.MaxMessage, MaxMessage)
 	qp := &QP{QPConfig: config, engine: e, service: roce.XRC}
 	switch config.Type {
 	case ib.RC:
@@ -88,6 +95,13 @@ func (qp *QP) State() ib.QPState { return qp.attr.State }
 
 // Attributes returns the attributes as they were last set.
 func (qp *QP) Attributes() ib.Attributes { return qp.attr }
+
+// Query returns the attributes with the present PSNs: that of the next new packet, and the one expected.
+func (qp *QP) Query() ib.Attributes {
+	attr := qp.attr
+	attr.SendPSN, attr.ReceivePSN = qp.requester.psn(qp.requester.high), qp.responder.expected
+	return attr
+}
 
 // Draining reports whether the QP is in SQD with requests still under way.
 func (qp *QP) Draining() bool { return qp.requester.draining }
@@ -128,7 +142,7 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 		qp.requester.draining = false
 	}
 	qp.Changed(to)
-	if to == ib.RTS {
+	if from == ib.SQD && to == ib.RTS {
 		qp.Ring()
 	}
 }
@@ -142,7 +156,7 @@ func (qp *QP) reset() {
 	}
 	qp.requester = requester{timer: qp.requester.timer, pacing: pacing{waiting: qp.requester.waiting}}
 	qp.responder = responder{}
-	qp.attr, qp.path = ib.Attributes{}, link.Path{}
+	qp.attr, qp.path, qp.oversize = ib.Attributes{}, link.Path{}, 0
 }
 
 // Close destroys the QP. exited says that its process has ended.

@@ -68,6 +68,9 @@ func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 	case qp.Type != ib.UD && !qp.isPeer(path):
 		return link.DropWrongSource, false
 	}
+	if qp.mtu > qp.Port.MTU().Bytes() {
+		run = qp.dropOversize(run)
+	}
 	qp.totals.Received.Count(path, run)
 	switch {
 	case qp.Type == ib.UD:

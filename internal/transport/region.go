@@ -52,8 +52,17 @@ const maxKeys = 1 << 23
 // keyTable finds regions by the upper 24 bits of their keys.
 type keyTable struct {
 	live map[uint32]*Region
-	dead history[roce.Key, *ib.Owner]
+	dead history[roce.Key, deadKey]
 }
+
+// deadKey is what is known of a key that is no longer valid.
+type deadKey struct {
+	owner  *ib.Owner
+	window bool
+}
+
+// sharedBuffer names the buffer of a receive that came from an SRQ.
+const sharedBuffer = "SRQ's receive buffer"
 
 func indexOf(key roce.Key) uint32 { return uint32(key >> 8) }
 
@@ -76,7 +85,7 @@ func (e *Engine) NewRegion(extent Extent, windowType uint8) (*Region, error) {
 func (e *Engine) CloseRegion(r *Region) {
 	r.unbind()
 	delete(e.keys.live, indexOf(r.key))
-	e.keys.dead.add(r.key, r.Domain.Owner)
+	e.keys.dead.add(r.key, deadKey{r.Domain.Owner, r.WindowType != 0})
 }
 
 // use is one access to registered memory.
@@ -139,12 +148,15 @@ func (e *Engine) explainKey(u *use, r *Region) ib.Reason {
 	case other != nil && other.key == swapped && other.Domain.Owner == u.domain.Owner:
 		return ib.Because("%s %#x is unknown, but it is the byte-swapped form of the valid key %#x", name, u.key, swapped).
 			Hint("Convert the key with htonl and ntohl at both ends, or at neither.")
-	case e.keys.dead.entries[u.key] == u.domain.Owner:
+	case e.keys.dead.entries[u.key] == deadKey{u.domain.Owner, true}:
+		return ib.Because("%s %#x is stale: its memory window was deallocated", name, u.key).
+			Hint("Deallocate a window only after the peer has finished with it.")
+	case e.keys.dead.entries[u.key].owner == u.domain.Owner:
 		return ib.Because("%s %#x is stale: its memory was deregistered", name, u.key).
 			Hint("Deregister memory only after all work on it has completed.")
 	case r == nil || r.Domain.Owner != u.domain.Owner || r.WindowType == 0:
 		return ib.Because("%s %#x is not the key of any memory of pid %d", name, u.key, u.domain.Owner.PID).
-			Hint("Check which key is passed: an ib.SGE takes the sender's lkey, a remote address the peer's rkey.")
+			Hint("Check which key is passed: an SGE takes the sender's lkey, a remote address the peer's rkey.")
 	case !u.remote():
 		return ib.Because("lkey %#x belongs to a memory window, which has only an rkey", u.key)
 	case r.key != u.key:
@@ -156,10 +168,16 @@ func (e *Engine) explainKey(u *use, r *Region) ib.Reason {
 func explainDomain(u *use, r *Region) ib.Reason {
 	if r.Domain.Owner != u.domain.Owner {
 		return ib.Because("%s %#x belongs to another process than pid %d", u.keyName(), u.key, u.domain.Owner.PID).
-			Hint("An ib.SGE takes the sender's lkey, a remote address the peer's rkey.")
+			Hint("An SGE takes the sender's lkey, a remote address the peer's rkey.")
 	}
-	return ib.Because("%s %#x belongs to another PD than the queue does", u.keyName(), u.key).
-		Hint("Register the memory in the PD of the QP, or of its SRQ.")
+	reason := ib.Because("%s %#x belongs to another PD than the queue does", u.keyName(), u.key)
+	switch {
+	case u.what == sharedBuffer:
+		return reason.Hint("Register the memory in the PD of the SRQ.")
+	case u.remote():
+		return reason.Hint("Register the memory in the PD of the QP that the request arrives at.")
+	}
+	return reason.Hint("Register the memory in the PD of the QP.")
 }
 
 func explainBounds(u *use, r *Region) ib.Reason {

@@ -17,6 +17,9 @@ type requester struct {
 	// head to tail are the unfinished requests, and cursor is the first with packets left to send.
 	head, tail, cursor *work
 	count              int
+	// early holds the requests that were posted before RTS, until doorbell says that another has followed.
+	early    fifo[*work]
+	doorbell bool
 	// unacked remembers, within one run of responses, the oldest request that they have not finished.
 	unacked *work
 
@@ -64,6 +67,13 @@ func (qp *QP) startRequester() {
 	qp.requester.firstPSN = qp.attr.SendPSN
 	qp.startPacing()
 	qp.renewRetries()
+	for early := &qp.requester.early; qp.Sends != nil && early.len() < int(qp.Capacities.SendDepth); {
+		w := qp.takeFromRing()
+		if w == nil {
+			break
+		}
+		early.push(w)
+	}
 }
 
 func (qp *QP) stopRequester() {

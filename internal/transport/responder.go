@@ -244,12 +244,16 @@ func (qp *QP) claimReceive(srq *SRQ) *refusal {
 
 // fill lands data in the held receive.
 func (qp *QP) fill(domain *Domain, psn roce.PSN, offset uint32, data []byte, last bool) *refusal {
-	l := &qp.engine.landing
-	spans, denied := qp.spread(l.spans, buffer{domain, qp.responder.receive.SGEs, ib.LocalWrite, "receive buffer"}, uint64(offset), data)
+	l, h := &qp.engine.landing, &qp.responder.receive
+	into := buffer{domain, h.SGEs, ib.LocalWrite, "receive buffer"}
+	if h.srq != nil {
+		into.domain, into.what = h.srq.Domain, sharedBuffer
+	}
+	spans, denied := qp.spread(l.spans, into, uint64(offset), data)
 	if denied != nil {
 		return &refusal{roce.NakRemoteOperation, ib.LocalProtectionError, denied.violation, denied.reason}
 	}
-	l.adopt(spans, origin{psn: psn, isReceive: true}, last)
+	l.adopt(spans, origin{psn: psn, status: ib.LocalProtectionError}, last)
 	return nil
 }
 
@@ -296,7 +300,10 @@ func (qp *QP) takeSend(p *roce.Packet, domain *Domain, srq *SRQ) *refusal {
 		m.kind, m.offset = sendMessage, 0
 	}
 	end := uint64(m.offset) + uint64(len(p.Payload))
-	if end > min(h.capacity, MaxMessage) {
+	if end > uint64(qp.MaxMessage) {
+		return &refusal{nak: roce.NakInvalidRequest, status: ib.LocalLengthError, reason: qp.tooLong(end)}
+	}
+	if end > h.capacity {
 		size := "at least "
 		if p.Opcode.Last() {
 			size = ""
@@ -305,17 +312,19 @@ func (qp *QP) takeSend(p *roce.Packet, domain *Domain, srq *SRQ) *refusal {
 			reason: ib.Because("the message has %s%d bytes, and the receive buffer holds %d", size, end, h.capacity).
 				Hint("Post receives as large as the largest message.")}
 	}
+	if refused := qp.fill(domain, p.PSN, m.offset, p.Payload, p.Opcode.Last()); refused != nil {
+		return refused
+	}
 	opcode := ib.Send
 	if headers := p.Opcode.Headers(); headers&roce.ImmDt != 0 {
 		opcode = ib.SendImmediate
 	} else if headers&roce.IETH != 0 {
 		opcode = ib.SendInvalidate
 		if reason, ok := qp.invalidate(domain, p.Invalidate); !ok {
-			return &refusal{roce.NakInvalidRequest, ib.RemoteInvalidRequest, ib.BadKey, reason}
+			// The send itself has been carried out, so the error is the responder's alone.
+			qp.accepted(p)
+			return &refusal{roce.Ack, ib.RemoteInvalidRequest, ib.BadKey, reason}
 		}
-	}
-	if refused := qp.fill(domain, p.PSN, m.offset, p.Payload, p.Opcode.Last()); refused != nil {
-		return refused
 	}
 	m.offset = uint32(end)
 	if p.Opcode.Last() {
@@ -330,28 +339,36 @@ func (qp *QP) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal {
 		if refused := qp.permit(ib.RemoteWrite); refused != nil {
 			return refused
 		}
+		if p.Length > qp.MaxMessage {
+			return invalidRequest(qp.tooLong(uint64(p.Length)))
+		}
 		m.target, m.offset = use{domain, p.RKey, p.VA, uint64(p.Length), ib.RemoteWrite, "write"}, 0
 	}
 	end := uint64(m.offset) + uint64(len(p.Payload))
 	if end > m.target.length || p.Opcode.Last() && end < m.target.length || domain != m.target.domain {
 		return invalidRequest(ib.Because("the packets of a write carry %d bytes, and its header announced %d", end, m.target.length))
 	}
-	var addr uint64
-	if m.target.length > 0 {
-		// Each packet is checked, since the memory may have been deregistered after the first.
-		var denied *denial
-		if addr, denied = qp.locate(&m.target); denied != nil {
-			return denied.remote()
-		}
-	}
-	immediate := p.Opcode.Headers()&roce.ImmDt != 0
+	// A write with immediate data uses up a receive, which then reports the write's failure.
+	immediate, status := p.Opcode.Headers()&roce.ImmDt != 0, ib.Flushed
 	if immediate {
 		if refused := qp.claimReceive(srq); refused != nil {
 			return refused
 		}
+		status = ib.LocalAccessError
 	}
-	if len(p.Payload) > 0 {
-		l.adopt(append(l.spans, memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}), origin{psn: p.PSN}, p.Opcode.Last())
+	if m.target.length > 0 {
+		// Each packet is checked, since the memory may have been deregistered after the first.
+		addr, denied := qp.locate(&m.target)
+		if denied != nil {
+			refused := denied.remote()
+			if immediate && qp.Type.Reliable() {
+				refused.status = status
+			}
+			return refused
+		}
+		if len(p.Payload) > 0 {
+			l.adopt(append(l.spans, memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}), origin{psn: p.PSN, status: status}, p.Opcode.Last())
+		}
 	}
 	m.kind, m.offset = writeMessage, uint32(end)
 	if immediate {

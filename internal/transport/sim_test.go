@@ -99,6 +99,9 @@ func (s *sim) runUntil(limit time.Duration, done func() bool) bool {
 	}
 }
 
+// rest lets a second pass, in which all that can happen by itself does.
+func (s *sim) rest() { s.runUntil(time.Second, func() bool { return false }) }
+
 func (s *sim) await(done func() bool) {
 	s.Helper()
 	if !s.runUntil(time.Minute, done) {
@@ -109,7 +112,7 @@ func (s *sim) await(done func() bool) {
 func (s *sim) mustExplain(words ...string) {
 	s.Helper()
 	if !slices.ContainsFunc(s.findings, func(f ib.Finding) bool {
-		return f.Severity != ib.SeverityLog && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(f.Text, w) })
+		return f.Severity != ib.SeverityLog && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(f.Text+f.Remedy, w) })
 	}) {
 		s.Errorf("no finding has %q: %+v", words, s.findings)
 	}
@@ -151,6 +154,8 @@ func (e *end) NextReceive(r *ib.ReceiveRequest) bool {
 	return true
 }
 
+func (e *end) Waiting() uint32 { return uint32(len(e.receives)) }
+
 func (e *end) Push(c *ib.Completion) bool {
 	if c.Receive {
 		e.received = append(e.received, *c)
@@ -162,7 +167,7 @@ func (e *end) Push(c *ib.Completion) bool {
 
 func (*end) Publish() bool { return false }
 
-func (s *sim) newEnd(port int, t ib.QPType, size int, space memory.Space) *end {
+func (s *sim) newEnd(port int, t ib.QPType, size int, space memory.Space, adjust ...func(*transport.QPConfig)) *end {
 	e := &end{sim: s}
 	if space == nil {
 		e.memory.Bytes, space = make([]byte, size), &e.memory
@@ -172,11 +177,15 @@ func (s *sim) newEnd(port int, t ib.QPType, size int, space memory.Space) *end {
 	e.key = s.register(domain, 0, size, allAccess).Key()
 	qpn, _ := s.engine.FreeNumber(func(n roce.QPN) (roce.QPN, bool) { return n, true })
 	cq := s.engine.NewCQ(transport.CQConfig{Owner: owner, Port: s.fabric.Ports[port], Ring: e})
-	e.QP = s.engine.NewQP(transport.QPConfig{
+	config := transport.QPConfig{
 		QPN: qpn, Type: t, Owner: owner, Port: s.fabric.Ports[port], Domain: domain, Sends: e, Receives: e, SendCQ: cq, ReceiveCQ: cq,
 		Capacities: ib.Capacities{SendDepth: 512, ReceiveDepth: 512}, SignalAll: true,
 		Raise: func(event ib.Event) { e.events = append(e.events, event) }, Changed: func(ib.QPState) {},
-	})
+	}
+	for _, f := range adjust {
+		f(&config)
+	}
+	e.QP = s.engine.NewQP(config)
 	return e
 }
 
@@ -191,7 +200,8 @@ func (s *sim) register(domain *transport.Domain, offset, size int, access ib.Acc
 
 // connect takes both ends to RTS. The PSNs start just short of wrapping; adjust may change each end's attributes.
 func (s *sim) connect(a, b *end, adjust func(*end, *ib.Attributes)) {
-	for e, peer := range map[*end]*end{a: b, b: a} {
+	for _, ends := range [][2]*end{{a, b}, {b, a}} {
+		e, peer := ends[0], ends[1]
 		attr := ib.Attributes{
 			Access: allAccess, PathMTU: ib.MTU256, DestQPN: peer.QPN, ReceivePSN: roce.MaxPSN - 20, SendPSN: roce.MaxPSN - 20,
 			Timeout: 12, RetryCount: 7, RNRRetry: 7, MinRNRTimer: 12, MaxReads: 4, MaxDestReads: 4,

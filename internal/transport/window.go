@@ -61,10 +61,14 @@ func (r *Region) unbind() {
 func (qp *QP) invalidate(domain *Domain, key roce.Key) (ib.Reason, bool) {
 	window := qp.engine.keys.live[indexOf(key)]
 	switch {
-	case window == nil || window.key != key || window.Domain != domain:
+	case window == nil || window.Domain != domain || window.WindowType == 0 && window.key != key:
 		return ib.Because("key %#x names no memory window in the QP's PD", key), false
 	case window.WindowType != 2:
 		return ib.Because("key %#x is not a type 2 window, and only those can be invalidated", key), false
+	case window.key != key:
+		return ib.Because("key %#x is stale: its window now has the key %#x", key, window.key), false
+	case window.qp != nil && window.qp != qp:
+		return ib.Because("key %#x is a type 2 window that only QP %#x, which bound it, may invalidate", key, window.qp.QPN), false
 	}
 	window.unbind()
 	return ib.Reason{}, true
