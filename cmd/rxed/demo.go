@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -48,7 +47,7 @@ func demo(ctx context.Context, out io.Writer) error {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	host := verbs.Host{Socket: filepath.Join(dir, "rxed.sock")}
-	daemon, err := emulator.Start(emulator.Config{Socket: host.Socket, Logger: slog.New(slog.DiscardHandler)})
+	daemon, err := emulator.Start(emulator.Config{Socket: host.Socket})
 	if err != nil {
 		return err
 	}
@@ -67,7 +66,9 @@ func demo(ctx context.Context, out io.Writer) error {
 			return err
 		}
 		defer device.Close()
-		p, err := newDemoPair(device)
+		p, err := newDemoPair(device, func(pd *verbs.PD) (*verbs.MR, error) {
+			return pd.AllocMR(demoSize, verbs.FullAccess)
+		})
 		if err != nil {
 			return err
 		}
@@ -99,7 +100,7 @@ type demoPair struct {
 	local, remote        *verbs.MR
 }
 
-func newDemoPair(device *verbs.Device) (*demoPair, error) {
+func newDemoPair(device *verbs.Device, newMR func(*verbs.PD) (*verbs.MR, error)) (*demoPair, error) {
 	pd, err := device.AllocPD()
 	if err != nil {
 		return nil, err
@@ -109,7 +110,7 @@ func newDemoPair(device *verbs.Device) (*demoPair, error) {
 		return nil, err
 	}
 	for _, mr := range []**verbs.MR{&p.local, &p.remote} {
-		if *mr, err = pd.AllocMR(demoSize, verbs.FullAccess); err != nil {
+		if *mr, err = newMR(pd); err != nil {
 			return nil, err
 		}
 	}
@@ -125,7 +126,7 @@ func newDemoPair(device *verbs.Device) (*demoPair, error) {
 func (p *demoPair) measure(ctx context.Context) (cells []string, err error) {
 	for _, op := range []verbs.Op{verbs.OpSend, verbs.OpWrite, verbs.OpRead} {
 		_, _ = rand.Read(p.local.Bytes()) // never fails
-		_, each, err := p.repeat(ctx, verbs.SendWR{Op: op, Local: p.local.SGE(0, demoSize), Remote: p.remote.Remote(0, demoSize)})
+		_, each, err := p.repeat(ctx, p.request(op, demoSize))
 		if err != nil {
 			return nil, err
 		}
@@ -136,11 +137,17 @@ func (p *demoPair) measure(ctx context.Context) (cells []string, err error) {
 	}
 
 	clear(p.remote.Bytes())
-	count, each, err := p.repeat(ctx, verbs.SendWR{Op: verbs.OpFetchAdd, Local: p.local.SGE(0, 8), Remote: p.remote.Remote(0, 8), Value: 1})
+	increment := p.request(verbs.OpFetchAdd, 8)
+	increment.Value = 1
+	count, each, err := p.repeat(ctx, increment)
 	if sum := binary.NativeEndian.Uint64(p.remote.Bytes()); err == nil && sum != uint64(count) {
 		err = fmt.Errorf("adding 1 for %d times gave %d", count, sum)
 	}
 	return append(cells, fmt.Sprintf("%.1f µs", each.Seconds()*1e6)), err
+}
+
+func (p *demoPair) request(op verbs.Op, length int) verbs.SendWR {
+	return verbs.SendWR{Op: op, Local: p.local.SGE(0, length), Remote: p.remote.Remote(0, length)}
 }
 
 func (p *demoPair) repeat(ctx context.Context, wr verbs.SendWR) (count int, each time.Duration, err error) {

@@ -15,6 +15,8 @@ import (
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
 
+var nativeMachines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
+
 // Obstacle says why the program at path will not see the devices, or returns "".
 func Obstacle(path string) string {
 	info, err := os.Stat(path)
@@ -30,7 +32,7 @@ func Obstacle(path string) string {
 		return "" // a script, or something that exec will judge
 	}
 	defer f.Close()
-	native, known := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]
+	native, known := nativeMachines[runtime.GOARCH]
 	switch {
 	case !slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
 		// A static shell can start dynamic programs, and rxed's Go library needs no shim.

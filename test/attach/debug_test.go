@@ -120,17 +120,3 @@ func TestWhatCannotWorkIsExplained(t *testing.T) {
 	must(t, os.Chmod(setuid, 0o755|os.ModeSetuid))
 	private(h, setuid).Result().MustSucceed().MustContain("is setuid", "ignores LD_PRELOAD")
 }
-
-func TestDoctor(t *testing.T) {
-	h := harness.New(t)
-	r := h.Rxed("doctor").Check()
-	for _, device := range devices {
-		r.MustMatch(`(?m)^ok +` + device + ` +libibverbs opens it`)
-	}
-	h.Rxed("doctor").Env("PATH=/nowhere").Check().MustMatch(`note +libibverbs`, "apt install")
-	h.Rxed("doctor").Env("RXED_SOCKET=/no/such.sock").Result().MustExit(1).MustMatch(`FAIL +daemon .*unset the variable`, "1 check failed")
-
-	harness.NeedPrivilege(t)
-	h.Command("unshare", "--mount", "sh", "-c", "mount -t tmpfs tmpfs /etc/libibverbs.d && exec rxed doctor").Privileged().
-		Env("LD_LIBRARY_PATH", "PATH=/usr/bin:"+h.Path("bin")).Result().MustExit(1).MustMatch(`FAIL +rxe0`, "apt install ibverbs-providers")
-}

@@ -38,6 +38,7 @@ static size_t room_for(const char *given)
 	char moved[room_for(path)];                                     \
 	if (sizeof(moved) > 1) {                                        \
 		join(moved, sizeof(moved), settings()->sysfs, path, NULL); \
+		replace_unknown_netdev(moved, sizeof(moved));           \
 		path = moved;                                           \
 	}
 

@@ -87,6 +87,11 @@ void forget_nodes(void);
 /* Returns the daemon's name for the descriptor, or 0 if it is no node. */
 uint64_t file_of(int fd);
 
+/* netdev.c: interfaces that only the daemon has. */
+
+/* Takes a path in the tree, in a buffer of the given size, and may change it. */
+void replace_unknown_netdev(char *path, size_t size);
+
 /* idle.c: what a thread does when it finds no completion. */
 
 void after_empty_poll(unsigned long in_a_row, unsigned long last_batch);

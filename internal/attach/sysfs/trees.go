@@ -83,6 +83,8 @@ func (t *Trees) build(root string, visible []*folder) error {
 		"sys/class/misc/rdma_cm/abi_version": "4",
 		"sys/class/misc/rdma_cm/dev":         noDeviceNumber,
 		"dev/infiniband/rdma_cm":             linkTo(os.DevNull),
+		// The shim reads this in place of a GID's interface that the process does not have.
+		"loopback": "lo",
 	}
 	for i, f := range visible {
 		if err := f.build(); err != nil {
