@@ -16,14 +16,14 @@ var (
 type Span struct {
 	Addr uint64
 	Data []byte
-	// Last asks that a written span become visible only after all before it.
+	// Last asks that the span be moved only after all before it, in this call and earlier ones.
 	Last bool
 }
 
-// Space is the address space of one client.
+// Space is the address space of one client. Package memorytest checks its contract.
 type Space interface {
 	// Read fills the spans in order. It returns how many it filled, and why it stopped short.
-	// It acquires: what it reads is at least as new as what earlier reads have seen.
+	// It acquires: what it reads is at least as new as what earlier calls have seen.
 	Read(spans []Span) (int, error)
 	// Write stores the spans in order. It returns how many it stored, and why it stopped short.
 	Write(spans []Span) (int, error)
