@@ -3,6 +3,7 @@ package network_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,6 +32,10 @@ func judge(t *testing.T, h *harness.Host, file string) map[string]int {
 	script, err := os.ReadFile("testdata/icrc.py")
 	if err != nil {
 		t.Fatal(err)
+	}
+	const findScapy = "import importlib.util; assert importlib.util.find_spec('scapy')"
+	if exec.Command("/usr/bin/python3", "-c", findScapy).Run() != nil {
+		t.Skip(`python3-scapy is not installed; "make packages" installs it`)
 	}
 	scapy := h.Command("/usr/bin/python3", h.WriteFile("icrc.py", script), file).Start()
 	opcodes, overIPv4 := map[string]int{}, 0

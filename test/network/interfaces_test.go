@@ -24,6 +24,7 @@ func awaitPort(n *linktest.Node, port *link.Port, want string) {
 }
 
 func TestUDPPortsFollowTheirInterface(t *testing.T) {
+	harness.NeedIPv6(t)
 	h, peer := harness.NewIsolated(t), harness.NewIsolated(t)
 	h.Command("sh", "-c", "echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode").Privileged().Check() // no link-local address
 	harness.Join(h, peer, "eth0", 1500)
@@ -56,6 +57,7 @@ func TestUDPPortsFollowTheirInterface(t *testing.T) {
 
 func TestTAPPortsFollowTheirInterface(t *testing.T) {
 	h := harness.NewIsolated(t)
+	h.NeedTAP()
 	n, config := linktest.NewNode(t, h.Do), linktest.Addresses(prefixes(2)...)
 	config.Argument = "made0"
 	port := n.Attach(tap.Driver, config)
@@ -76,7 +78,9 @@ func TestTAPPortsFollowTheirInterface(t *testing.T) {
 
 // A TAP station reaches a UDP port by way of the kernel as a router.
 func TestHeadersCrossARouter(t *testing.T) {
+	harness.NeedIPv6(t)
 	router, far := harness.NewIsolated(t), harness.NewIsolated(t)
+	router.NeedTAP()
 	harness.Join(router, far, "eth0", 1500)
 	router.Command("sh", "-c", "cd /proc/sys/net; echo 1 >ipv4/ip_forward; echo 1 >ipv6/conf/all/forwarding; "+
 		"echo 0 >ipv6/conf/default/accept_dad").Privileged().Check()

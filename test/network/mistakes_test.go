@@ -7,7 +7,9 @@ import (
 )
 
 func TestLinkMistakesAreExplained(t *testing.T) {
+	harness.NeedPrivilege(t)
 	h := harness.NewIsolated(t)
+	h.NeedTAP()
 	h.IP("tuntap add roots0 mode tap user 0", "tuntap add busy0 mode tap user 65534", "link set busy0 up")
 	h.Serve("--device", "rxe,link=udp,addr=127.0.0.2", "--device", "rxe,link=tap:busy0,addr=10.9.0.2")
 	for spec, want := range map[string]string{

@@ -2,6 +2,7 @@ package network_test
 
 import (
 	"fmt"
+	"regexp"
 	"testing"
 
 	"github.com/rxed-project/rxed/test/internal/harness"
@@ -69,17 +70,23 @@ func TestUDPAgainstTAP(t *testing.T) {
 	}
 }
 
+var kernelLacks = regexp.MustCompile(`not supported|No such file or directory`)
+
 func TestRCSurvivesLoss(t *testing.T) {
 	for _, link := range []string{"udp", "tap"} {
 		t.Run(link, func(t *testing.T) {
 			a, b := twoMachines(t, link, link, 1500)
 			for _, m := range []machine{a, b} {
-				m.Command("nft", "-f", "-").Privileged().Stdin(`table netdev lossy {
+				r := m.Command("nft", "-f", "-").Privileged().Stdin(`table netdev lossy {
 					chain in {
 						type filter hook ingress device eth0 priority 0
 						udp dport 4791 numgen random mod 100 < 5 drop
 					}
-				}` + "\n").Check()
+				}` + "\n").Result()
+				if r.ExitCode != 0 && kernelLacks.MatchString(r.Stderr) {
+					t.Skip("the kernel's nftables cannot drop packets at random")
+				}
+				r.MustSucceed()
 			}
 			for _, f := range []family{ipv4, ipv6} {
 				verifier(a, b, f, "--rounds", "4", "--max-size", "30000", "--ack-timeout", "12", "--events").Succeed()

@@ -41,9 +41,10 @@ type machine struct {
 	rdma [2]string
 }
 
-// addTAP makes a TAP interface for nobody, as an administrator would, and plugs it into the bridge.
+// addTAP makes a TAP interface for the host's user, as an administrator would, and plugs it into the bridge.
 func addTAP(h *harness.Host, name string, mtu int) {
-	h.IP("tuntap add "+name+" mode tap user 65534", fmt.Sprintf("link set %s mtu %d master br0 up", name, mtu))
+	h.NeedTAP()
+	h.IP(fmt.Sprint("tuntap add ", name, " mode tap user ", harness.UID()), fmt.Sprintf("link set %s mtu %d master br0 up", name, mtu))
 }
 
 func addBridge(h *harness.Host, n int) {
@@ -85,6 +86,7 @@ func twoMachines(t *testing.T, linkA, linkB string, mtu int) (a, b machine) {
 
 // onLoopback needs no privilege.
 func onLoopback(t *testing.T, keys ...string) machine {
+	harness.NeedRoCEPort(t)
 	addr := fmt.Sprintf("127.%d.%d.%d", 1+rand.N(250), rand.N(255), 1+rand.N(250))
 	h := harness.New(t)
 	spec := strings.Join(append([]string{"rxe,link=udp,addr=" + addr}, keys...), ",")

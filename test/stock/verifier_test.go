@@ -16,10 +16,12 @@ func operations(d harness.Device, argv []string) []string {
 	if slices.Contains(argv, "ud") {
 		return ops
 	}
-	if ops = append(ops, "write", "write-imm"); slices.Contains(argv, "uc") {
+	ops = append(ops, "write", "write-imm")
+	if slices.Contains(argv, "uc") {
 		return ops
 	}
-	if ops = append(ops, "read", "compare-swap", "fetch-add"); d.Has(harness.Windows) {
+	ops = append(ops, "read", "compare-swap", "fetch-add")
+	if d.Has(harness.Windows) {
 		ops = append(ops, "bind", "local-inv", "send-inv")
 	}
 	if d.Has(harness.AtomicWrite) {
@@ -39,6 +41,9 @@ func TestVerifier(t *testing.T) {
 	}
 	for _, memory := range []string{"vm", "fd"} {
 		t.Run("memory="+memory, func(t *testing.T) {
+			if memory == "vm" {
+				harness.NeedPtrace(t)
+			}
 			harness.ForCases(t, cases, func(t *testing.T, d harness.Device, argv []string) {
 				h := harness.New(t)
 				h.Setenv("RXED_MEMORY=" + memory)

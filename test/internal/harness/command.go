@@ -13,14 +13,14 @@ import (
 // Command describes a command to run on a host. Methods that change it return
 // a copy, so one value can serve as a template.
 type Command struct {
-	host      *Host
-	argv      []string
-	underRxed bool
-	runFlags  []string
-	env       []string
-	stdin     string
-	asRoot    bool
-	timeout   time.Duration
+	host       *Host
+	argv       []string
+	underRxed  bool
+	runFlags   []string
+	env        []string
+	stdin      string
+	privileged bool
+	timeout    time.Duration
 }
 
 // Command describes a program that runs as it is, outside "rxed run".
@@ -66,9 +66,9 @@ func (c Command) Stdin(text string) Command {
 	return c
 }
 
-// Privileged keeps the test's own user instead of changing to nobody.
+// Privileged keeps the test's own user and capabilities.
 func (c Command) Privileged() Command {
-	c.asRoot = true
+	c.privileged = true
 	return c
 }
 
@@ -95,27 +95,35 @@ func (c Command) Check() Result {
 // commandLine returns the words to execute.
 func (c Command) commandLine() []string {
 	c.host.t.Helper()
+	c.host.needTool(c.argv[0])
 	if c.underRxed {
 		return slices.Concat([]string{c.host.Binary(), "run"}, c.runFlags, []string{"--"}, c.argv)
 	}
 	return slices.Concat([]string{c.host.lookPath(c.argv[0])}, c.argv[1:])
 }
 
-// lookPath finds a program in the host's PATH rather than the test's.
 func (h *Host) lookPath(program string) string {
 	h.t.Helper()
+	path, ok := h.findProgram(program)
+	if !ok {
+		h.t.Fatalf(`%s is not installed; "make packages" installs what the tests need`, program)
+	}
+	return path
+}
+
+// findProgram looks in the host's PATH rather than the test's.
+func (h *Host) findProgram(program string) (path string, ok bool) {
 	if strings.Contains(program, "/") {
-		return program
+		return program, true
 	}
 	for _, setting := range h.env {
 		if dirs, ok := strings.CutPrefix(setting, "PATH="); ok {
 			for _, dir := range filepath.SplitList(dirs) {
 				if path, err := exec.LookPath(filepath.Join(dir, program)); err == nil {
-					return path
+					return path, true
 				}
 			}
 		}
 	}
-	h.t.Fatalf("%s is not installed; \"make packages\" installs what the tests need", program)
-	return ""
+	return "", false
 }

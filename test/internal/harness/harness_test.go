@@ -4,7 +4,6 @@ package harness
 
 import (
 	"net"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,12 +15,24 @@ func TestCommandsAreUnprivilegedAndInheritNothing(t *testing.T) {
 	h := New(t)
 	h.Setenv("A=1", "B=2")
 	out := h.Command("sh", "-c", `touch file && echo $(id -u) "$LEAKED,$A,$B"`).Env("A", "B=3").Check().Stdout
-	uid := os.Geteuid()
-	if uid == 0 {
-		uid = nobody
-	}
-	if want := strconv.Itoa(uid) + " ,,3\n"; out != want {
+	if want := strconv.Itoa(UID()) + " ,,3\n"; out != want {
 		t.Errorf("got %q, want %q", out, want)
+	}
+	h.Command("cat", "/proc/self/status").Check().MustMatch(`CapEff:\s+0+\n`)
+}
+
+func TestIsolatedHostsHaveTheirOwnTUNNode(t *testing.T) {
+	NeedPrivilege(t)
+	if err := probeOwnTUN(); err != nil {
+		t.Skipf("the test may not make a device node (%v)", err)
+	}
+	h := NewIsolated(t)
+	const describe = "stat -c '%d %i %a' " + tunNode
+	before := New(t).Command("sh", "-c", describe).Check().Stdout
+	inside := h.Command("sh", "-c", ": <>"+tunNode+" && "+describe).Check().Stdout
+	after := New(t).Command("sh", "-c", describe).Check().Stdout
+	if inside == before || after != before {
+		t.Errorf("the machine's node was %q and is %q, and the host's is %q", before, after, inside)
 	}
 }
 

@@ -10,7 +10,7 @@
 //	h.Pair("ibv_rc_pingpong", "-g", "1").With("--only", "rxe0").Check()
 //	d.MustHaveCarried("rxe0", 2000)
 //
-// Commands run as nobody when the test runs as root. Every method fails the
+// Commands have no capability, and run as nobody when the test runs as root. Every method fails the
 // test when it cannot do its job, so call them from the test's goroutine.
 // Whatever a host started ends with the test.
 //
@@ -25,10 +25,11 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
-	nobody     = 65534
 	systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 	// patience bounds every wait. Only a failing test uses it up.
@@ -49,9 +50,8 @@ type Host struct {
 // New returns a host in the test's own network namespace.
 func New(t testing.TB) *Host {
 	t.Helper()
-	// Neither the checkout nor t.TempDir need be readable by nobody, and a
-	// socket's path must be short.
-	dir, err := os.MkdirTemp("/tmp", "rxed-test-")
+	unix.Umask(0o022) // so that commands can read what the test builds
+	dir, err := os.MkdirTemp(hostsFolder(t), "rxed-test-")
 	must(t, err)
 	t.Cleanup(func() {
 		if err := os.RemoveAll(dir); err != nil {
@@ -66,7 +66,29 @@ func New(t testing.TB) *Host {
 		h.Setenv("LD_LIBRARY_PATH=" + prefix + "/lib")
 	}
 	h.Setenv("PATH="+path+systemPath, "HOME="+dir, "XDG_RUNTIME_DIR="+h.Mkdir("run"), "TMPDIR="+h.Mkdir("tmp"), "LC_ALL=C")
+	h.needRDMACore()
 	return h
+}
+
+// hostsFolder returns a folder from which any user can run programs, and whose path is short enough
+// for sockets. Neither the checkout nor t.TempDir need be one.
+func hostsFolder(t testing.TB) string {
+	t.Helper()
+	for _, dir := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
+		var mount unix.Statfs_t
+		if unix.Statfs(dir, &mount) == nil && mount.Flags&unix.ST_NOEXEC == 0 && unix.Access(dir, unix.W_OK) == nil {
+			return dir
+		}
+	}
+	t.Skip("/tmp, /var/tmp and /dev/shm are all read-only or mounted noexec")
+	return ""
+}
+
+// For returns the host as a subtest sees it.
+func (h *Host) For(t testing.TB) *Host {
+	same := *h
+	same.t = t
+	return &same
 }
 
 // Setenv adds NAME=VALUE settings to the environment of later commands, which
@@ -119,14 +141,6 @@ func (h *Host) ReadFile(name string) []byte {
 	return data
 }
 
-// own hands path to the user that commands run as.
-func (h *Host) own(path string) {
-	h.t.Helper()
-	if isRoot() {
-		must(h.t, os.Chown(path, nobody, nobody))
-	}
-}
-
 // Eventually polls until done reports true. What completes "waiting for".
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
@@ -138,8 +152,6 @@ func Eventually(t testing.TB, what string, done func() bool) {
 		time.Sleep(pause)
 	}
 }
-
-func isRoot() bool { return os.Geteuid() == 0 }
 
 func rdmaCorePrefix() string { return os.Getenv("RXED_TEST_RDMA_CORE") }
 

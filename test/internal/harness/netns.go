@@ -8,81 +8,72 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
 )
 
-// CanIsolate reports whether this user may make network namespaces.
-var CanIsolate = sync.OnceValue(func() bool {
-	ns, err := newNamespace()
-	return err == nil && ns.Close() == nil
-})
-
 // NewIsolated returns a host in a network namespace of its own, with only the
-// loopback interface. See [NeedPrivilege] for users who cannot make one.
+// loopback interface. It skips the test as [NeedNamespaces] does.
 func NewIsolated(t testing.TB) *Host {
 	t.Helper()
-	NeedPrivilege(t)
+	NeedNamespaces(t)
 	ns, err := newNamespace()
 	must(t, err)
 	t.Cleanup(func() { must(t, ns.Close()) })
 	h := New(t)
 	h.netns = ns
+	if kernelHasIPv6() {
+		// A new namespace may inherit the machine's settings.
+		h.Do(func() error { return os.WriteFile("/proc/sys/net/ipv6/conf/all/disable_ipv6", []byte("0"), 0) })
+	}
 	h.IP("link set lo up")
 	return h
 }
 
-// NeedPrivilege skips the test if this user may not make namespaces. In CI it
-// fails instead, so that nothing goes untested there.
-func NeedPrivilege(t testing.TB) {
-	t.Helper()
-	if CanIsolate() {
-		return
-	}
-	const why = "this test makes namespaces, which needs root"
-	if os.Getenv("CI") != "" {
-		t.Fatal(why)
-	}
-	t.Skip(why)
+// onOwnThread calls f on a thread that ends with it, so that f may change the thread.
+func onOwnThread(f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		done <- f()
+	}()
+	return <-done
 }
 
 func newNamespace() (ns *os.File, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // never unlocked, so the changed thread ends here
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			ns, err = os.Open("/proc/thread-self/ns/net")
+	err = onOwnThread(func() (err error) {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return os.NewSyscallError("unshare", err)
 		}
-	}()
-	<-done
+		ns, err = os.Open("/proc/thread-self/ns/net")
+		return err
+	})
 	return ns, err
 }
 
-// enter gives the calling goroutine a thread of its own in the host's network
-// namespace. The thread ends with the goroutine.
+// enter moves the calling thread, which must be locked, to the host's namespaces.
 func (h *Host) enter() error {
-	runtime.LockOSThread()
 	if h.netns == nil {
 		return nil
+	}
+	if probeOwnTUN() == nil {
+		if err := mountOwnTUN(); err != nil {
+			return err
+		}
 	}
 	return unix.Setns(int(h.netns.Fd()), unix.CLONE_NEWNET)
 }
 
-// Do calls f in the host's network namespace. Sockets that f opens stay there.
+// Do calls f in the host's namespaces. Sockets that f opens stay there.
 func (h *Host) Do(f func() error) {
 	h.t.Helper()
-	done := make(chan error)
-	go func() {
-		err := h.enter()
-		if err == nil {
-			err = f()
+	must(h.t, onOwnThread(func() error {
+		if err := h.enter(); err != nil {
+			return err
 		}
-		done <- err
-	}()
-	must(h.t, <-done)
+		return f()
+	}))
 }
 
 // IP runs lines of ip(8), such as "addr add 10.9.0.1/24 dev eth0", on an isolated host.
@@ -91,7 +82,12 @@ func (h *Host) IP(lines ...string) {
 	if h.netns == nil {
 		h.t.Fatal("only a host from NewIsolated may have its network changed")
 	}
-	h.Command("ip", "-batch", "-").Stdin(strings.Join(lines, "\n") + "\n").Privileged().Check()
+	r := h.Command("ip", "-batch", "-").Stdin(strings.Join(lines, "\n") + "\n").Privileged().Result()
+	if strings.Contains(r.Stderr, "Unknown device type") {
+		h.t.Skip("the kernel lacks veth or bridge interfaces")
+	}
+	r.MustSucceed()
+	r.process.reported = true
 }
 
 // AddAddresses gives an interface addresses, in CIDR form, that are usable at once.
@@ -100,6 +96,7 @@ func (h *Host) AddAddresses(ifname string, addresses ...string) {
 	for _, address := range addresses {
 		line := "addr add " + address + " dev " + ifname
 		if strings.Contains(address, ":") {
+			NeedIPv6(h.t)
 			line += " nodad"
 		}
 		h.IP(line)

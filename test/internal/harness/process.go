@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -40,14 +41,15 @@ func (c Command) Start() *Process {
 	}
 	p.cmd.WaitDelay = 5 * time.Second // for descendants that hold its output open
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	if isRoot() && !c.asRoot {
-		p.cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
-	}
 
 	started := make(chan error)
 	go func() {
 		// The thread stays for the wait, because its death would send Pdeathsig.
+		runtime.LockOSThread()
 		err := c.host.enter()
+		if !c.privileged {
+			dropPrivilege(p.cmd.SysProcAttr)
+		}
 		if err == nil {
 			err = p.cmd.Start()
 		}
@@ -75,13 +77,13 @@ func (p *Process) ProgramPid(program string) int {
 	p.t.Helper()
 	var pid int
 	p.Await(program+" to start", func() bool {
-		pid = findProgram(p.Pid(), filepath.Base(program))
+		pid = findDescendant(p.Pid(), filepath.Base(program))
 		return pid != 0
 	})
 	return pid
 }
 
-func findProgram(pid int, name string) int {
+func findDescendant(pid int, name string) int {
 	if exe, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); err == nil && filepath.Base(exe) == name {
 		return pid
 	}
@@ -90,7 +92,7 @@ func findProgram(pid int, name string) int {
 	for _, path := range stats {
 		if fields := statFields(path); len(fields) > 1 && fields[1] == strconv.Itoa(pid) {
 			child, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			if found := findProgram(child, name); found != 0 {
+			if found := findDescendant(child, name); found != 0 {
 				return found
 			}
 		}
