@@ -1,11 +1,11 @@
 # "make help" lists the targets.
 
 GO       ?= go
-TEST_BASE := -count=1 -timeout 20m
+TEST_BASE := -trimpath -vet=off -count=1 -timeout 20m
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 WARNINGS := -Wall -Wextra -Werror
 # Tests behind these build tags have targets of their own.
-TAGS     := apps,bench,conformance,interop,soak
+TAGS     := apps,bench,compat,conformance,interop,platforms,soak
 
 # Narrow a target with, for example, PKGS=./verbs/... or TESTFLAGS='-v -run Pingpong'.
 PKGS      ?= ./...
@@ -18,12 +18,18 @@ ROUNDS    ?= 5
 PREFIX  ?= /usr/local
 DESTDIR ?=
 DISTDIR ?= dist
-DIST     = rxed-$(VERSION)-linux-$(shell $(GO) env GOARCH)
+ARCHES  ?= amd64 arm64
 SHIM    := internal/attach/shim.so
 
-GO_TEST = RXED_TEST_BINARY='$(CURDIR)/bin/rxed' $(GO) test $(TEST_BASE) $(TESTFLAGS)
+# Built as bin/rxed is, the tests share its compiled packages. "make vet" does the vetting.
+WITH_RXED := CGO_ENABLED=0 RXED_TEST_BINARY='$(CURDIR)/bin/rxed'
+TEST_ARGS  = $(TEST_BASE) -exec "'$(CURDIR)/scripts/test-exec'" $(TESTFLAGS)
+# This ends by saying which tests were left out, and why.
+SUMMARY   := $(GO) run -trimpath ./test/internal/summary
+GO_TEST    = $(WITH_RXED) $(SUMMARY) $(GO) test $(TEST_ARGS)
 
-.PHONY: all bin/rxed install uninstall dist demo test race conformance test-apps interop fuzz soak bench vet lint cross packages clean help
+.PHONY: all bin/rxed install uninstall dist demo test race conformance test-apps compat interop platforms
+.PHONY: fuzz soak bench vet lint cross packages clean help
 
 all: bin/rxed ## Build bin/rxed
 
@@ -41,21 +47,19 @@ install: $(if $(and $(SUDO_USER),$(wildcard bin/rxed)),,bin/rxed) ## Install und
 uninstall: ## Remove what install put there
 	packaging/install --remove '$(DESTDIR)' '$(PREFIX)'
 
-dist: bin/rxed ## A tarball in dist/, to unpack into any prefix
-	rm -rf '$(DISTDIR)/$(DIST)'
-	packaging/install bin/rxed '$(DISTDIR)/$(DIST)' ''
-	tar -C '$(DISTDIR)' --owner=0 --group=0 --sort=name -czf '$(DISTDIR)/$(DIST).tar.gz' '$(DIST)'
-	rm -rf '$(DISTDIR)/$(DIST)'
+dist: bin/rxed ## Tarballs and Debian packages in dist/, for ARCHES
+	$(if $(filter-out $(shell $(GO) env GOHOSTARCH),$(ARCHES)),@scripts/packages cross)
+	GO='$(GO)' packaging/dist '$(DISTDIR)' '$(VERSION)' $(ARCHES)
 
 demo: bin/rxed ## Move data over the emulated devices
 	bin/rxed demo
 
 test: bin/rxed ## Unit tests, and stock RDMA programs end to end
-	@scripts/packages test
-	$(GO_TEST) $(PKGS)
+	@scripts/packages test || echo 'Going on without them: the tests that need them are left out.'
+	$(GO_TEST) -p 4 $(PKGS)
 
 race: ## Unit tests under the race detector
-	$(GO) test -race $(TEST_BASE) $(TESTFLAGS) $$($(GO) list $(PKGS) | grep -v '/rxed/test/')
+	$(SUMMARY) $(GO) test -race $(TEST_BASE) $(TESTFLAGS) $$($(GO) list $(PKGS) | grep -v '/rxed/test/')
 
 conformance: bin/rxed ## rdma-core's own test suite, on every device
 	@scripts/packages test conformance
@@ -65,9 +69,17 @@ test-apps: bin/rxed ## libfabric, UCX, Open MPI and fio
 	@scripts/packages test apps
 	$(GO_TEST) -tags apps ./test/apps
 
+compat: bin/rxed ## Nothing that a release offered has broken
+	@scripts/packages test
+	$(GO_TEST) -tags compat ./test/compat $(if $(RECORD),-record '$(RECORD)')
+
 interop: bin/rxed ## Against kernel Soft-RoCE, in a QEMU guest
 	@scripts/packages test interop
 	$(GO_TEST) -p 1 -timeout 60m -tags interop $$(grep -rlE --include='*_test.go' '^//go:build.*[ (]interop' . | xargs dirname | sort -u)
+
+platforms: bin/rxed ## An arm64 guest, Debian 13, musl, qemu-user, gVisor and Wine
+	@scripts/packages test cross platforms
+	$(GO_TEST) -timeout 60m -tags platforms ./test/platforms
 
 fuzz: ## Every fuzz target, for FUZZTIME each
 	GO='$(GO)' scripts/fuzz $(FUZZTIME) $(PKGS)
@@ -78,11 +90,11 @@ soak: bin/rxed ## Mixed traffic, churn and faults, for SOAKTIME
 
 bench: bin/rxed ## Compare with loopback TCP and the machine's ceilings
 	@scripts/packages test bench interop
-	$(GO_TEST) -timeout 0 -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -rounds $(ROUNDS) -chart '$(CURDIR)/docs/performance.svg'
+	$(WITH_RXED) $(GO) test $(TEST_ARGS) -timeout 0 -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -rounds $(ROUNDS) -chart '$(CURDIR)/docs/performance.svg'
 
 vet: ## go vet, and the C compiler's warnings
 	@scripts/packages test
-	$(GO) vet -tags $(TAGS) $(PKGS)
+	$(GO) vet -trimpath -tags $(TAGS) $(PKGS)
 	find . -name '*.c' -not -path '*/testdata/*' -not -path './.*' -print0 | \
 		xargs -0 -r -n 1 $(CC) -D_GNU_SOURCE= -O2 $(WARNINGS) -c -o /dev/null
 
