@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -58,8 +59,9 @@ func TestMakeInstall(t *testing.T) {
 func TestMakeDist(t *testing.T) {
 	h := harness.New(t)
 	h.Binary()
-	inCheckout(t, "make", keepBinary, "dist", "DIST=rxed-test", "DISTDIR="+h.Path("dist"))
-	h.Command("tar", "-xf", "dist/rxed-test.tar.gz", "--strip-components=1", "-C", h.Mkdir("local")).Check()
+	inCheckout(t, "make", keepBinary, "dist", "VERSION=test", "ARCHES="+runtime.GOARCH, "DISTDIR="+h.Path("dist"))
+	tarball := "dist/rxed-test-linux-" + runtime.GOARCH + ".tar.gz"
+	h.Command("tar", "-xf", tarball, "--strip-components=1", "-C", h.Mkdir("local")).Check()
 	mustWork(h, h.Path("local/bin/rxed"), "CC=no-such-compiler")
 }
 

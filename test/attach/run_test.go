@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -232,13 +233,17 @@ func TestStrictFindingFailsTheRun(t *testing.T) {
 func TestAllowUser(t *testing.T) {
 	harness.NeedPrivilege(t)
 	h := harness.New(t)
+	name := "65534"
+	if account, err := user.LookupId(name); err == nil {
+		name = account.Username
+	}
 	asNobody := []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", habits(h), "plain"}
-	h.Run(asNobody...).With("--allow-user", "nobody").Privileged().Check().MustContain("plain: done")
+	h.Run(asNobody...).With("--allow-user", name).Privileged().Check().MustContain("plain: done")
 	h.Run("true").With("--allow-user", "no-such-user").Result().MustExit(2).MustContain(`no user "no-such-user"`)
 
 	h.Rxed("serve", "--allow-user", "0").Result().MustExit(1).MustContain("give a --socket")
 	socket := h.Path("shared/rxed.sock")
-	daemon := h.Rxed("serve", "--socket", socket, "--allow-user", "nobody").Privileged().Start()
+	daemon := h.Rxed("serve", "--socket", socket, "--allow-user", name).Privileged().Start()
 	daemon.Await("the daemon", func() bool { return h.Rxed("env", "--socket", socket).Result().ExitCode == 0 })
 	h.Run("habits", "plain").Env("RXED_SOCKET=" + socket).Check()
 }
