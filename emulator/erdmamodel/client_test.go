@@ -160,6 +160,7 @@ type testCQ struct {
 	c      *client
 	at     abi.ErdmaCreateQueue
 	number uint32
+	arms   uint8
 }
 
 func (c *client) newCQ(number uint32) *testCQ {
@@ -172,7 +173,8 @@ func (c *client) newCQ(number uint32) *testCQ {
 }
 
 func (q *testCQ) arm(arm erdmaring.Arm) {
-	arm.CQ, arm.Requested = q.number, true
+	arm.CQ, arm.Requested, arm.Count = q.number, true, q.arms
+	q.arms++
 	q.c.store(q.at.RecordAddr, arm.Encode())
 	erdmaring.WordAt(q.c.armPage.Bytes, erdmaring.ArmOffset(q.number)).Store(arm.Encode())
 }

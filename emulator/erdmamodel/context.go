@@ -1,6 +1,7 @@
 package erdmamodel
 
 import (
+	"slices"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -42,7 +43,7 @@ func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, e
 		c.entry = m.opened % erdmaring.Entries
 	}
 	m.opened++
-	m.contexts[c] = struct{}{}
+	m.contexts = append(m.contexts, c)
 	data.Response = abi.Bytes(&abi.ErdmaContextResp{
 		DevID: partID, SDBType: uint32(m.sendType), SDBOffset: c.entry,
 		SDB: c.sendPage.Offset, RDB: c.receivePage.Offset, CDB: c.armPage.Offset,
@@ -66,7 +67,7 @@ func (c *context) CreateSRQ(device.SRQSpec, *device.DriverData) (device.SRQ, err
 }
 
 func (c *context) Close() {
-	delete(c.model.contexts, c)
+	c.model.contexts = slices.DeleteFunc(c.model.contexts, func(other *context) bool { return other == c })
 	for _, page := range []memory.Block{c.sendPage, c.receivePage, c.armPage} {
 		c.env.File.Free(page)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 )
 
@@ -24,6 +25,10 @@ type completionQueue struct {
 	// bell is never emptied: it holds the last request of the CQs that share it.
 	bell   erdmaring.Word
 	record uint64
+	// announced says that the device hears of each request before a narrower one overwrites it.
+	// Otherwise it goes by requests, the number that the provider's next one bears.
+	announced bool
+	requests  uint8
 	// reported says that the client has been told of a ring that cannot be written.
 	reported bool
 }
@@ -36,7 +41,8 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 	}
 	data.Response = abi.Bytes(&abi.ErdmaCreateCQResp{CQID: spec.Number, NumCQE: depth})
 	return &completionQueue{
-		context: c, spec: spec, record: at.RecordAddr, bell: erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(spec.Number)),
+		context: c, spec: spec, record: at.RecordAddr,
+		bell: erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(spec.Number)),
 		publisher: nic.NewPublisher(c.host, nic.Ring{Base: at.BufferAddr, Count: depth, Stride: erdmaring.BlockSize}, erdmaring.OwnerOffset),
 	}, nil
 }
@@ -51,7 +57,7 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 	}
 	index := q.publisher.Next
 	entry.Encode(q.publisher.Stage(), index, q.Depth())
-	q.arming.Add(index, c.Status != ib.Success || c.Receive && c.Solicited)
+	q.arming.Add(c.Status != ib.Success || c.Receive && c.Solicited)
 	return true
 }
 
@@ -62,24 +68,47 @@ func (q *completionQueue) Substitute(c *ib.Completion) ib.Status {
 }
 
 func (q *completionQueue) Publish() bool {
-	if err := q.publisher.Flush(); errors.Is(err, syscall.EFAULT) && !q.reported {
+	err := q.publisher.Flush()
+	if err != nil && !errors.Is(err, memory.ErrGone) && !q.reported {
 		q.reported = true
-		q.context.env.Report(ib.SeverityError, 0, ib.Because("the CQ's ring at %#x is no longer mapped, so completions are being lost", q.publisher.Base))
+		q.context.env.Report(ib.SeverityError, 0,
+			ib.Because("completions are being lost, because the CQ cannot be written: %v", err))
 	}
-	return !q.spec.NoChannel && q.arming.Fire(q.readArm)
+	if q.spec.NoChannel {
+		return false
+	}
+	q.arming.Fence()
+	q.readArm()
+	return q.arming.Fire()
 }
 
-func (q *completionQueue) readArm() nic.Arm {
+// Prompt implements [device.Prompter]. An entry that is there already raises no event: Linux's driver, which has
+// to report such entries, looks for them itself after arming.
+func (q *completionQueue) Prompt() {
+	q.announced = true
+	q.readArm()
+}
+
+func (q *completionQueue) readArm() {
 	value := q.bell.Load()
 	if q.context.model.deaf() || value != 0 && erdmaring.DecodeArm(value).CQ != q.spec.Number {
 		record, err := q.context.host.Record(q.record, erdmaring.DoorbellSize)
 		if err != nil {
-			return nic.Arm{}
+			return
 		}
 		value = binary.LittleEndian.Uint64(record)
 	}
 	arm := erdmaring.DecodeArm(value)
-	return nic.Arm{Requested: arm.Requested, SolicitedOnly: arm.SolicitedOnly, Sequence: arm.Sequence, Consumer: arm.Consumer}
+	if !arm.Requested {
+		return
+	}
+	// A request that was overwritten unseen may have been for any completion. An extra event is the lesser harm.
+	seen, next := arm.Count == q.requests-1, arm.Count == q.requests
+	if !q.announced && !seen && !next {
+		arm.SolicitedOnly = false
+	}
+	q.requests = arm.Count + 1
+	q.arming.Request(nic.Arm{Requested: true, SolicitedOnly: arm.SolicitedOnly, Sequence: arm.Sequence, Consumer: arm.Consumer})
 }
 
 func (q *completionQueue) Arm(bool) error {

@@ -61,7 +61,7 @@ func (c *context) Poll() device.PollResult {
 func (c *context) PollAll() {
 	c.hearSends()
 	c.hearReceives()
-	c.rescanner.Finish()
+	c.rescanner.Hurry()
 }
 
 // take empties a doorbell. It returns 0 if that had not rung, or if the device is not listening.
@@ -113,5 +113,5 @@ func (c *context) recoverSends() {
 	for _, bell := range c.sendBells {
 		c.rescanner.Rung(&bell.Group, nil)
 	}
-	c.rescanner.Finish()
+	c.rescanner.Hurry()
 }

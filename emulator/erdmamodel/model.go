@@ -30,7 +30,7 @@ func Kind() *device.Kind {
 type model struct {
 	profile  device.Profile
 	sendType erdmaring.SendType
-	contexts map[*context]struct{}
+	contexts []*context
 	// opened counts contexts, to deal out the entries of a send doorbell page.
 	opened uint32
 
@@ -52,7 +52,7 @@ func newModel(name string, options map[string]string) (device.Model, error) {
 	if !ok {
 		return nil, fmt.Errorf("doorbell is %q; it can be page, entry or shared", options["doorbell"])
 	}
-	return &model{profile: profile(mode == "iwarp"), sendType: sendType, contexts: map[*context]struct{}{}}, nil
+	return &model{profile: profile(mode == "iwarp"), sendType: sendType}, nil
 }
 
 func profile(rnic bool) device.Profile {
@@ -107,8 +107,9 @@ func (m *model) DropDoorbells() func() uint64 {
 	before := m.lost
 	return func() uint64 {
 		m.pollAll()
-		if m.outages--; m.outages == 0 {
-			for c := range m.contexts {
+		m.outages--
+		if m.outages == 0 {
+			for _, c := range m.contexts {
 				c.recoverSends()
 			}
 		}
@@ -119,7 +120,7 @@ func (m *model) DropDoorbells() func() uint64 {
 func (m *model) deaf() bool { return m.outages > 0 }
 
 func (m *model) pollAll() {
-	for c := range m.contexts {
+	for _, c := range m.contexts {
 		c.PollAll()
 	}
 }

@@ -190,7 +190,31 @@ func TestAnUnmappedCQIsReportedOnce(t *testing.T) {
 	c.memory.Bytes = nil
 	cq.complete(ib.Completion{})
 	cq.complete(ib.Completion{})
-	if len(c.findings) != 1 || !strings.Contains(c.findings[0], "no longer mapped") {
+	if len(c.findings) != 1 || !strings.Contains(c.findings[0], "cannot be written") {
 		t.Errorf("got %q", c.findings)
+	}
+}
+
+func TestAWiderRequestStands(t *testing.T) {
+	// The counter of requests has 8 bits, and the sequence number 2.
+	const rounds = 300
+	for _, announces := range []bool{false, true} {
+		cq := open(t, newDevice(t, "")).newCQ(1)
+		var consumer uint32
+		for round := range rounds {
+			cq.arm(erdmaring.Arm{Sequence: uint8(2 * round), Consumer: consumer})
+			if announces {
+				cq.CQ.(device.Prompter).Prompt()
+			}
+			cq.arm(erdmaring.Arm{Sequence: uint8(2 * round), Consumer: consumer, SolicitedOnly: true})
+			if !cq.complete(ib.Completion{}) {
+				t.Fatalf("announces: %v, round %d: no event", announces, round)
+			}
+			cq.arm(erdmaring.Arm{Sequence: uint8(2*round + 1), Consumer: consumer + 1, SolicitedOnly: true})
+			if cq.complete(ib.Completion{}) || !cq.complete(ib.Completion{Receive: true, Solicited: true}) {
+				t.Fatalf("announces: %v, round %d: a lone request for solicited completions went wrong", announces, round)
+			}
+			consumer += 3
+		}
 	}
 }

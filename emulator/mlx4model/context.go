@@ -45,6 +45,13 @@ type context struct {
 	putOff bool
 	// arms counts the times that the CQ doorbell was found rung.
 	arms uint64
+	// channels counts the CQs that raise events. Those in unannounced have entries that an arm would meet,
+	// and only the CQ doorbell tells of it.
+	channels    int
+	unannounced nic.Group
+
+	// filler is scratch for vacating CQs.
+	filler []byte
 }
 
 func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, error) {
@@ -117,11 +124,23 @@ func (c *context) takeDoorbell() bool {
 	return true
 }
 
+// takeArm starts a search for the CQs that have been armed, if any has.
+func (c *context) takeArm() {
+	if !c.uar.TakeArm() {
+		return
+	}
+	c.arms++
+	if c.unannounced.Len() > 0 {
+		c.rescanner.Rung(&c.unannounced, nil)
+	}
+}
+
 func (c *context) Poll() device.PollResult {
-	if len(c.sendQueues) == 0 {
+	if len(c.sendQueues) == 0 && c.channels == 0 {
 		return device.PollUnneeded
 	}
 	c.tick()
+	c.takeArm()
 	rung := c.takeDoorbell()
 	// The QP that the doorbell names gets its turn before the rescan's read, but a stream of doorbells cannot stop that.
 	c.putOff = rung && !c.putOff
@@ -133,8 +152,9 @@ func (c *context) Poll() device.PollResult {
 
 func (c *context) PollAll() {
 	c.tick()
+	c.takeArm()
 	c.takeDoorbell()
-	c.rescanner.Finish()
+	c.rescanner.Hurry()
 }
 
 // requestOf returns the driver's part of a command.

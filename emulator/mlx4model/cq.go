@@ -1,8 +1,8 @@
 package mlx4model
 
 import (
-	"bytes"
 	"cmp"
+	"slices"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -12,8 +12,8 @@ import (
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
-// fillChunk is the most that one write fills of a new ring.
-const fillChunk = 256 << 10
+// vacateBytes is how much of a new ring one write makes vacant.
+const vacateBytes = 64 << 10
 
 type completionQueue struct {
 	context   *context
@@ -22,16 +22,39 @@ type completionQueue struct {
 	record    uint64
 	// unpolled is an upper bound: the record is read only when the ring seems full.
 	unpolled uint32
+	// zeroed is the slots of a new ring that are still as the provider handed them over.
+	zeroed zeroedSlots
 	// overrun is for good, as on the hardware. Receives complete by their order, so none may follow a lost one.
 	overrun bool
 	// unwritable says that the client has been told of a ring that is no longer there.
 	unwritable bool
+	events     events
+}
 
-	silent bool
-	arming nic.Arming
-	// arm is the record's request as of the context's arms count armsSeen.
-	arm      nic.Arm
-	armsSeen uint64
+// zeroedSlots is a range of indices. Zeros look like CQEs, but the provider reads in order and stops at the first
+// vacant slot, so it is enough to vacate them just ahead of the producer. That spares filling a huge ring at once.
+type zeroedSlots struct{ first, count uint32 }
+
+// vacateThrough makes the slots up to an index, and some after it, look as if their CQEs were still to come.
+func (z *zeroedSlots) vacateThrough(index uint32, c *context, ring *mlx4ring.Completions, base uint64) error {
+	for z.count > 0 && int32(index-z.first) >= 0 {
+		slot := z.first & (ring.Count - 1)
+		n := min(z.count, ring.Count-slot, vacateBytes/ring.Stride)
+		if err := c.fill(base+uint64(slot)*uint64(ring.Stride), int(n*ring.Stride), ring.Vacant(z.first)); err != nil {
+			return err
+		}
+		z.first, z.count = z.first+n, z.count-n
+	}
+	return nil
+}
+
+func (c *context) fill(addr uint64, size int, value byte) error {
+	c.filler = slices.Grow(c.filler[:0], size)[:size]
+	c.filler[0] = value
+	for done := 1; done < size; done *= 2 {
+		copy(c.filler[done:], c.filler[:done])
+	}
+	return c.host.Write(addr, c.filler)
 }
 
 func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.CQ, error) {
@@ -39,37 +62,29 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 	if err := cmp.Or(err, c.checkRecord(request.DBAddr, mlx4ring.CompletionRecordSize)); err != nil {
 		return nil, err
 	}
-	q := &completionQueue{context: c, record: request.DBAddr, silent: spec.NoChannel, ring: mlx4ring.Completions{
-		Shape: mlx4ring.CompletionShape(spec.Depth, c.cqeSize), InfiniBand: c.profile.InfiniBand, Timestamps: spec.Timestamps,
+	q := &completionQueue{context: c, record: request.DBAddr, ring: mlx4ring.Completions{
+		Shape:      mlx4ring.CompletionShape(spec.Depth, c.cqeSize),
+		InfiniBand: c.profile.InfiniBand, Timestamps: spec.Timestamps,
 	}}
-	if err := c.vacate(&q.ring, request.BufAddr, 0); err != nil {
+	q.zeroed.count = q.ring.Count
+	if err := c.adoptRing(&q.ring, request.BufAddr, &q.zeroed); err != nil {
 		return nil, err
 	}
 	q.publisher = nic.NewPublisher(c.host, ringAt(request.BufAddr, q.ring.Shape), q.ring.OwnerOffset())
-	q.arming.Sequence = mlx4ring.FirstSequence
+	q.startEvents(spec)
 	data.Response = abi.Bytes(&abi.Mlx4NumberResp{Number: spec.Number})
 	return q, nil
 }
 
-// vacate makes a new ring empty from an index on. The provider hands over zeros, which look like CQEs.
-func (c *context) vacate(ring *mlx4ring.Completions, addr uint64, first uint32) error {
+// adoptRing checks a new ring, and makes it look empty.
+func (c *context) adoptRing(ring *mlx4ring.Completions, addr uint64, zeroed *zeroedSlots) error {
 	if err := c.checkBuffer(addr, ring.Size()); err != nil {
 		return err
 	}
-	split := int(first&(ring.Count-1)) * int(ring.Stride)
-	err := cmp.Or(c.fill(addr, split, ring.Vacant(first+ring.Count)), c.fill(addr+uint64(split), ring.Size()-split, ring.Vacant(first)))
-	if err != nil {
+	if err := zeroed.vacateThrough(zeroed.first, c, ring, addr); err != nil {
 		return ib.Refuse(syscall.EFAULT, "the CQ's buffer at %#x cannot be written: %v", addr, err)
 	}
 	return nil
-}
-
-func (c *context) fill(addr uint64, size int, value byte) (err error) {
-	chunk := bytes.Repeat([]byte{value}, min(size, fillChunk))
-	for done := 0; done < size && err == nil; done += len(chunk) {
-		err = c.host.Write(addr+uint64(done), chunk[:min(len(chunk), size-done)])
-	}
-	return err
 }
 
 func (q *completionQueue) Depth() uint32 { return q.ring.Count - 1 }
@@ -104,38 +119,26 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 	}
 	index := q.publisher.Next
 	q.ring.Put(q.publisher.Stage(), index, &cqe)
-	q.arming.Add(index, c.Solicited || c.Status != ib.Success)
+	q.events.Add(c.Solicited || c.Status != ib.Success)
 	q.unpolled++
 	return true
 }
 
+// flush writes the staged entries, once the slot after them is vacant.
+func (q *completionQueue) flush() error {
+	err := q.zeroed.vacateThrough(q.publisher.Next, q.context, &q.ring, q.publisher.Base)
+	return cmp.Or(err, q.publisher.Flush())
+}
+
 func (q *completionQueue) Publish() (notify bool) {
-	if err := q.publisher.Flush(); err != nil {
+	if err := q.flush(); err != nil {
 		if !q.unwritable && !gone(err) {
 			q.context.env.Report(ib.SeverityError, 0, ib.Because("completions are being lost, because the CQ cannot be written: %v", err))
 		}
 		q.unwritable = true
 		return false
 	}
-	return !q.silent && q.arming.Fire(q.readArm)
-}
-
-// readArm reads the record only if some CQ has rung the doorbell since it last did.
-func (q *completionQueue) readArm() nic.Arm {
-	c := q.context
-	if c.uar.TakeArm() {
-		c.arms++
-	}
-	if q.armsSeen != c.arms {
-		if record, err := c.record(q.record); err == nil {
-			q.arm, q.armsSeen = nic.Arm(mlx4ring.ArmOf(record)), c.arms
-		}
-	}
-	return q.arm
-}
-
-func (q *completionQueue) Arm(bool) error {
-	return ib.Refuse(syscall.EOPNOTSUPP, "an mlx4 CQ is armed through its doorbell")
+	return q.published()
 }
 
 // Resize ends the old ring with a mark. The provider then copies each unpolled CQE to the next index of the new one.
@@ -146,20 +149,26 @@ func (q *completionQueue) Resize(depth uint32, data *device.DriverData) error {
 	}
 	resized := q.ring
 	resized.Shape = mlx4ring.CompletionShape(depth, q.ring.Stride)
-	if q.recount(); q.unpolled >= resized.Count {
+	q.recount()
+	if q.unpolled >= resized.Count {
 		return ib.Refuse(syscall.EINVAL, "the CQ holds %d unpolled completions, more than the %d that would fit", q.unpolled, resized.Count-1)
 	}
 	mark := q.publisher.Next
-	if err := q.context.vacate(&resized, request.BufAddr, mark+1); err != nil {
+	zeroed := zeroedSlots{first: mark + 1, count: resized.Count - q.unpolled}
+	if err := q.context.adoptRing(&resized, request.BufAddr, &zeroed); err != nil {
 		return err
 	}
 	q.ring.PutResizeMark(q.publisher.Stage(), mark)
-	if err := q.publisher.Flush(); err != nil {
+	if err := q.flush(); err != nil {
 		q.publisher.Next = mark
 		return ib.Refuse(syscall.EFAULT, "the CQ's old buffer cannot be written: %v", err)
 	}
-	q.ring, q.publisher.Ring = resized, ringAt(request.BufAddr, resized.Shape)
+	q.ring, q.publisher.Ring, q.zeroed = resized, ringAt(request.BufAddr, resized.Shape), zeroed
+	// A request that the device has not seen yet counts in the old indices.
+	q.readArm()
+	q.events.Shift()
+	q.fireNow()
 	return nil
 }
 
-func (q *completionQueue) Close() {}
+func (q *completionQueue) Close() { q.stopEvents() }

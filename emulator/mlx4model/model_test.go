@@ -15,6 +15,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
@@ -147,7 +148,14 @@ func TestOverwrittenDoorbellsAreFound(t *testing.T) {
 
 	qps[1].post(1)
 	busy.post(1)
+	r.memory.Reads = 0
 	r.PollAll()
+	if r.memory.Reads > 4 {
+		t.Errorf("a command waited for %d reads", r.memory.Reads)
+	}
+	for range 100 {
+		r.clock.Advance(r.clock.Now().Add(time.Millisecond))
+	}
 	qps[1].expectSends(0, 1)
 	if qps[2].nRings != 0 {
 		t.Error("an idle QP was rung")
@@ -269,6 +277,7 @@ func TestEventsFollowTheSequenceNumber(t *testing.T) {
 			t.Fatalf("request %d raised a second event before the first was read", sequence)
 		}
 	}
+	cq.announce()
 	r.uar.RingArm(cq.record, 0, mlx4ring.Arm{Sequence: 7, SolicitedOnly: true})
 	if cq.complete(0, 1) {
 		t.Error("a plain completion met a solicited-only request")
@@ -328,5 +337,104 @@ func TestTheClockRunsWithAndWithoutQueues(t *testing.T) {
 	}
 	if r.Close(); r.clock.Next() != clock.Never {
 		t.Error("a timer outlives the context")
+	}
+}
+
+func TestAWiderRequestStands(t *testing.T) {
+	for _, announces := range []bool{false, true} {
+		cq := newRig(t, 1<<16, nil).newCQ(device.CQSpec{Depth: 100})
+		cq.arm(mlx4ring.FirstSequence, false)
+		if announces {
+			cq.announce()
+		}
+		cq.arm(mlx4ring.FirstSequence, true)
+		if !cq.complete(0, 1) {
+			t.Errorf("announces: %v: no event", announces)
+		}
+	}
+}
+
+func TestARequestMeetsAnEntryThatIsThereAlready(t *testing.T) {
+	for _, announces := range []bool{false, true} {
+		r := newRig(t, 1<<16, nil)
+		cq, other := r.newCQ(device.CQSpec{Depth: 100}), r.newCQ(device.CQSpec{Depth: 100})
+		expect := func(sequence uint8, want int, what string) {
+			t.Helper()
+			cq.arm(sequence, false)
+			if announces {
+				cq.announce()
+			}
+			other.arm(0, false)
+			r.clock.Advance(r.clock.Now().Add(time.Second))
+			r.Poll()
+			if cq.notified != want {
+				t.Errorf("announces: %v: %s: %d events so far, want %d", announces, what, cq.notified, want)
+			}
+		}
+		cq.complete(0, 1)
+		expect(1, 1, "an unpolled entry")
+		expect(2, 1, "an entry that has had its event")
+		if !cq.complete(1, 1) {
+			t.Error("the request did not stand")
+		}
+		cq.complete(2, 1)
+		cq.poll(0, 3)
+		expect(3, 1, "a polled entry")
+	}
+}
+
+func TestAHugeCQIsVacatedAsItFills(t *testing.T) {
+	const depth = 1<<16 - 1
+	r := newRig(t, 13<<20, nil)
+	var written int
+	r.memory.Stored = func(span memory.Span) { written += len(span.Data) }
+	cq := r.newCQ(device.CQSpec{Depth: depth})
+	random, done := rand.New(rand.NewPCG(5, 6)), uint32(0)
+	traffic := func() {
+		for end := done + 5*depth; done < end; {
+			n := 1 << random.UintN(12)
+			cq.complete(done, uint32(n))
+			cq.poll(done, uint32(n))
+			done += uint32(n)
+		}
+	}
+	if cq.poll(0, 0); written > vacateBytes {
+		t.Errorf("creating the CQ wrote %d bytes", written)
+	}
+	traffic()
+
+	const unpolled = 3000
+	cq.complete(done, unpolled)
+	resized := mlx4ring.Completions{Shape: mlx4ring.CompletionShape(2*depth, r.cqeSize)}
+	addr, buffer := r.alloc(resized.Size())
+	written = 0
+	r.check(cq.Resize(2*depth, request(addr)))
+	if written > 2*vacateBytes {
+		t.Errorf("resizing the CQ wrote %d bytes", written)
+	}
+	for i := range uint32(unpolled) {
+		resized.Move(buffer, cq.consumer+i+1, cq.ring.Entry(cq.buffer, cq.consumer+i))
+	}
+	cq.ring, cq.buffer, cq.consumer = resized, buffer, cq.consumer+1
+	// Filling the ring must leave the entries that the provider has moved alone.
+	cq.complete(done+unpolled, cq.Depth()-unpolled)
+	cq.poll(done, cq.Depth())
+	traffic()
+}
+
+func TestAReadWithAnEmptySGEFails(t *testing.T) {
+	r := newRig(t, 1<<16, nil)
+	q := r.newQP(ib.RC, small)
+	// The stock provider writes a length of 0 as inline data of none.
+	empty := []ib.SGE{{Length: abi.Mlx4Inline}}
+	for index, opcode := range []ib.Opcode{ib.Read, ib.Write} {
+		mlx4ring.PutSend(q.sends.Entry(q.sendRing, uint32(index)), q.format, &mlx4ring.Send{Opcode: opcode}, empty, nil)
+	}
+	q.sends.Post(q.sendRing, 0, 2)
+	r.uar.RingSend(q.qpn)
+	r.Poll()
+	var read, write ib.SendRequest
+	if !q.NextSend(&read) || read.More().Status != ib.LocalQPError || !q.NextSend(&write) || write.More().Status != ib.Success {
+		t.Errorf("the read has the status %v and the write %v", read.More().Status, write.More().Status)
 	}
 }

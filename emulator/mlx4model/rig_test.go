@@ -162,6 +162,8 @@ type testCQ struct {
 	buffer, record []byte
 	consumer       uint32
 	entry          ib.Completion
+	// notified counts the events that were raised outside Publish.
+	notified int
 }
 
 func (r *rig) newCQ(spec device.CQSpec) *testCQ {
@@ -169,6 +171,7 @@ func (r *rig) newCQ(spec device.CQSpec) *testCQ {
 	var at abi.Mlx4CreateQueue
 	at.BufAddr, q.buffer = r.alloc(q.ring.Size())
 	at.DBAddr, q.record = r.alloc(mlx4ring.CompletionRecordSize)
+	spec.Notify = func() { q.notified++ }
 	var err error
 	q.CQ, err = r.CreateCQ(spec, request(at))
 	r.check(err)
@@ -198,3 +201,11 @@ func (q *testCQ) poll(first, n uint32) {
 	}
 	mlx4ring.PutConsumer(q.record, q.consumer)
 }
+
+// arm asks for an event as the provider does.
+func (q *testCQ) arm(sequence uint8, solicitedOnly bool) {
+	q.rig.uar.RingArm(q.record, 0, mlx4ring.Arm{Sequence: sequence, SolicitedOnly: solicitedOnly, Consumer: q.consumer})
+}
+
+// announce does what the shim's bell does.
+func (q *testCQ) announce() { q.CQ.(device.Prompter).Prompt() }

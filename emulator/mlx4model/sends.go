@@ -1,6 +1,9 @@
 package mlx4model
 
 import (
+	"sort"
+
+	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
@@ -114,20 +117,21 @@ func (q *sendQueue) decode(r *ib.SendRequest, wqe []byte) error {
 		r.More().Bind = ib.Bind{NewKey: b.NewKey, Region: b.Region, Addr: b.Addr, Length: b.Length, Access: b.Access}
 	}
 	r.SGEs, r.Inline, err = mlx4ring.AppendPayload(r.SGEs, r.Inline, payload)
+	if err == nil && s.Opcode == ib.Read && len(r.Inline) == 0 && len(payload) > len(r.SGEs)*abi.Size[abi.Mlx4Data]() {
+		r.Reject(ib.LocalQPError, ib.Because("it has an SGE of length 0, which mlx4 takes for inline data").
+			Hint("Leave empty SGEs out of a read; for an empty read, set num_sge to 0."))
+	}
 	return err
 }
 
 // ReleaseSends has nothing to do: slots return to the provider only when it polls a completion.
 func (q *sendQueue) ReleaseSends(uint32) {}
 
-// waiting counts the posted WQEs that have not been taken, on a copy of the queue.
+// waiting counts the posted WQEs that have not been taken. They are consecutive, so a bisection finds their end.
 func (q *sendQueue) waiting(host *nic.Host) uint32 {
-	scout := sendQueue{shape: q.shape, window: nic.NewWindow(host, q.window.Ring)}
-	scout.found, scout.batch = q.found, q.shape.Count
-	for !scout.ended && scout.found-q.next < q.shape.Count {
-		if scout.next = scout.found; scout.read() != nil {
-			break
-		}
-	}
-	return min(scout.found-q.next, q.shape.Count)
+	return uint32(sort.Search(int(q.shape.Count), func(ahead int) bool {
+		index := q.next + uint32(ahead)
+		first, err := host.Record(q.window.Addr(index), 1)
+		return err != nil || !q.shape.Posted(first[0], index)
+	}))
 }

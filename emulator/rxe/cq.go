@@ -5,24 +5,24 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/ib"
-)
-
-type arming uint8
-
-const (
-	unarmed arming = iota
-	armedForSolicited
-	armedForAny
 )
 
 type completionQueue struct {
 	sharedRing
 	context *context
-	armed   arming
-	// wakes is the least arming that the entries since the last Publish satisfy.
-	wakes arming
+	armed   nic.Scope
+	// wakes is the narrowest scope that the entries since the last Publish meet.
+	wakes  nic.Scope
+	notify func()
+
+	// After a resize, the entries in backlog and then those in waiting have yet to reach the ring.
+	backlog backlog
+	waiting []abi.RxeCQE
+	mover   *clock.Timer
 }
 
 func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.CQ, error) {
@@ -31,7 +31,9 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 		return nil, err
 	}
 	data.Response = abi.Bytes(new(ring.mapping()))
-	return &completionQueue{sharedRing: ring, context: c}, nil
+	q := &completionQueue{sharedRing: ring, context: c, notify: spec.Notify}
+	q.mover = c.Clock.NewTimer(q.moveLater)
+	return q, nil
 }
 
 var sendOpcodes = [256]uint8{
@@ -40,13 +42,33 @@ var sendOpcodes = [256]uint8{
 	ib.LocalInvalidate: abi.WCInvalidate, ib.Flush: abi.WCFlush, ib.AtomicWrite: abi.WCAtomicWrite,
 }
 
+// held returns how many entries have yet to reach the ring.
+func (q *completionQueue) held() uint32 { return q.backlog.count + uint32(len(q.waiting)) }
+
 func (q *completionQueue) Push(c *ib.Completion) bool {
+	if held := q.held(); held > 0 {
+		if q.Unreleased()+held >= q.Depth() {
+			return false
+		}
+		q.waiting = append(q.waiting, abi.RxeCQE{})
+		q.describe(&q.waiting[len(q.waiting)-1], c)
+		return true
+	}
 	slot := q.Reserve()
 	if slot == nil {
 		return false
 	}
+	q.describe(abi.At[abi.RxeCQE](slot, 0), c)
+	if c.Solicited || c.Status != ib.Success {
+		q.wakes = nic.Solicited
+	} else if q.wakes == nic.Unarmed {
+		q.wakes = nic.Any
+	}
+	return true
+}
+
+func (q *completionQueue) describe(entry *abi.RxeCQE, c *ib.Completion) {
 	now := q.context.Clock.Stamp()
-	entry := abi.At[abi.RxeCQE](slot, 0)
 	*entry = abi.RxeCQE{
 		WC:        abi.WC{WRID: c.ID, Status: uint32(c.Status), Opcode: uint32(sendOpcodes[c.Opcode]), ByteLen: c.Length, QPNum: uint32(c.QPN), PortNum: 1},
 		Timestamp: uint64(now), Realtime: uint64(q.context.Clock.Start.UnixNano() + int64(now)),
@@ -54,12 +76,6 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 	if c.Receive {
 		describeReceive(&entry.WC, c)
 	}
-	if c.Solicited || c.Status != ib.Success {
-		q.wakes = armedForSolicited
-	} else if q.wakes == unarmed {
-		q.wakes = armedForAny
-	}
-	return true
 }
 
 func describeReceive(wc *abi.WC, c *ib.Completion) {
@@ -82,39 +98,71 @@ func describeReceive(wc *abi.WC, c *ib.Completion) {
 	wc.WCFlags = flags
 }
 
-func (q *completionQueue) Publish() (notify bool) {
+func (q *completionQueue) Publish() bool {
 	q.Ring.Publish()
-	if notify = q.wakes != unarmed && q.armed >= q.wakes; notify {
-		q.armed = unarmed
+	notify := q.wakes != nic.Unarmed && q.armed >= q.wakes
+	if notify {
+		q.armed = nic.Unarmed
 	}
-	q.wakes = unarmed
+	q.wakes = nic.Unarmed
 	return notify
 }
 
 func (q *completionQueue) Arm(solicitedOnly bool) error {
-	if q.armed = max(q.armed, armedForSolicited); !solicitedOnly {
-		q.armed = armedForAny
-	}
+	q.armed = max(q.armed, nic.ScopeOf(solicitedOnly))
 	return nil
 }
 
 func (q *completionQueue) Resize(depth uint32, data *device.DriverData) error {
-	unread := q.Unread()
-	if len(unread) > int(depth) {
-		return ib.Refuse(syscall.EINVAL, "the CQ holds %d completions, which do not fit in %d", len(unread), depth)
+	unread := q.Unreleased()
+	if total := unread + q.held(); total > depth {
+		return ib.Refuse(syscall.EINVAL, "the CQ holds %d completions, which do not fit in %d", total, depth)
 	}
 	ring, err := q.context.newRing(depth, abi.Size[abi.RxeCQE]())
 	if err != nil {
 		return err
 	}
-	for _, slot := range unread {
-		// The client can make even a new ring look full.
-		copy(ring.Reserve(), slot)
-	}
-	ring.Publish()
-	q.free()
+	q.backlog.prepend(q.sharedRing, unread)
 	q.sharedRing, data.Response = ring, abi.Bytes(new(ring.mapping()))
+	q.move()
 	return nil
 }
 
-func (q *completionQueue) Close() { q.free() }
+// move puts some of the held entries in the ring, and arranges for the rest to follow.
+func (q *completionQueue) move() {
+	for range min(q.held(), movedAtOnce) {
+		// The client can make even a new ring look full, and then loses the entry.
+		slot := q.Reserve()
+		if q.backlog.count > 0 {
+			copy(slot, q.backlog.oldest())
+			q.backlog.drop()
+		} else {
+			copy(slot, abi.Bytes(&q.waiting[0]))
+			q.waiting = q.waiting[1:]
+		}
+	}
+	q.Ring.Publish()
+	if q.held() > 0 {
+		q.mover.Set(0)
+	} else {
+		q.waiting = nil
+	}
+}
+
+// moveLater meets any request for an event: the client may have polled the ring empty, and gone to sleep.
+func (q *completionQueue) moveLater() {
+	if q.held() == 0 {
+		return
+	}
+	q.move()
+	q.wakes = nic.Solicited
+	if q.Publish() {
+		q.notify()
+	}
+}
+
+func (q *completionQueue) Close() {
+	q.mover.Stop()
+	q.backlog.free()
+	q.free()
+}

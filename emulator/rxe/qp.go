@@ -50,7 +50,8 @@ func (qp *queuePair) Waiting() (sends, receives uint32) {
 }
 
 func (qp *queuePair) Reset() {
-	if qp.sends.Discard(); !qp.spec.NoReceiveQueue {
+	qp.sends.Discard()
+	if !qp.spec.NoReceiveQueue {
 		qp.Discard()
 	}
 }
@@ -97,14 +98,10 @@ func (qp *queuePair) NextSend(r *ib.SendRequest) bool {
 func (qp *queuePair) readOperands(r *ib.SendRequest, wqe *abi.RxeSendWQE) {
 	operands := wqe.Operands[:]
 	if qp.spec.Type == ib.UD {
-		ud := abi.Decode[abi.RxeUD](operands)
-		address, refusal := qp.context.Address(qp.spec.QPN, ud.AHNum)
-		if refusal != nil {
-			r.Reject(ib.LocalQPError, refusal.Reason)
-			return
+		// Other operations have no address, and the transport says that UD cannot carry them.
+		if r.Opcode == ib.Send || r.Opcode == ib.SendImmediate {
+			qp.readDestination(r, operands)
 		}
-		more := r.More()
-		more.Address, more.DestQP, more.QKey = *address, roce.QPN(ud.RemoteQPN), roce.QKey(ud.RemoteQKey)
 		return
 	}
 	switch r.Opcode {
@@ -129,4 +126,24 @@ func (qp *queuePair) readOperands(r *ib.SendRequest, wqe *abi.RxeSendWQE) {
 		rdma := abi.Decode[abi.RxeRDMA](operands)
 		r.RemoteAddr, r.RKey = rdma.RemoteAddr, roce.Key(rdma.RKey)
 	}
+}
+
+func (qp *queuePair) readDestination(r *ib.SendRequest, operands []byte) {
+	ud, more := abi.Decode[abi.RxeUD](operands), r.More()
+	more.DestQP, more.QKey = roce.QPN(ud.RemoteQPN), roce.QKey(ud.RemoteQKey)
+	if ud.AHNum == 0 {
+		// Before rdma-core 39, the provider copies the handle's address vector into each entry.
+		av := abi.Decode[abi.RxeAV](operands[abi.RxeAVOffset:])
+		more.Address = ib.Address{
+			Global: true, GID: ib.GID(av.GRH.DGID), GIDIndex: av.GRH.SGIDIndex, Port: av.PortNum,
+			FlowLabel: av.GRH.FlowLabel, HopLimit: av.GRH.HopLimit, TrafficClass: av.GRH.TrafficClass,
+		}
+		return
+	}
+	address, refusal := qp.context.Address(qp.spec.QPN, ud.AHNum)
+	if refusal != nil {
+		r.Reject(ib.LocalQPError, refusal.Reason)
+		return
+	}
+	more.Address = *address
 }

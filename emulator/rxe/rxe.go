@@ -48,26 +48,22 @@ type model struct{}
 func (model) Profile() *device.Profile { return &profile }
 
 func (model) Counters(c *link.Counters) []device.Counter {
-	var counters []device.Counter
-	for name, value := range map[string]uint64{
-		"sent_pkts":              c.Sent.Packets,
-		"rcvd_pkts":              c.Received.Packets,
-		"duplicate_request":      c.Duplicates,
-		"out_of_seq_request":     c.OutOfSequence,
-		"rcvd_rnr_err":           c.NaksReceived.RNR,
-		"send_rnr_err":           c.NaksSent.RNR,
-		"rcvd_seq_err":           c.NaksReceived.Sequence,
-		"retry_exceeded_err":     c.Sends[ib.RetryExceeded],
-		"retry_rnr_exceeded_err": c.Sends[ib.RNRRetryExceeded],
-		"completer_retry_err":    c.Timeouts,
-		"send_err":               c.Drops[link.DropSendFailed],
-		"link_downed":            c.LinkDowned,
-		"rdma_sends":             c.Sends[ib.Success],
-		"rdma_recvs":             c.Receives[ib.Success],
-	} {
-		counters = append(counters, device.Counter{Path: "hw_counters/" + name, Value: value})
+	return []device.Counter{
+		{Path: "hw_counters/sent_pkts", Value: c.Sent.Packets},
+		{Path: "hw_counters/rcvd_pkts", Value: c.Received.Packets},
+		{Path: "hw_counters/duplicate_request", Value: c.Duplicates},
+		{Path: "hw_counters/out_of_seq_request", Value: c.OutOfSequence},
+		{Path: "hw_counters/rcvd_rnr_err", Value: c.NaksReceived.RNR},
+		{Path: "hw_counters/send_rnr_err", Value: c.NaksSent.RNR},
+		{Path: "hw_counters/rcvd_seq_err", Value: c.NaksReceived.Sequence},
+		{Path: "hw_counters/retry_exceeded_err", Value: c.Sends[ib.RetryExceeded]},
+		{Path: "hw_counters/retry_rnr_exceeded_err", Value: c.Sends[ib.RNRRetryExceeded]},
+		{Path: "hw_counters/completer_retry_err", Value: c.Timeouts},
+		{Path: "hw_counters/send_err", Value: c.Drops[link.DropSendFailed]},
+		{Path: "hw_counters/link_downed", Value: c.LinkDowned},
+		{Path: "hw_counters/rdma_sends", Value: c.Sends[ib.Success]},
+		{Path: "hw_counters/rdma_recvs", Value: c.Receives[ib.Success]},
 	}
-	return counters
 }
 
 func (model) Open(env device.Env, _ *device.DriverData) (device.Context, error) {

@@ -108,6 +108,29 @@ type RxeUD struct {
 	AHNum      uint32
 }
 
+// RxeAVOffset is where the operands of a datagram hold an [RxeAV], if AHNum is 0.
+const RxeAVOffset = 32
+
+// RxeAV is the start of struct rxe_av.
+type RxeAV struct {
+	_           structs.HostLayout
+	PortNum     uint8
+	NetworkType uint8
+	DMAC        [6]byte
+	GRH         RxeGlobalRoute
+}
+
+// RxeGlobalRoute is struct rxe_global_route.
+type RxeGlobalRoute struct {
+	_            structs.HostLayout
+	DGID         [16]byte
+	FlowLabel    uint32
+	SGIDIndex    uint8
+	HopLimit     uint8
+	TrafficClass uint8
+	_            uint8
+}
+
 // RxeBind is the operands of a window bind.
 type RxeBind struct {
 	_      structs.HostLayout

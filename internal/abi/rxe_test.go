@@ -19,6 +19,8 @@ var _ = register(table{
 		mirrors[RxeRDMA]("rxe_send_wr.wr.rdma"),
 		mirrors[RxeAtomic]("rxe_send_wr.wr.atomic"),
 		begins[RxeUD]("rxe_send_wr.wr.ud"),
+		begins[RxeAV]("rxe_av"),
+		mirrors[RxeGlobalRoute]("rxe_global_route"),
 		mirrors[RxeBind]("rxe_send_wr.wr.mw"),
 		mirrors[RxeFlush]("rxe_send_wr.wr.flush"),
 		mirrors[RxeRecvWQE]("rxe_recv_wqe"),

@@ -91,7 +91,7 @@ type Poller interface {
 	// Poll rings the QPs that may have new work. It is called whenever the
 	// client wakes the loop, and on a timer that backs off while it finds nothing.
 	Poll() PollResult
-	// PollAll rings every QP that may have new work, without bounds. It comes before each command.
+	// PollAll does the same, and hurries the search for overwritten doorbells. It comes before each command.
 	PollAll()
 }
 

@@ -100,6 +100,7 @@ type Process struct {
 	contexts []*Context
 	// qps is indexed by handle.
 	qps []queuePair
+	cqs []device.Prompter
 }
 
 type queuePair struct {
@@ -121,6 +122,10 @@ func (p *Process) Wake() {
 
 func (p *Process) takeBell() {
 	p.bell.Take(func(handle abi.Handle) {
+		if cq := int(handle) - proto.FirstCQ; cq >= 0 && cq < len(p.cqs) && p.cqs[cq] != nil {
+			p.bell.States[handle] = proto.BellReady
+			p.cqs[cq].Prompt()
+		}
 		if int(handle) >= len(p.qps) {
 			return
 		}
@@ -211,6 +216,19 @@ func (c *Context) SetState(handle abi.Handle, state proto.BellState) {
 
 // RemoveQP undoes AddQP.
 func (c *Context) RemoveQP(handle abi.Handle) { c.process.qps[handle] = queuePair{} }
+
+// AddCQ makes the bell's bit for a handle announce that a CQ has been armed.
+func (c *Context) AddCQ(handle abi.Handle, ring device.CQ) {
+	p := c.process
+	for int(handle) >= len(p.cqs) {
+		p.cqs = append(p.cqs, nil)
+	}
+	p.cqs[handle], _ = ring.(device.Prompter)
+	c.SetState(proto.FirstCQ+handle, proto.BellSlow)
+}
+
+// RemoveCQ undoes AddCQ.
+func (c *Context) RemoveCQ(handle abi.Handle) { c.process.cqs[handle] = nil }
 
 // Close stops watching the context.
 func (c *Context) Close() {

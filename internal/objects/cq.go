@@ -71,6 +71,7 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 		Owner: c.Owner, Port: c.Device.Port, Ring: cq.ring, Notify: cq.notify, Overrun: cq.overrun,
 	})
 	c.client.cqs.put(cq)
+	c.doorbells.AddCQ(cq.handle, cq.ring)
 	return cq, nil
 }
 
@@ -139,6 +140,7 @@ func (c *Context) DestroyCQ(handle abi.Handle) (completionEvents, asyncEvents ui
 func (cq *CQ) destroy() {
 	c := cq.context
 	c.engine.Quiesce(c.Owner)
+	c.doorbells.RemoveCQ(cq.handle)
 	cq.ring.Close()
 	c.client.cqs.remove(cq)
 }

@@ -132,6 +132,25 @@ func (r *Ring) Unread() [][]byte {
 	return slots
 }
 
+// Unreleased returns to the producer how many slots it has taken that the consumer has not released.
+func (r *Ring) Unreleased() uint32 { return (r.next - r.consumer.Load()) & r.mask }
+
+// Occupy makes the producer reserve n slots, which must be free, without a look at them.
+func (r *Ring) Occupy(n uint32) { r.next, r.limit = (r.next+n)&r.mask, r.consumer.Load()&r.mask }
+
+// Skip makes the consumer take n slots, which must be published, without a look at them.
+func (r *Ring) Skip(n uint32) {
+	r.next = (r.next + n) & r.mask
+	r.limit = r.next
+}
+
+// Last returns the slot that an end took n slots ago, counting from 1.
+func (r *Ring) Last(n uint32) []byte {
+	earlier := *r
+	earlier.next = (r.next - n) & r.mask
+	return earlier.take()
+}
+
 // Next gives the consumer the next published slot, or nil if there is none.
 func (r *Ring) Next() []byte {
 	if r.next == r.limit {

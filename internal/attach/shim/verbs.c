@@ -1,8 +1,8 @@
 /*
- * Wraps a context's public operations, to wake the daemon after a post and to
- * give way on an empty poll, and tells the daemon what a provider refuses. A
- * program that looks libibverbs up with dlsym passes by all this: it is slower,
- * and gets fewer explanations.
+ * Wraps a context's public operations, to wake the daemon after a post or an
+ * arm and to give way on an empty poll, and tells the daemon what a provider
+ * refuses. A program that looks libibverbs up with dlsym passes by all this: it
+ * is slower, and gets fewer explanations.
  */
 #include "shim.h"
 
@@ -92,6 +92,52 @@ static int wrapped_post_recv(post_fn *real, struct verbs_qp *qp, void *requests,
 	return error;
 }
 
+/* The bell names a CQ by its handle plus BELL_FIRST_CQ. */
+enum { BELL_FIRST_CQ = MAX_QPS / 2, MAX_CQS = MAX_QPS - BELL_FIRST_CQ };
+
+/* Counts each CQ's requests for any completion: those begun, those written, and those that the daemon has seen. */
+static struct wide_arms {
+	_Atomic uint32_t begun, written, seen;
+} wide_arms[MAX_CQS];
+
+/*
+ * A request for solicited completions overwrites the record of an earlier one for
+ * any, which must stand. So it first waits until the daemon has seen that one.
+ * A CQ's first request waits too, so that the daemon learns to rely on this.
+ */
+static int arm_for_solicited(arm_fn *real, struct verbs_cq *cq)
+{
+	struct wide_arms *wide = &wide_arms[cq->handle];
+	uint32_t place = BELL_FIRST_CQ + cq->handle, written = wide->written;
+	if (written != wide->seen || bell_state(place) == BELL_SLOW) {
+		ring_bell(place);
+		report_post(place, NULL);
+		wide->seen = written;
+	}
+	int error = real(cq, true);
+	atomic_thread_fence(memory_order_seq_cst);
+	/* Another thread may have asked for any completion meanwhile. */
+	return error || wide->begun == written ? error : real(cq, false);
+}
+
+static int arm_for_any(arm_fn *real, struct verbs_cq *cq)
+{
+	struct wide_arms *wide = &wide_arms[cq->handle];
+	wide->begun++;
+	int error = real(cq, false);
+	wide->written++;
+	return error;
+}
+
+static int wrapped_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only)
+{
+	if (cq->handle >= MAX_CQS)
+		return real(cq, solicited_only);
+	int error = solicited_only ? arm_for_solicited(real, cq) : arm_for_any(real, cq);
+	ring_bell(BELL_FIRST_CQ + cq->handle);
+	return error;
+}
+
 /*
  * Defines wrap_NAME, which returns a function that calls wrapped_NAME with the
  * given one. Each provider's function gets a slot with an entry point of its
@@ -117,6 +163,7 @@ static int wrapped_post_recv(post_fn *real, struct verbs_qp *qp, void *requests,
 	}
 
 WRAPPER(poll_cq, poll_fn, int, (void *cq, int count, void *completions), cq, count, completions)
+WRAPPER(arm, arm_fn, int, (struct verbs_cq *cq, int solicited_only), cq, solicited_only)
 WRAPPER(start_poll, start_poll_fn, int, (void *cq, void *attributes), cq, attributes)
 WRAPPER(post_send, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
 WRAPPER(rxe_post_send, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
@@ -176,6 +223,8 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 	context->post_recv = wrap_post_recv(context->post_recv);
 	bool rxe = strncmp(device->name, "rxe", strlen("rxe")) == 0; /* That provider takes devices by this prefix. */
 	context->post_send = (rxe ? wrap_rxe_post_send : wrap_post_send)(context->post_send);
+	if (!rxe) /* It arms by a command. */
+		context->req_notify_cq = wrap_arm(context->req_notify_cq);
 	if (context->abi_compat == UINTPTR_MAX) {
 		struct verbs_extension *extension = (void *)((char *)context - offsetof(struct verbs_extension, context));
 		if (extension->size >= sizeof(*extension))

@@ -20,6 +20,11 @@ struct verbs_qp {
 	uint32_t handle;
 };
 
+struct verbs_cq {
+	void *reserved[3];
+	uint32_t handle;
+};
+
 struct verbs_pd {
 	struct verbs_public_context *context;
 };
@@ -33,6 +38,7 @@ struct verbs_qp_request {
 
 typedef int post_fn(struct verbs_qp *qp, void *requests, void *bad_request);
 typedef int poll_fn(void *cq, int count, void *completions);
+typedef int arm_fn(struct verbs_cq *cq, int solicited_only);
 typedef int start_poll_fn(void *cq, void *attributes);
 
 struct verbs_cq_ex {
@@ -51,7 +57,8 @@ struct verbs_public_context {
 	struct verbs_device *device;
 	void *ops_before_poll[11];
 	poll_fn *poll_cq;
-	void *ops_before_post[13];
+	arm_fn *req_notify_cq;
+	void *ops_before_post[12];
 	post_fn *post_send, *post_recv;
 	void *ops_after_post[5];
 	int cmd_fd, async_fd, vectors;

@@ -8,8 +8,12 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 )
 
-// MaxQPs bounds the QP handles of one process.
-const MaxQPs = 64 * 64 * 64
+const (
+	// MaxQPs is how many handles a bell has room for.
+	MaxQPs = 64 * 64 * 64
+	// FirstCQ divides them. QPs' handles lie below it, and a CQ goes by its handle plus this.
+	FirstCQ = MaxQPs / 2
+)
 
 // BellState tells a client how to announce work on a QP.
 type BellState uint8
@@ -18,6 +22,7 @@ type BellState uint8
 const (
 	// BellSlow means that the QP is not ready to send, or is under --strict, so a post waits for the
 	// daemon: an rxe doorbell goes as a command, to get its errno, and others are followed by [OpPosted].
+	// For a CQ, it means that the daemon has yet to hear that its arming is announced.
 	BellSlow BellState = iota
 	// BellReady means that ringing the bell is enough.
 	BellReady
@@ -26,7 +31,7 @@ const (
 )
 
 // Bell is memory that one process shares with the daemon, to announce work on
-// its QPs without waiting for a reply. It is a bitmap by QP handle under two
+// its QPs, and the arming of its CQs, without waiting for a reply. It is a bitmap by handle under two
 // levels of summary. A client that corrupts it delays only itself.
 type Bell struct {
 	_ structs.HostLayout

@@ -2,10 +2,10 @@ package nic
 
 import "sync/atomic"
 
+// The widths of the counters in an arm record.
 const (
-	sequenceMask = 3
-	// indexShift drops the bits of an index that an arm record does not hold.
-	indexShift = 32 - 24
+	sequenceMask = 1<<2 - 1
+	indexMask    = 1<<24 - 1
 )
 
 // Arm is the content of a CQ's arm record.
@@ -17,44 +17,89 @@ type Arm struct {
 	Consumer uint32
 }
 
-// Arming decides when a CQ raises an event. It never fires on the arm doorbell:
-// programs arm before they poll, and some abort on an event with nothing behind it.
+// Scope is the completions that a CQ is armed for. Each scope includes those before it.
+type Scope uint8
+
+// The scopes.
+const (
+	Unarmed Scope = iota
+	// Solicited is solicited receives, and errors.
+	Solicited
+	Any
+)
+
+// ScopeOf returns the scope of a request.
+func ScopeOf(solicitedOnly bool) Scope {
+	if solicitedOnly {
+		return Solicited
+	}
+	return Any
+}
+
+// Arming decides when a CQ raises a completion event. It counts entries in 64 bits, so nothing in it wraps.
 type Arming struct {
 	// Sequence is the number that a new request bears. Set it to the provider's first.
 	Sequence uint8
+	// Retroactive lets a request be met by an unpolled entry that is there already, if it came since the last event.
+	// Older ones do not count: programs arm before they poll, and some abort on an event with nothing behind it.
+	Retroactive bool
 
-	added, urgent      bool
-	newest, lastUrgent uint32
-	fence              atomic.Uint32
+	// scope is the widest request since the last event, which a narrower one cannot take back.
+	scope Scope
+	// consumer is the first entry that had not been polled at that request.
+	consumer int64
+	// producer follows the newest entry, and solicited the newest that is solicited or an error.
+	producer, solicited int64
+	// The entries before spent can raise no event any more.
+	spent int64
+	fence atomic.Uint32
 }
 
-// Add notes a staged entry. It is urgent if it is an error or a solicited receive.
-func (a *Arming) Add(index uint32, urgent bool) {
-	a.added, a.newest = true, index
-	if urgent {
-		a.urgent, a.lastUrgent = true, index
+// Add counts an entry.
+func (a *Arming) Add(solicited bool) {
+	a.producer++
+	if solicited {
+		a.solicited = a.producer
 	}
 }
 
-// Fire reports whether the entries added since the last call raise an event.
-// Call it once they are flushed; only then does it read the record.
-func (a *Arming) Fire(read func() Arm) bool {
-	added, urgent := a.added, a.urgent
-	a.added, a.urgent = false, false
-	if !added {
-		return false
+// Shift moves every entry to the next index, as an mlx4 resize does.
+func (a *Arming) Shift() {
+	a.consumer++
+	a.producer++
+	a.solicited++
+	a.spent++
+}
+
+// Pending reports whether there are entries that may yet raise an event.
+func (a *Arming) Pending() bool { return a.producer > a.spent }
+
+// Fence comes between publishing entries and looking for a request. The provider arms and then polls, so one of
+// the two sees the other's store, provided that no load passes an earlier store.
+func (a *Arming) Fence() { a.fence.Add(1) }
+
+// Request takes note of an arm record. One that was written before the last event was read has no effect.
+func (a *Arming) Request(arm Arm) {
+	scope := ScopeOf(arm.SolicitedOnly)
+	if !arm.Requested || arm.Sequence != a.Sequence || scope <= a.scope {
+		return
 	}
-	// In shared memory, the load of the record could otherwise pass the store of the owner bit.
-	a.fence.Add(1)
-	arm := read()
-	index := a.newest
-	if arm.SolicitedOnly {
-		index = a.lastUrgent
+	unpolled := (uint32(a.producer) - arm.Consumer) & indexMask
+	a.scope, a.consumer = scope, a.producer-int64(unpolled)
+}
+
+// Fire reports whether to raise an event now. Every entry that was added must be visible to the client.
+func (a *Arming) Fire() bool {
+	newest := a.producer
+	if a.scope == Solicited {
+		newest = a.solicited
 	}
-	polled := int32((index-arm.Consumer)<<indexShift) < 0
-	if !arm.Requested || arm.Sequence != a.Sequence || (arm.SolicitedOnly && !urgent) || polled {
-		return false
+	fire := a.scope != Unarmed && newest > max(a.consumer, a.spent)
+	if fire {
+		a.scope, a.Sequence = Unarmed, (a.Sequence+1)&sequenceMask
 	}
-	a.Sequence = (a.Sequence + 1) & sequenceMask
-	return true
+	if fire || !a.Retroactive {
+		a.spent = a.producer
+	}
+	return fire
 }

@@ -28,6 +28,9 @@ func (h *Host) Record(addr uint64, size int) ([]byte, error) {
 	return h.record[:size], err
 }
 
+// Shares reports whether the daemon has the memory at an address mapped, as it has the rings of the Go library.
+func (h *Host) Shares(addr uint64) bool { return h.space.View(addr, 1) != nil }
+
 // Write stores data at addr.
 func (h *Host) Write(addr uint64, data []byte) error {
 	h.spans = append(h.spans[:0], memory.Span{Addr: addr, Data: data})

@@ -37,6 +37,9 @@ func (p *Publisher) Stage() []byte {
 	return p.staged[start:]
 }
 
+// Staged reports whether entries are waiting for Flush.
+func (p *Publisher) Staged() bool { return len(p.staged) > 0 }
+
 // Flush writes the staged entries: one call, or two where the ring wraps. After a failure the rest are dropped.
 func (p *Publisher) Flush() error {
 	rest := p.staged

@@ -11,6 +11,8 @@ import (
 const (
 	// sliceSize is how many queues one step looks at.
 	sliceSize = 64
+	// hurriedSlices bounds what a command waits for. On hardware it does not wait for earlier posts at all.
+	hurriedSlices = 4
 	// restPerProbe, about ten times a probe's cost, keeps fruitless rescans from slowing a busy queue.
 	restPerProbe = 1500 * time.Nanosecond
 )
@@ -114,11 +116,15 @@ func (r *Rescanner) Step() (due bool) {
 	return now >= r.restUntil
 }
 
-// Finish looks at all the queues that remain.
-func (r *Rescanner) Finish() {
-	for len(r.groups) > 0 {
+// Hurry looks at a few slices without resting, and leaves any more to the timer.
+func (r *Rescanner) Hurry() {
+	for range hurriedSlices {
+		if len(r.groups) == 0 {
+			return
+		}
 		r.scanSlice()
 	}
+	r.timer.Set(0)
 }
 
 func (r *Rescanner) scanSlice() (found bool) {

@@ -103,7 +103,7 @@ func TestRemovalDuringARescanHidesNoQueue(t *testing.T) {
 	for _, i := range []int{5, 5, 100} {
 		s.group.Remove(s.queues[i])
 	}
-	if s.Finish(); s.seen() != 149 || s.queues[100].looks > 0 || s.group.Len() != 148 {
+	if s.Hurry(); s.seen() != 149 || s.queues[100].looks > 0 || s.group.Len() != 148 {
 		t.Errorf("%d queues had a look, and a removed one %d", s.seen(), s.queues[100].looks)
 	}
 }
@@ -112,7 +112,7 @@ func TestAnUnmappedQueueHidesNoOther(t *testing.T) {
 	s := newScan(10)
 	s.queues[3].addr, s.queues[4].addr = 0, 0
 	s.Rung(&s.group, nil)
-	if s.Finish(); s.seen() != 8 || s.queues[3].looks > 0 {
+	if s.Hurry(); s.seen() != 8 || s.queues[3].looks > 0 {
 		t.Errorf("%d queues had a look, want 8", s.seen())
 	}
 }

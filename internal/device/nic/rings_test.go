@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"slices"
-	"syscall"
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/device/nic"
@@ -55,7 +54,7 @@ func TestWindowIsEmptyAfterAFailure(t *testing.T) {
 	m, ring := numbered(8, 2)
 	m.Bytes = m.Bytes[:8]
 	w := nic.NewWindow(nic.NewHost(m), ring)
-	if err := w.Load(2, 4); !errors.Is(err, syscall.EFAULT) || len(w.From(2)) > 0 {
+	if err := w.Load(2, 4); !errors.Is(err, memory.ErrFault) || len(w.From(2)) > 0 {
 		t.Errorf("got %v and %v", w.From(2), err)
 	}
 }
@@ -91,7 +90,7 @@ func TestPublisherDropsWhatItCannotWrite(t *testing.T) {
 	m := &nictest.Memory{}
 	p := nic.NewPublisher(nic.NewHost(m), nic.Ring{Base: nictest.Base, Count: 2, Stride: 2}, 0)
 	p.Stage()[1] = 1
-	if err := p.Flush(); !errors.Is(err, syscall.EFAULT) {
+	if err := p.Flush(); !errors.Is(err, memory.ErrFault) {
 		t.Fatalf("got %v", err)
 	}
 	m.Bytes = make([]byte, 4)
@@ -101,43 +100,3 @@ func TestPublisherDropsWhatItCannotWrite(t *testing.T) {
 	}
 }
 
-func TestArming(t *testing.T) {
-	for _, c := range []struct {
-		name   string
-		first  uint32
-		urgent []bool
-		arm    nic.Arm
-		fires  bool
-	}{
-		{"armed", 0, []bool{false}, nic.Arm{Requested: true}, true},
-		{"not armed", 0, []bool{true}, nic.Arm{}, false},
-		{"no entry", 0, nil, nic.Arm{Requested: true}, false},
-		{"the last event is unread", 0, []bool{false}, nic.Arm{Requested: true, Sequence: 3}, false},
-		{"polled before arming", 5, []bool{false}, nic.Arm{Requested: true, Consumer: 6}, false},
-		{"partly polled", 5, []bool{false, false}, nic.Arm{Requested: true, Consumer: 6}, true},
-		{"the index passes 24 bits", 1 << 24, []bool{false}, nic.Arm{Requested: true, Consumer: 1<<24 - 1}, true},
-		{"unsolicited", 0, []bool{false}, nic.Arm{Requested: true, SolicitedOnly: true}, false},
-		{"solicited", 0, []bool{true, false}, nic.Arm{Requested: true, SolicitedOnly: true}, true},
-		{"the solicited one is polled", 0, []bool{true, false}, nic.Arm{Requested: true, SolicitedOnly: true, Consumer: 1}, false},
-	} {
-		var a nic.Arming
-		for i, urgent := range c.urgent {
-			a.Add(c.first+uint32(i), urgent)
-		}
-		if got := a.Fire(func() nic.Arm { return c.arm }); got != c.fires {
-			t.Errorf("%s: Fire = %v", c.name, got)
-		}
-	}
-}
-
-func TestEachRequestFiresOnce(t *testing.T) {
-	var a nic.Arming
-	for event := range uint32(9) {
-		read := func() nic.Arm { return nic.Arm{Requested: true, Sequence: uint8(event % 4)} }
-		for i, want := range []bool{true, false} {
-			if a.Add(2*event+uint32(i), false); a.Fire(read) != want {
-				t.Fatalf("request %d, entry %d: Fire = %v", event, i, !want)
-			}
-		}
-	}
-}

@@ -72,7 +72,8 @@ type CQ interface {
 	Next(c *Completion) bool
 	// Release ends a run of Next calls that found something, and gives the entries back to the device.
 	Release()
-	// Arm asks for one event, at the next completion.
+	// Arm asks for one event, at the next completion. The caller polls afterwards, and until Notified
+	// never follows a request for any completion with one for solicited ones, which would overwrite it.
 	Arm(solicitedOnly bool) error
 	// Notified says that an event of this CQ has been read.
 	Notified()

@@ -2,8 +2,6 @@
 package nictest
 
 import (
-	"syscall"
-
 	"github.com/rxed-project/rxed/internal/memory"
 )
 
@@ -14,6 +12,8 @@ const Base = 0x10000
 type Memory struct {
 	Bytes         []byte
 	Reads, Writes int
+	// Gone says that the client has ended.
+	Gone bool
 	// Stored, if set, is called after each span that is written.
 	Stored func(memory.Span)
 }
@@ -30,9 +30,12 @@ func (m *Memory) At(addr uint64, length int) []byte {
 // Read implements [memory.Space].
 func (m *Memory) Read(spans []memory.Span) (int, error) {
 	m.Reads++
+	if m.Gone {
+		return 0, memory.ErrGone
+	}
 	for i, span := range spans {
 		if copy(span.Data, m.At(span.Addr, len(span.Data))) < len(span.Data) {
-			return i, syscall.EFAULT
+			return i, memory.ErrFault
 		}
 	}
 	return len(spans), nil
@@ -41,9 +44,12 @@ func (m *Memory) Read(spans []memory.Span) (int, error) {
 // Write implements [memory.Space].
 func (m *Memory) Write(spans []memory.Span) (int, error) {
 	m.Writes++
+	if m.Gone {
+		return 0, memory.ErrGone
+	}
 	for i, span := range spans {
 		if copy(m.At(span.Addr, len(span.Data)), span.Data) < len(span.Data) {
-			return i, syscall.EFAULT
+			return i, memory.ErrFault
 		}
 		if m.Stored != nil {
 			m.Stored(span)

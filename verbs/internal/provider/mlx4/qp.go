@@ -3,6 +3,7 @@ package mlx4
 import (
 	"math/bits"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -152,6 +153,10 @@ type sendQueue struct {
 }
 
 func (q *sendQueue) Stage(s *provider.Send) error {
+	// The device fails any other message that is too long, but would take this length for inline data.
+	if s.Length >= abi.Mlx4Inline {
+		return &channel.Refusal{Errno: syscall.EINVAL, Reason: "it has 2 GiB, and mlx4's longest message has 1 GiB"}
+	}
 	wqe := q.reserve(s.ID)
 	if wqe == nil {
 		return provider.ErrQueueFull

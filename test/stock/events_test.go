@@ -1,0 +1,31 @@
+//go:build linux
+
+package stock
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
+)
+
+func TestCompletionEvents(t *testing.T) {
+	h := harness.New(t)
+	h.Serve()
+	program := h.CompileC("testdata/events.c", "-ldl")
+	for device, rules := range map[string][]string{
+		"rxe0": {"wider_stands wrapped", "narrow_stays_narrow wrapped", "only_later_ones wrapped"},
+		"mlx4_0": {
+			"wider_stands wrapped", "wider_stands unwrapped", "narrow_stays_narrow wrapped",
+			"already_there wrapped", "already_there unwrapped",
+		},
+		"erdma_0": {
+			"wider_stands wrapped", "wider_stands unwrapped", "narrow_stays_narrow wrapped",
+			"only_later_ones wrapped", "only_later_ones unwrapped",
+		},
+	} {
+		for _, rule := range rules {
+			h.Run(program).Args(strings.Fields(rule)...).With("--only", device).Check()
+		}
+	}
+}
