@@ -42,7 +42,7 @@ func (id *endpoint) fillRequestData(room []byte, param *abi.CMConnParam) error {
 }
 
 func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	switch {
 	case err != nil:
 		return err
@@ -53,9 +53,9 @@ func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
 	case cmd.ConnParam.Valid == 0:
 		return ib.Refuse(syscall.EINVAL, "the connection parameters are missing")
 	case id.qpType == ib.UD:
-		return id.lookUpService(&cmd.ConnParam)
+		return id.sendSIDRREQ(&cmd.ConnParam)
 	}
-	return id.requestConnection(&cmd.ConnParam, cmd.ECE)
+	return id.sendREQ(&cmd.ConnParam, cmd.ECE)
 }
 
 func (id *endpoint) beginConnection() *connection {
@@ -65,13 +65,13 @@ func (id *endpoint) beginConnection() *connection {
 	return c
 }
 
-func (id *endpoint) requestConnection(param *abi.CMConnParam, ece abi.ECE) error {
+func (id *endpoint) sendREQ(param *abi.CMConnParam, ece abi.ECE) error {
 	transport, ok := transports[id.qpType]
 	if !ok {
 		return ib.Refuse(syscall.EINVAL, "%v queue pairs cannot ask for a connection", id.qpType)
 	}
 	path := &id.route.path
-	req := &roce.CMRequest{
+	req := &roce.REQ{
 		Service: id.remoteService(), GUID: id.device.GUID, VendorID: ece.VendorID, Transport: transport,
 		QPN: roce.QPN(param.QPNum & qpnMask), InitiatorDepth: param.InitiatorDepth, FlowControl: param.FlowControl != 0,
 		RemoteTimeout: responseTimeout, LocalTimeout: responseTimeout, MaxRetries: maxRetries,
@@ -97,80 +97,81 @@ func (id *endpoint) requestConnection(param *abi.CMConnParam, ece abi.ECE) error
 	c.responderResources, c.initiatorDepth = param.ResponderResources, param.InitiatorDepth
 	req.Local, req.StartingPSN = c.ids.Local, c.receivePSN
 	c.send(req, ece.AttrMod)
-	c.await(requestSent)
+	c.await(reqSent)
 	return nil
 }
 
-func (c *connection) onReply(a *arrival, reply *roce.CMReply) {
-	switch _, rejected := c.last.Body.(*roce.CMReject); {
-	case c.state == replyReceived:
-		c.sendReceipt(roce.AboutReply)
+func (c *connection) onREP(a *arrival, rep *roce.REP) {
+	_, rejected := c.last.Body.(*roce.REJ)
+	switch {
+	case c.state == repReceived:
+		c.sendMRA(roce.AboutReply)
 	case c.state == established:
-		c.send(&roce.CMReady{CommIDs: c.ids}, 0)
+		c.send(&roce.RTU{CommIDs: c.ids}, 0)
 	case rejected:
 		c.repeat()
 	}
-	if c.state != requestSent {
+	if c.state != reqSent {
 		return
 	}
 	c.timer.Stop()
-	c.state, c.ids.Remote, c.knowsPeer = replyReceived, reply.Local, true
-	qpn := reply.QPN
+	c.state, c.ids.Remote, c.knowsPeer = repReceived, rep.Local, true
+	qpn := rep.QPN
 	if c.qpType == ib.XRCInitiator {
-		qpn = reply.XRCQPN
+		qpn = rep.XRCQPN
 	}
-	if !c.claimPeerQP(a, reply.GUID, qpn) {
+	if !c.claimPeerQP(a, rep.GUID, qpn) {
 		c.reject(roce.RejectStale, nil)
-		c.rejected(&roce.CMReject{Reason: roce.RejectStale}, true)
+		c.rejected(&roce.REJ{Reason: roce.RejectStale}, true)
 		return
 	}
-	c.sendPSN, c.rnrRetry = reply.StartingPSN, reply.RNRRetry
-	c.responderResources, c.initiatorDepth = reply.InitiatorDepth, reply.ResponderResources
-	c.ackTimeout = sumOfTimeouts(reply.AckDelay, c.ackTimeout)
+	c.sendPSN, c.rnrRetry = rep.StartingPSN, rep.RNRRetry
+	c.responderResources, c.initiatorDepth = rep.InitiatorDepth, rep.ResponderResources
+	c.ackTimeout = sumOfTimeouts(rep.AckDelay, c.ackTimeout)
 	e := connectionEvent(abi.CMConnectResponse, abi.CMConnParam{
 		QPNum: uint32(qpn), ResponderResources: c.responderResources, InitiatorDepth: c.initiatorDepth,
-		SRQ: bit(reply.SRQ), FlowControl: bit(reply.FlowControl), RNRRetryCount: reply.RNRRetry,
-	}, reply.PrivateData[:])
-	e.ECE = abi.ECE{VendorID: reply.VendorID, AttrMod: a.Modifier}
+		SRQ: bit(rep.SRQ), FlowControl: bit(rep.FlowControl), RNRRetryCount: rep.RNRRetry,
+	}, rep.PrivateData[:])
+	e.ECE = abi.ECE{VendorID: rep.VendorID, AttrMod: a.Modifier}
 	c.id.raise(e)
 }
 
-// confirm ends the handshake once the program has prepared its QP. It needs no event to know.
-func (c *connection) confirm() {
+// sendRTU sends the RTU, once the program has prepared its QP. librdmacm raises this end's ESTABLISHED itself.
+func (c *connection) sendRTU() {
 	c.state = established
-	c.send(&roce.CMReady{CommIDs: c.ids}, 0)
+	c.send(&roce.RTU{CommIDs: c.ids}, 0)
 	c.id.channel.client.noteSuccess(c.id.remote.AddrPort())
 }
 
-func (id *endpoint) lookUpService(param *abi.CMConnParam) error {
-	lookup := &roce.CMLookup{PKey: roce.DefaultPKey, Service: id.remoteService()}
-	if err := id.fillRequestData(lookup.PrivateData[:], param); err != nil {
+func (id *endpoint) sendSIDRREQ(param *abi.CMConnParam) error {
+	req := &roce.SIDRREQ{PKey: roce.DefaultPKey, Service: id.remoteService()}
+	if err := id.fillRequestData(req.PrivateData[:], param); err != nil {
 		return err
 	}
 	c := id.beginConnection()
-	lookup.Request = c.ids.Local
-	c.send(lookup, 0)
-	c.await(lookupSent)
+	req.Request = c.ids.Local
+	c.send(req, 0)
+	c.await(sidrREQSent)
 	return nil
 }
 
-func (c *connection) onLookupReply(reply *roce.CMLookupReply) {
+func (c *connection) onSIDRREP(rep *roce.SIDRREP) {
 	c.state = closed
 	c.forget()
-	if reply.Status == roce.LookupFound {
+	if rep.Status == roce.SIDRSuccess {
 		c.id.channel.client.noteSuccess(c.id.remote.AddrPort())
 		c.id.raise(datagramEvent(abi.CMEstablished, abi.CMUDParam{
-			QPNum: uint32(reply.QPN), QKey: uint32(reply.QKey), AHAttr: addressVector(c.device.Port, &c.route.path),
-		}, reply.PrivateData[:]))
+			QPNum: uint32(rep.QPN), QKey: uint32(rep.QKey), AHAttr: addressVector(c.device.Port, &c.route.path),
+		}, rep.PrivateData[:]))
 		return
 	}
 	what := "the peer refused"
-	if reply.Status == roce.LookupNoListener {
+	if rep.Status == roce.SIDRUnsupported {
 		what = "nothing listens on that port"
 	}
-	c.failed(ib.Because("the datagram service at %v is unreachable: %s (status %d)", c.id.remote, what, reply.Status), reply.Status == roce.LookupRefused)
-	e := datagramEvent(abi.CMUnreachable, abi.CMUDParam{}, reply.PrivateData[:])
-	e.Status = int32(reply.Status)
+	c.failed(ib.Because("the datagram service at %v is unreachable: %s (status %d)", c.id.remote, what, rep.Status), rep.Status == roce.SIDRReject)
+	e := datagramEvent(abi.CMUnreachable, abi.CMUDParam{}, rep.PrivateData[:])
+	e.Status = int32(rep.Status)
 	c.id.raise(e)
 }
 
@@ -179,13 +180,13 @@ func (c *connection) failed(reason ib.Reason, refused bool) {
 	if c.why.Text != "" {
 		reason = ib.Reason{Cause: reason.Cause + c.why.Cause, Text: reason.Text + "; " + c.why.Text, Remedy: c.why.Remedy}
 	}
-	c.id.channel.client.noteSetback(c.id, reason, refused)
+	c.id.channel.client.noteConnectError(c.id, reason, refused)
 }
 
 func (c *connection) timedOut() {
-	waited := (time.Duration(c.retried+1) * c.patience).Round(time.Second)
+	waited := (time.Duration(c.retried+1) * c.responseTime).Round(time.Second)
 	switch {
-	case c.state == replySent:
+	case c.state == repSent:
 		c.log(ib.Because("%v did not confirm the accepted connection within %v", c.id.remote, waited))
 	case c.limit > c.retries:
 		c.failed(ib.Because("%v received the request, but neither accepted nor rejected it in %v", c.id.remote, waited), false)
@@ -194,7 +195,7 @@ func (c *connection) timedOut() {
 			Hint("Check that the peer runs a RoCE v2 device with that address, and that UDP port 4791 gets through."), false)
 	}
 	c.id.raise(failure(abi.CMUnreachable, syscall.ETIMEDOUT))
-	if c.state == lookupSent {
+	if c.state == sidrREQSent {
 		c.close()
 	} else {
 		c.reject(roce.RejectTimeout, nil)

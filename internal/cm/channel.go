@@ -12,115 +12,46 @@ import (
 
 // channel is one open of the node: an event channel with its ids.
 type channel struct {
-	client *client
-	ready  node.Readiness
-	ids    map[*endpoint]struct{}
-	events []*event
+	client    *client
+	readiness node.Readiness
+	ids       map[abi.Handle]*endpoint
+	events    eventList
 }
 
-// event waits to be fetched. A connection request is an event of its listener.
-type event struct {
-	abi.CMEvent
-	id         *endpoint
-	membership *membership
-	request    *request
-}
-
-func (c *client) newChannel(ready node.Readiness) *channel {
-	return &channel{client: c, ready: ready, ids: map[*endpoint]struct{}{}}
+func (c *client) newChannel(readiness node.Readiness) *channel {
+	return &channel{client: c, readiness: readiness, ids: map[abi.Handle]*endpoint{}, events: eventList{kind: ofChannel}}
 }
 
 // Device is empty, because the node belongs to no device.
 func (ch *channel) Device() string { return "" }
 
 // Abandoned reports whether the client has closed the channel.
-func (ch *channel) Abandoned() bool { return ch.ready.Abandoned() }
+func (ch *channel) Abandoned() bool { return ch.readiness.Abandoned() }
 
 // Close destroys the channel's ids.
 func (ch *channel) Close() {
-	discard(ch.take(func(*event) bool { return true }))
-	for _, id := range slices.Collect(maps.Keys(ch.ids)) {
-		id.destroy()
+	for e := ch.events.first; e != nil; e = ch.events.first {
+		ch.unlink(e)
+		e.discard()
 	}
-	ch.ready.Close()
-}
-
-func (ch *channel) push(events ...*event) {
-	for _, e := range events {
-		e.id.unread++
+	ch.announce()
+	for _, handle := range slices.Sorted(maps.Keys(ch.ids)) {
+		ch.ids[handle].destroy()
 	}
-	ch.client.unread += len(events)
-	ch.events = append(ch.events, events...)
-	ch.ready.SetLevel(len(ch.events))
-}
-
-// take removes the events that match, and returns them.
-func (ch *channel) take(match func(*event) bool) (taken []*event) {
-	ch.events = slices.DeleteFunc(ch.events, func(e *event) bool {
-		if !match(e) {
-			return false
-		}
-		e.id.unread--
-		taken = append(taken, e)
-		return true
-	})
-	ch.client.unread -= len(taken)
-	ch.ready.SetLevel(len(ch.events))
-	return taken
-}
-
-func (id *endpoint) takeEvents() []*event {
-	if id.unread == 0 {
-		return nil
-	}
-	return id.channel.take(func(e *event) bool { return e.id == id })
-}
-
-// discard rejects the requests among events that nobody will fetch.
-func discard(events []*event) {
-	for _, e := range events {
-		if e.request != nil {
-			e.id.dequeueRequest()
-			e.request.connection.abandon()
-		}
-	}
-}
-
-// raise queues an event for the program. An id that has been neither created nor accepted by it gets none.
-func (id *endpoint) raise(e abi.CMEvent) {
-	if id != nil && id.uid != 0 {
-		e.UID, e.ID = id.uid, id.handle
-		id.channel.push(&event{CMEvent: e, id: id})
-	}
-}
-
-func failure(kind abi.CMEventType, errno syscall.Errno) abi.CMEvent {
-	return abi.CMEvent{Event: kind, Status: -abi.LinuxErrno(errno)}
-}
-
-func connectionEvent(kind abi.CMEventType, param abi.CMConnParam, data []byte) abi.CMEvent {
-	e := abi.CMEvent{Event: kind}
-	param.PrivateDataLen = uint8(copy(param.PrivateData[:], data))
-	copy(e.Param[:], abi.Bytes(&param))
-	return e
-}
-
-func datagramEvent(kind abi.CMEventType, param abi.CMUDParam, data []byte) abi.CMEvent {
-	e := abi.CMEvent{Event: kind}
-	param.PrivateDataLen = uint8(copy(param.PrivateData[:], data))
-	copy(e.Param[:], abi.Bytes(&param))
-	return e
+	ch.readiness.Close()
 }
 
 func (ch *channel) getEvent(call *call, cmd *abi.ResponseOnly) error {
-	if len(ch.events) == 0 {
+	e := ch.events.first
+	switch {
+	case e == nil:
 		return node.ErrWait
+	case cmd.Response == 0:
+		ch.announce() // The program may have used up the readiness to get here.
+		return ib.Refuse(syscall.EFAULT, "the command has no address for the event")
 	}
-	e := ch.events[0]
-	ch.events[0], ch.events = nil, ch.events[1:]
-	ch.ready.SetLevel(len(ch.events))
-	ch.client.unread--
-	e.id.unread--
+	ch.unlink(e)
+	ch.announce()
 	e.id.reported++
 	if e.membership != nil {
 		e.membership.reported++
@@ -133,7 +64,7 @@ func (ch *channel) getEvent(call *call, cmd *abi.ResponseOnly) error {
 }
 
 func (ch *channel) writeEvent(_ *call, cmd *abi.CMWriteEvent) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -158,13 +89,13 @@ func (ch *channel) migrate(call *call, cmd *abi.CMRequest) error {
 	if !ok || from.client != ch.client {
 		return ib.Refuse(syscall.EINVAL, "descriptor %d is not an event channel of this process", cmd.Arg)
 	}
-	id, err := from.lookup(cmd.ID)
+	id, err := from.findID(cmd.ID)
 	if err != nil {
 		return err
 	}
 	events := id.takeEvents()
-	delete(from.ids, id)
-	id.channel, ch.ids[id] = ch, struct{}{}
+	delete(from.ids, id.handle)
+	id.channel, ch.ids[id.handle] = ch, id
 	ch.push(events...)
 	respond(call, cmd.Response, id.reported)
 	return nil

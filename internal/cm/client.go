@@ -18,8 +18,8 @@ const (
 	maxIDs         = 16384
 	maxMemberships = 1024
 	// maxUnread bounds the events that a program can cause at will. Each id adds only a few others.
-	maxUnread   = 65536
-	maxSetbacks = 16
+	maxUnread        = 65536
+	maxConnectErrors = 16
 )
 
 // client is the state of one process.
@@ -37,7 +37,8 @@ type client struct {
 	requests    int
 	unread      int
 
-	setbacks []setback
+	connectErrors []connectError
+	// accepted says that the process has accepted a connection.
 	accepted bool
 }
 
@@ -52,7 +53,8 @@ func (h *handles[T]) add(object *T) abi.Handle {
 		h.table = map[abi.Handle]*T{}
 	}
 	for {
-		if h.last = h.last%math.MaxUint16 + 1; h.table[h.last] == nil {
+		h.last = h.last%math.MaxUint16 + 1
+		if h.table[h.last] == nil {
 			h.table[h.last] = object
 			return h.last
 		}
@@ -75,9 +77,9 @@ func (c *client) roomForEvent() error {
 	return nil
 }
 
-// setback is a failure to reach a destination. Correct programs retry until
+// connectError is a destination that an id has not reached. Correct programs retry until
 // their server is up, so it is reported only if the process ends without a success.
-type setback struct {
+type connectError struct {
 	to      netip.AddrPort
 	finding ib.Finding
 	// refused says that the peer's program chose to reject.
@@ -88,27 +90,28 @@ func (c *client) log(device string, reason ib.Reason) {
 	c.m.Report(ib.Finding{Severity: ib.SeverityLog, Owner: c.owner, Device: device, Reason: reason})
 }
 
-func (c *client) noteSetback(id *endpoint, reason ib.Reason, refused bool) {
+func (c *client) noteConnectError(id *endpoint, reason ib.Reason, refused bool) {
 	c.log(id.deviceName(), reason)
-	s := setback{id.remote.AddrPort(), ib.Finding{Severity: ib.SeverityError, Owner: c.owner, Device: id.deviceName(), Reason: reason}, refused}
-	c.setbacks = slices.DeleteFunc(c.setbacks, func(old setback) bool { return old.to == s.to })
-	if len(c.setbacks) < maxSetbacks {
-		c.setbacks = append(c.setbacks, s)
+	finding := ib.Finding{Severity: ib.SeverityError, Owner: c.owner, Device: id.deviceName(), Reason: reason}
+	f := connectError{id.remote.AddrPort(), finding, refused}
+	c.connectErrors = slices.DeleteFunc(c.connectErrors, func(old connectError) bool { return old.to == f.to })
+	if len(c.connectErrors) < maxConnectErrors {
+		c.connectErrors = append(c.connectErrors, f)
 	}
 }
 
 // noteSuccess forgives earlier attempts at a destination, and at its port by way of other addresses.
 func (c *client) noteSuccess(to netip.AddrPort) {
-	c.setbacks = slices.DeleteFunc(c.setbacks, func(s setback) bool { return s.to.Port() == to.Port() })
+	c.connectErrors = slices.DeleteFunc(c.connectErrors, func(f connectError) bool { return f.to.Port() == to.Port() })
 }
 
 // exit reports the destinations that the process never reached.
 func (c *client) exit() {
-	for _, s := range c.setbacks {
-		// Peers that connect to each other at once keep one connection and refuse the other.
-		if !s.refused || !c.accepted {
-			c.m.Report(s.finding)
+	forgiven := c.accepted && c.m.Accommodations.ForgiveCrossedRejects
+	for _, f := range c.connectErrors {
+		if !f.refused || !forgiven {
+			c.m.Report(f.finding)
 		}
 	}
-	c.setbacks = nil
+	c.connectErrors = nil
 }

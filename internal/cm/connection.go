@@ -1,7 +1,6 @@
 package cm
 
 import (
-	"math/rand/v2"
 	"net/netip"
 	"syscall"
 	"time"
@@ -17,10 +16,10 @@ const (
 	// A message is sent again after 1.07 s, 15 times. Linux waits four times as long.
 	responseTimeout = roce.Timeout(18)
 	maxRetries      = 15
-	// serviceTimeout, 69 s, is what a receipt asks for when a program is slow to answer.
+	// serviceTimeout, 69 s, is what an MRA asks for when a program is slow to answer.
 	serviceTimeout roce.Timeout = 24
-	// maxRetriesWithReceipts gives a stopped program 18 minutes, as Linux does.
-	maxRetriesWithReceipts = 1023
+	// maxRetriesWithMRA gives a stopped program 18 minutes, as Linux does.
+	maxRetriesWithMRA = 1023
 	// leastTimeout, 67 ms, bounds how fast a peer can make us repeat.
 	leastTimeout roce.Timeout = 14
 	// ackDelay is how long a device may take to acknowledge.
@@ -33,26 +32,33 @@ const (
 type state uint8
 
 const (
-	requestSent state = iota
-	requestReceived
-	replySent
-	replyReceived
+	reqSent state = iota
+	reqReceived
+	repSent
+	repReceived
 	established
-	disconnectSent
-	disconnectReceived
+	dreqSent
+	dreqReceived
 	timeWait
-	// closed is a connection that never formed, or a finished lookup.
+	// closed is a connection that never formed, or a finished SIDR exchange.
 	closed
-	lookupSent
-	lookupReceived
+	sidrREQSent
+	sidrREQReceived
 )
 
 func (s state) String() string {
 	return [...]string{
-		requestSent: "waits for the peer to accept", requestReceived: "has not been accepted yet",
-		replySent: "has been accepted already", replyReceived: "has been accepted by the peer", established: "is established",
-		disconnectSent: "is being disconnected", disconnectReceived: "was disconnected by the peer", timeWait: "has ended",
-		closed: "was rejected, timed out or is answered", lookupSent: "waits for the peer to answer", lookupReceived: "has not been answered yet",
+		reqSent:         "waits for the peer to accept",
+		reqReceived:     "has not been accepted yet",
+		repSent:         "has been accepted already",
+		repReceived:     "has been accepted by the peer",
+		established:     "is established",
+		dreqSent:        "is being disconnected",
+		dreqReceived:    "was disconnected by the peer",
+		timeWait:        "has ended",
+		closed:          "was rejected, timed out or is answered",
+		sidrREQSent:     "waits for the peer to answer",
+		sidrREQReceived: "has not been answered yet",
 	}[s]
 }
 
@@ -71,7 +77,7 @@ type peerQP struct {
 	qpn    roce.QPN
 }
 
-// connection is one end of a connection, or of a datagram service lookup. It
+// connection is one end of a connection, or of a SIDR exchange. It
 // outlives its id for as long as the peer may need an answer.
 type connection struct {
 	m *Manager
@@ -96,10 +102,10 @@ type connection struct {
 	ackTimeout                         roce.Timeout
 
 	// last is the latest message sent, which a time-out or the peer's duplicate repeats.
-	last     roce.CMMessage
-	timer    *clock.Timer
-	patience time.Duration
-	// retries is how often a message is repeated. A receipt raises the limit for the present one.
+	last         roce.CMMessage
+	timer        *clock.Timer
+	responseTime time.Duration
+	// retries is how often a message is repeated. An MRA raises the limit for the present one.
 	retries, limit, retried int
 
 	// why is what a peer in this daemon knows about the failure of our request.
@@ -108,12 +114,13 @@ type connection struct {
 
 func (m *Manager) newConnection(owner *ib.Owner, dev *device.Device, r route, qpType ib.QPType) *connection {
 	c := &connection{
-		m: m, owner: owner, device: dev, route: r, qpType: qpType, receivePSN: roce.PSN(rand.Uint32()) & roce.MaxPSN,
-		ackTimeout: r.lifetime + 1, patience: responseTimeout.Duration(), retries: maxRetries,
+		m: m, owner: owner, device: dev, route: r, qpType: qpType, receivePSN: roce.PSN(m.Random.Uint32()) & roce.MaxPSN,
+		ackTimeout:   r.lifetime + 1,
+		responseTime: responseTimeout.Duration(), retries: maxRetries,
 	}
 	c.route.path.Sender = owner
 	for c.ids.Local == 0 || m.connections[c.ids.Local] != nil {
-		c.ids.Local = roce.CommID(rand.Uint32())
+		c.ids.Local = roce.CommID(m.Random.Uint32())
 	}
 	c.tid, c.timer, m.connections[c.ids.Local] = uint64(c.ids.Local), m.Clock.NewTimer(c.expire), c
 	return c
@@ -138,7 +145,7 @@ func (c *connection) repeat() { c.m.send(c.device.Port, c.route.path, &c.last) }
 // await enters a state in which the last message is repeated until it is answered.
 func (c *connection) await(s state) {
 	c.state, c.limit, c.retried = s, c.retries, 0
-	c.setTimer(c.patience)
+	c.setTimer(c.responseTime)
 }
 
 func (c *connection) setTimer(d time.Duration) { c.timer.Set(c.m.Scale(c.owner, d)) }
@@ -155,8 +162,8 @@ func (c *connection) expire() {
 	case c.retried < c.limit:
 		c.retried++
 		c.repeat()
-		c.setTimer(c.patience)
-	case c.state == disconnectSent:
+		c.setTimer(c.responseTime)
+	case c.state == dreqSent:
 		c.log(ib.Because("the peer at %v did not confirm the disconnection: it must call rdma_disconnect too", c.route.path.Dst))
 		c.disconnected(syscall.ETIMEDOUT)
 		c.enterTimeWait()
@@ -169,15 +176,15 @@ func (c *connection) log(reason ib.Reason) {
 	c.m.Report(ib.Finding{Severity: ib.SeverityLog, Owner: c.owner, Device: c.device.Name, QPN: c.qpn, Reason: reason})
 }
 
-// sendReceipt asks the peer for more time, when it repeats what our program has not answered.
-func (c *connection) sendReceipt(subject roce.CMSubject) {
-	c.send(&roce.CMReceipt{CommIDs: c.ids, Subject: subject, ServiceTimeout: serviceTimeout}, 0)
+// sendMRA asks the peer for more time, when it repeats what our program has not answered.
+func (c *connection) sendMRA(subject roce.CMSubject) {
+	c.send(&roce.MRA{CommIDs: c.ids, Subject: subject, ServiceTimeout: serviceTimeout}, 0)
 }
 
-// onReceipt grants the time, but keeps repeating: otherwise a lost answer would cost all of it.
-func (c *connection) onReceipt(receipt *roce.CMReceipt) {
-	if c.state == requestSent && receipt.Subject == roce.AboutRequest || c.state == replySent && receipt.Subject == roce.AboutReply {
-		c.limit = max(c.limit, min(c.retried+int(receipt.ServiceTimeout.Duration()/c.patience), maxRetriesWithReceipts))
+// onMRA grants the time, but keeps repeating: otherwise a lost answer would cost all of it.
+func (c *connection) onMRA(mra *roce.MRA) {
+	if c.state == reqSent && mra.Subject == roce.AboutRequest || c.state == repSent && mra.Subject == roce.AboutReply {
+		c.limit = max(c.limit, min(c.retried+int(mra.ServiceTimeout.Duration()/c.responseTime), maxRetriesWithMRA))
 	}
 }
 
@@ -221,13 +228,13 @@ func (c *connection) forget() {
 func (c *connection) abandon() {
 	c.id = nil
 	switch c.state {
-	case requestSent:
+	case reqSent:
 		c.reject(roce.RejectTimeout, nil)
-	case requestReceived, replySent, replyReceived:
+	case reqReceived, repSent, repReceived:
 		c.reject(roce.RejectConsumer, nil)
-	case lookupReceived:
-		c.answerLookup(&roce.CMLookupReply{Status: roce.LookupRefused}, 0)
-	case lookupSent:
+	case sidrREQReceived:
+		c.sendSIDRREP(&roce.SIDRREP{Status: roce.SIDRReject}, 0)
+	case sidrREQSent:
 		c.forget()
 	case established:
 		if c.qpType == ib.XRCTarget { // other processes may share it, so the initiator disconnects
@@ -235,7 +242,7 @@ func (c *connection) abandon() {
 		} else {
 			c.disconnect()
 		}
-	case disconnectReceived:
+	case dreqReceived:
 		c.disconnect()
 	}
 	if len(c.m.connections) > crowded {

@@ -169,51 +169,6 @@ func TestRefusingOneOfTwoCrossingConnectionsIsNormal(t *testing.T) {
 	w.wantFinding()
 }
 
-func TestServerGetsTimeToListenAgain(t *testing.T) {
-	w, server, client := remote(t)
-	listener := server.listen(serverAddr)
-	client.dial(serverAddr)
-	handshake(server, client)
-	server.destroy(listener)
-
-	client.dial(serverAddr)
-	w.run(grace + time.Millisecond)
-	client.expect(abi.CMRejected, 8)
-
-	client.destroy(client.dial(serverAddr))
-	client.dial(serverAddr)
-	w.run(grace - time.Millisecond)
-	server.listen(serverAddr)
-	handshake(server, client)
-	server.expectNothing()
-}
-
-func TestBoundServerGetsTimeToListen(t *testing.T) {
-	w, server, client := local(t)
-	id := server.create()
-	w.must(server.bind(id, serverAddr))
-	client.dial(serverAddr)
-	w.run(grace - time.Millisecond)
-	client.expectNothing()
-	w.must(try(server, abi.CMCmdListen, abi.CMOrder{ID: id}))
-	handshake(server, client)
-	server.expectNothing()
-	client.exit()
-	w.wantFinding()
-}
-
-func TestBoundServerThatNeverListensIsNamed(t *testing.T) {
-	w, server, client := local(t)
-	w.must(server.bind(server.create(), serverAddr))
-	client.dial(serverAddr)
-	w.run(grace + time.Millisecond)
-	client.expect(abi.CMRejected, 8)
-	w.wantSent("REQ REQ REJ") // repeated once while it waits
-	w.wantFinding()
-	client.exit()
-	w.wantFinding("the connection to 192.0.2.1:7471 was rejected", "has not called rdma_listen")
-}
-
 func TestSilentPeerIsUnreachable(t *testing.T) {
 	w, _, client := remote(t)
 	client.dial("192.0.2.9:7471")
@@ -478,12 +433,12 @@ func TestMessagesFromStrangersAreIgnored(t *testing.T) {
 		path.Src = netip.MustParseAddr(from)
 		client.m.send(c.device.Port, path, &roce.CMMessage{Body: body})
 	}
-	forge("192.0.2.3", &roce.CMDisconnect{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn})
-	forge("192.0.2.3", &roce.CMReject{CommIDs: c.ids})
-	forge("192.0.2.2", &roce.CMDisconnect{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn + 1})
-	forge("192.0.2.2", &roce.CMReject{CommIDs: roce.CommIDs{Local: c.ids.Local + 1, Remote: c.ids.Remote}})
+	forge("192.0.2.3", &roce.DREQ{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn})
+	forge("192.0.2.3", &roce.REJ{CommIDs: c.ids})
+	forge("192.0.2.2", &roce.DREQ{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn + 1})
+	forge("192.0.2.2", &roce.REJ{CommIDs: roce.CommIDs{Local: c.ids.Local + 1, Remote: c.ids.Remote}})
 	server.expectNothing()
-	forge("192.0.2.2", &roce.CMDisconnect{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn})
+	forge("192.0.2.2", &roce.DREQ{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn})
 	server.expect(abi.CMDisconnected, 0)
 	w.settle()
 }

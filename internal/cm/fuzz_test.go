@@ -74,7 +74,7 @@ func FuzzCommands(f *testing.F) {
 			if err := p.channels[0].Write(call); err == nil && len(call.Response) > int(abi.Decode[abi.CMHeader](script).Out) {
 				t.Fatalf("%x overran its response", script[:n])
 			}
-			if p.readable() != (len(p.channels[0].events) > 0) {
+			if p.readable() != (p.channels[0].events.length > 0) {
 				t.Fatalf("%x left the descriptor out of step", script[:n])
 			}
 			script = script[n:]
@@ -86,13 +86,13 @@ func FuzzCommands(f *testing.F) {
 // whose ids it gets, so that it reaches the state machines, and one how much time passes.
 func FuzzMessages(f *testing.F) {
 	addresses := roce.CMAddresses{Src: netip.MustParseAddrPort("192.0.2.2:1"), Dst: netip.MustParseAddr("192.0.2.1")}
-	request := &roce.CMRequest{Service: 0x0106<<16 | 7471, MTU: 3, Primary: roce.CMPath{LocalGID: addresses.Src.Addr().As16(), RemoteGID: addresses.Dst.As16()}}
-	lookup := &roce.CMLookup{Service: 0x0111<<16 | 7471}
+	request := &roce.REQ{Service: 0x0106<<16 | 7471, MTU: 3, Primary: roce.CMPath{LocalGID: addresses.Src.Addr().As16(), RemoteGID: addresses.Dst.As16()}}
+	lookup := &roce.SIDRREQ{Service: 0x0111<<16 | 7471}
 	addresses.Append(request.PrivateData[:0])
 	addresses.Append(lookup.PrivateData[:0])
 	for _, body := range []roce.CMBody{
-		request, lookup, &roce.CMReceipt{ServiceTimeout: 31}, &roce.CMReject{}, &roce.CMReply{}, &roce.CMReady{},
-		&roce.CMDisconnect{}, &roce.CMDisconnectReply{}, &roce.CMLookupReply{},
+		request, lookup, &roce.MRA{ServiceTimeout: 31}, &roce.REJ{}, &roce.REP{}, &roce.RTU{},
+		&roce.DREQ{}, &roce.DREP{}, &roce.SIDRREP{},
 	} {
 		var script []byte
 		for target := range byte(16) {
@@ -138,11 +138,11 @@ func aim(c *connection, payload []byte) {
 	}
 	const first, second = 24, 28
 	switch body := m.Body.(type) {
-	case *roce.CMRequest, *roce.CMLookup:
+	case *roce.REQ, *roce.SIDRREQ:
 		be.PutUint32(payload[first:], uint32(c.ids.Remote))
-	case *roce.CMLookupReply:
+	case *roce.SIDRREP:
 		be.PutUint32(payload[first:], uint32(c.ids.Local))
-	case *roce.CMDisconnect:
+	case *roce.DREQ:
 		body.CommIDs, body.RemoteQPN = roce.CommIDs{Local: c.ids.Remote, Remote: c.ids.Local}, c.qpn
 		m.Append(payload[:0])
 	default:

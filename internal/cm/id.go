@@ -43,8 +43,8 @@ type endpoint struct {
 	local, remote sockaddr.Addr
 	// holds is the id's entry in the manager's bound table, if any.
 	holds service
-	// acceptedOn is the service of the listener that the id came from, if any.
-	acceptedOn service
+	// relistensOn is the service on which the id's program is expected to listen again, if any.
+	relistensOn service
 	// device is nil until an address other than the wildcard is chosen.
 	device     *device.Device
 	route      route
@@ -52,7 +52,7 @@ type endpoint struct {
 
 	backlog, waiting int
 	memberships      []*membership
-	unread           int
+	events           eventList
 	reported         uint32
 
 	options
@@ -78,8 +78,9 @@ func (id *endpoint) deviceName() string {
 
 func (id *endpoint) wrongState() *ib.Refusal { return ib.Refuse(syscall.EINVAL, "the id %v", id.state) }
 
-func (ch *channel) lookup(handle abi.Handle) (*endpoint, error) {
-	switch id := ch.client.ids.table[handle]; {
+func (ch *channel) findID(handle abi.Handle) (*endpoint, error) {
+	id := ch.client.ids.table[handle]
+	switch {
 	case id == nil:
 		return nil, ib.Refuse(syscall.ENOENT, "the process has no id %d", handle)
 	case id.channel != ch:
@@ -90,8 +91,10 @@ func (ch *channel) lookup(handle abi.Handle) (*endpoint, error) {
 }
 
 func (ch *channel) newID(space abi.PortSpace, qpType ib.QPType) *endpoint {
-	id := &endpoint{channel: ch, space: space, qpType: qpType, options: options{dualStack: true}}
-	id.handle, ch.ids[id] = ch.client.ids.add(id), struct{}{}
+	id := &endpoint{channel: ch, space: space, qpType: qpType, events: eventList{kind: ofID}}
+	id.dualStack = true
+	id.handle = ch.client.ids.add(id)
+	ch.ids[id.handle] = id
 	return id
 }
 
@@ -116,7 +119,7 @@ func (ch *channel) createID(call *call, cmd *abi.CMCreateID) error {
 }
 
 func (ch *channel) destroyID(call *call, cmd *abi.CMRequest) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -127,7 +130,9 @@ func (ch *channel) destroyID(call *call, cmd *abi.CMRequest) error {
 
 func (id *endpoint) destroy() {
 	client := id.channel.client
-	discard(id.takeEvents())
+	for _, e := range id.takeEvents() {
+		e.discard()
+	}
 	for _, m := range id.memberships {
 		delete(client.memberships.table, m.handle)
 	}
@@ -135,15 +140,13 @@ func (id *endpoint) destroy() {
 		id.connection.abandon()
 	}
 	id.releasePort()
-	if id.acceptedOn != (service{}) {
-		client.m.countAccepted(id.acceptedOn, -1)
-	}
-	delete(id.channel.ids, id)
+	id.forgetRelisten()
+	delete(id.channel.ids, id.handle)
 	delete(client.ids.table, id.handle)
 }
 
 func (ch *channel) setOption(_ *call, cmd *abi.CMSetOption) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}

@@ -201,7 +201,7 @@ func TestDestroyDiscardsUnreadEvents(t *testing.T) {
 	if reported := p.destroy(id); reported != 0 || p.readable() {
 		t.Errorf("%d events reported; readable: %v", reported, p.readable())
 	}
-	call := &node.Call{Data: frame(abi.CMCmdGetEvent, abi.ResponseOnly{})}
+	call := &node.Call{Data: frame(abi.CMCmdGetEvent, abi.ResponseOnly{Response: 1})}
 	if err := p.channels[0].Write(call); !errors.Is(err, node.ErrWait) {
 		t.Errorf("an empty channel gave %v", err)
 	}

@@ -5,6 +5,7 @@ package cm
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"time"
@@ -17,12 +18,17 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// Config is what a manager uses of the daemon. Every field is required.
+// Config is what a manager uses of the daemon.
 type Config struct {
 	Clock   *clock.Clock
 	Fabric  *link.Fabric
 	Devices []*device.Device
 	Report  ib.Reporter
+	// Random chooses communication ids, starting PSNs and ephemeral ports.
+	Random *rand.Rand
+	// InterfaceIndex returns the index of a GID's network interface, or 0. If nil, there are none.
+	InterfaceIndex func(name string) uint32
+	Accommodations ib.Accommodations
 	// Scale applies the time scale of an owner's run to a time-out.
 	Scale func(*ib.Owner, time.Duration) time.Duration
 	// CloseQP flushes a queue pair if it is the owner's, as an RNIC does when its peer disconnects.
@@ -42,11 +48,12 @@ type Manager struct {
 	byRequest   map[requestKey]*connection
 	byPeerQP    map[peerQP]*connection
 
-	// accepted counts the ids that came from listeners.
-	accepted map[service]int
-	parked   map[requestKey]*parkedRequest
+	// relistening counts, for each port, the accepted ids of servers that are expected to listen there again.
+	relistening map[service]int
+	parked      map[requestKey]*parkedREQ
+	everParked  int
 
-	outbox     []letter
+	outbox     []mad
 	flushTimer *clock.Timer
 	psn        roce.PSN
 }
@@ -60,8 +67,8 @@ func New(config Config) *Manager {
 		connections: map[roce.CommID]*connection{},
 		byRequest:   map[requestKey]*connection{},
 		byPeerQP:    map[peerQP]*connection{},
-		accepted:    map[service]int{},
-		parked:      map[requestKey]*parkedRequest{},
+		relistening: map[service]int{},
+		parked:      map[requestKey]*parkedREQ{},
 	}
 	m.flushTimer = m.Clock.NewTimer(m.Flush)
 	return m
@@ -93,11 +100,13 @@ func (m *Manager) Listeners() []Listener {
 	for key, ids := range m.bound {
 		for _, id := range ids {
 			if id.state == listening {
-				list = append(list, Listener{id.owner(), id.local.AddrPort(), spaceName(key.space), id.deviceName(), id.waiting, id.backlog})
+				list = append(list, Listener{
+					id.owner(), id.local.AddrPort(), spaceName(key.space), id.deviceName(), id.waiting, id.backlog,
+				})
 			}
 		}
 	}
-	slices.SortFunc(list, func(a, b Listener) int {
+	slices.SortStableFunc(list, func(a, b Listener) int {
 		return cmp.Or(cmp.Compare(a.Addr.Port(), b.Addr.Port()), a.Addr.Compare(b.Addr), cmp.Compare(a.Space, b.Space))
 	})
 	return list
@@ -109,8 +118,8 @@ func spaceName(space abi.PortSpace) string {
 	}[space]
 }
 
-// letter is a message on its way out.
-type letter struct {
+// mad is a management datagram on its way out.
+type mad struct {
 	from    *link.Port
 	path    link.Path
 	payload []byte
@@ -119,7 +128,7 @@ type letter struct {
 // send queues a message, because nothing may be sent while a packet is being received.
 func (m *Manager) send(from *link.Port, path link.Path, message *roce.CMMessage) {
 	path.SrcPort, path.SenderQP = roce.DatagramSourcePort(roce.ManagementQPN), roce.ManagementQPN
-	m.outbox = append(m.outbox, letter{from, path, message.Append(nil)})
+	m.outbox = append(m.outbox, mad{from, path, message.Append(nil)})
 	if !m.flushTimer.Pending() {
 		m.flushTimer.Set(0)
 	}
@@ -127,14 +136,14 @@ func (m *Manager) send(from *link.Port, path link.Path, message *roce.CMMessage)
 
 // Flush sends the queued messages now. A daemon that ends calls it after closing its clients.
 func (m *Manager) Flush() {
-	letters := m.outbox
+	mads := m.outbox
 	m.outbox = nil
-	for i := range letters {
-		l := &letters[i]
+	for i := range mads {
+		out := &mads[i]
 		m.psn = m.psn.Add(1)
-		m.Fabric.Send(l.from, &l.path, []roce.Packet{{
+		m.Fabric.Send(out.from, &out.path, []roce.Packet{{
 			Opcode: roce.UD.Opcode(roce.SendOnly), PKey: roce.DefaultPKey, DestQP: roce.ManagementQPN, PSN: m.psn,
-			QKey: roce.ManagementQKey, SrcQP: roce.ManagementQPN, Payload: l.payload,
+			QKey: roce.ManagementQKey, SrcQP: roce.ManagementQPN, Payload: out.payload,
 		}})
 	}
 }
@@ -159,8 +168,9 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 	}
 	a := &arrival{via: via, path: path, port: m.Devices[at].Port}
 	a.port.Counters.Received.Count(path, []roce.Packet{*packet})
+	err := a.Decode(packet.Payload)
 	switch {
-	case a.Decode(packet.Payload) != nil:
+	case err != nil:
 		a.port.Counters.Drops[link.DropOpcode]++
 	case packet.QKey != roce.ManagementQKey:
 		a.port.Counters.Drops[link.DropQKey]++
@@ -171,34 +181,34 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 
 func (m *Manager) dispatch(a *arrival) {
 	switch body := a.Body.(type) {
-	case *roce.CMRequest:
-		m.onRequest(a, body)
-	case *roce.CMLookup:
-		m.onLookup(a, body)
-	case *roce.CMReject:
-		m.onReject(a, body)
-	case *roce.CMDisconnect:
-		m.onDisconnect(a, body)
-	case *roce.CMReceipt:
+	case *roce.REQ:
+		m.onREQ(a, body)
+	case *roce.SIDRREQ:
+		m.onSIDRREQ(a, body)
+	case *roce.REJ:
+		m.onREJ(a, body)
+	case *roce.DREQ:
+		m.onDREQ(a, body)
+	case *roce.MRA:
 		if c := m.find(a, body.CommIDs); c != nil {
-			c.onReceipt(body)
+			c.onMRA(body)
 		}
-	case *roce.CMReply:
+	case *roce.REP:
 		if c := m.find(a, body.CommIDs); c != nil {
-			c.onReply(a, body)
+			c.onREP(a, body)
 		}
-	case *roce.CMReady:
-		if c := m.find(a, body.CommIDs); c != nil && c.state == replySent {
+	case *roce.RTU:
+		if c := m.find(a, body.CommIDs); c != nil && c.state == repSent {
 			c.establish()
 		}
-	case *roce.CMDisconnectReply:
-		if c := m.find(a, body.CommIDs); c != nil && c.state == disconnectSent {
+	case *roce.DREP:
+		if c := m.find(a, body.CommIDs); c != nil && c.state == dreqSent {
 			c.disconnected(0)
 			c.enterTimeWait()
 		}
-	case *roce.CMLookupReply:
-		if c := m.find(a, roce.CommIDs{Remote: body.Request}); c != nil && c.state == lookupSent {
-			c.onLookupReply(body)
+	case *roce.SIDRREP:
+		if c := m.find(a, roce.CommIDs{Remote: body.Request}); c != nil && c.state == sidrREQSent {
+			c.onSIDRREP(body)
 		}
 	}
 }

@@ -18,6 +18,8 @@ type membership struct {
 	id       *endpoint
 	handle   abi.Handle
 	reported uint32
+	// unread is the event of the join, until the program fetches it.
+	unread *event
 }
 
 func (ch *channel) joinIP(call *call, cmd *abi.CMJoinIP) error {
@@ -31,7 +33,7 @@ func (ch *channel) joinIP(call *call, cmd *abi.CMJoinIP) error {
 }
 
 func (ch *channel) join(call *call, cmd *abi.CMJoin) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -88,7 +90,10 @@ func (ch *channel) leave(call *call, cmd *abi.CMRequest) error {
 	case m.id.channel != ch:
 		return ib.Refuse(syscall.EINVAL, "membership %d belongs to another event channel", cmd.ID)
 	}
-	ch.take(func(e *event) bool { return e.membership == m })
+	if m.unread != nil {
+		ch.unlink(m.unread)
+		ch.announce()
+	}
 	m.id.memberships = slices.DeleteFunc(m.id.memberships, func(other *membership) bool { return other == m })
 	delete(ch.client.memberships.table, m.handle)
 	respond(call, cmd.Response, m.reported)

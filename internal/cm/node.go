@@ -11,11 +11,11 @@ func (m *Manager) Open(p *node.Process) (node.File, node.Descriptor, error) {
 			delete(m.clients, p.Owner)
 		})
 	}
-	ready, descriptor, err := p.NewReadiness(p.CloseAbandoned)
+	readiness, descriptor, err := p.NewReadiness(p.CloseAbandoned)
 	if err != nil {
 		return nil, nil, err
 	}
-	return m.clients[p.Owner].newChannel(ready), descriptor, nil
+	return m.clients[p.Owner].newChannel(readiness), descriptor, nil
 }
 
 func (m *Manager) clientFor(p *node.Process) *client {

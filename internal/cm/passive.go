@@ -1,7 +1,6 @@
 package cm
 
 import (
-	"net"
 	"net/netip"
 	"syscall"
 
@@ -88,7 +87,7 @@ func (m *Manager) whyNoListener(wanted roce.ServiceID) ib.Reason {
 		}
 	}
 	return ib.Because("no program of this daemon has bound it").
-		Hint("Start the server first, under the same daemon: with the same devices, and without --private.")
+		Hint("Start the server first, under the same daemon: with the same devices and limits, and without --private.")
 }
 
 // repeated answers a request that has arrived before, and reports whether it has.
@@ -98,35 +97,31 @@ func (m *Manager) repeated(a *arrival, requester roce.CommID) bool {
 		return false
 	}
 	switch {
-	case c.state == requestReceived:
-		c.sendReceipt(roce.AboutRequest)
-	case c.state == replySent, c.state == closed && c.last.Body != nil:
+	case c.state == reqReceived:
+		c.sendMRA(roce.AboutRequest)
+	case c.state == repSent, c.state == closed && c.last.Body != nil:
 		c.repeat()
 	}
 	return true
 }
 
 // full reports whether the listener's backlog has no room. The request is then dropped, and its sender repeats it.
-func (o *offer) full(a *arrival, requester roce.CommID) bool {
+func (o *offer) full() bool { return o.listener.waiting >= o.listener.backlog }
+
+func (o *offer) explainFull(a *arrival, requester roce.CommID) {
 	l := o.listener
-	if l.waiting < l.backlog {
-		return false
-	}
-	l.manager().explain(a, requester, ib.Because("the backlog of pid %d, %d requests, was full", l.owner().PID, l.backlog).
-		Hint("Fetch connection requests sooner, or give rdma_listen a larger backlog."))
-	return true
+	why := ib.Because("the backlog of pid %d, %d requests, was full", l.owner().PID, l.backlog)
+	l.manager().explain(a, requester, why.Hint("Fetch connection requests sooner, or give rdma_listen a larger backlog."))
 }
 
-func (o *offer) overLimit() *ib.Refusal {
+// reportLimit tells a listener that has too many ids of the request that it has lost.
+func (o *offer) reportLimit() {
 	l := o.listener
 	refusal := l.channel.client.roomForID()
-	if refusal != nil {
-		l.manager().Report(ib.Finding{
-			Severity: ib.SeverityError, Owner: l.owner(), Device: o.device.Name,
-			Reason: ib.Because("a connection request was rejected: %s", refusal.Text).Hint(refusal.Remedy),
-		})
-	}
-	return refusal
+	l.manager().Report(ib.Finding{
+		Severity: ib.SeverityError, Owner: l.owner(), Device: o.device.Name,
+		Reason: ib.Because("a connection request was rejected: %s", refusal.Text).Hint(refusal.Remedy),
+	})
 }
 
 func (o *offer) newConnection(a *arrival, requester roce.CommID, r route) *connection {
@@ -153,20 +148,20 @@ func (id *endpoint) dequeueRequest() {
 // adopt makes the id for a request of this listener.
 func (id *endpoint) adopt(r *request) *endpoint {
 	id.dequeueRequest()
-	c := r.connection
+	m, c := id.manager(), r.connection
 	child := id.channel.newID(id.space, c.qpType)
 	child.state, child.device, child.route, child.local, child.remote = connecting, c.device, c.route, r.local, r.remote
-	child.connection, c.id, child.acceptedOn = c, child, id.holds
-	id.manager().countAccepted(id.holds, 1)
-	if at := c.device.Port.IndexOf(r.local.IP); at >= 0 && r.local.IP.Is6() && r.local.IP.IsLinkLocalUnicast() {
-		if netdev, err := net.InterfaceByName(c.device.Port.GIDs()[at].Interface); err == nil {
-			child.local.Scope, child.remote.Scope = uint32(netdev.Index), uint32(netdev.Index)
-		}
+	child.connection, c.id = c, child
+	child.expectRelisten(id.holds)
+	at := c.device.Port.IndexOf(r.local.IP)
+	if at >= 0 && r.local.IP.Is6() && r.local.IP.IsLinkLocalUnicast() && m.InterfaceIndex != nil {
+		scope := m.InterfaceIndex(c.device.Port.GIDs()[at].Interface)
+		child.local.Scope, child.remote.Scope = scope, scope
 	}
 	return child
 }
 
-func (m *Manager) onRequest(a *arrival, req *roce.CMRequest) {
+func (m *Manager) onREQ(a *arrival, req *roce.REQ) {
 	if m.repeated(a, req.Local) {
 		return
 	}
@@ -177,16 +172,17 @@ func (m *Manager) onRequest(a *arrival, req *roce.CMRequest) {
 	m.unpark(requestKey{a.path.Src, req.Local})
 	if reason != 0 {
 		m.explain(a, req.Local, why)
-		m.answer(a, &roce.CMReject{CommIDs: roce.CommIDs{Remote: req.Local}, Subject: roce.AboutRequest, Reason: reason})
+		m.answer(a, &roce.REJ{CommIDs: roce.CommIDs{Remote: req.Local}, Subject: roce.AboutRequest, Reason: reason})
 		return
 	}
-	if o.full(a, req.Local) {
+	if o.full() {
+		o.explainFull(a, req.Local)
 		return
 	}
 	r := route{path: a.returnPath(), mtu: ib.MTU(req.MTU), lifetime: max(req.Primary.AckTimeout, 1) - 1}
 	r.path.FlowLabel, r.path.TrafficClass, r.path.SL = req.Primary.FlowLabel, req.Primary.TrafficClass, req.Primary.SL
 	c := o.newConnection(a, req.Local, r)
-	c.state, c.qpType = requestReceived, targets[req.Transport]
+	c.state, c.qpType = reqReceived, targets[req.Transport]
 	if !c.claimPeerQP(a, req.GUID, req.QPN) {
 		m.explain(a, req.Local, ib.Because("QP %#x still had a connection, which has now been ended", req.QPN).
 			Hint("Give each connection a QP of its own, and disconnect before using one again."))
@@ -194,7 +190,7 @@ func (m *Manager) onRequest(a *arrival, req *roce.CMRequest) {
 		c.abandon()
 		return
 	}
-	c.patience, c.retries = max(req.LocalTimeout, leastTimeout).Duration(), int(req.MaxRetries)
+	c.responseTime, c.retries = max(req.LocalTimeout, leastTimeout).Duration(), int(req.MaxRetries)
 	c.sendPSN, c.retryCount, c.rnrRetry = req.StartingPSN, req.RetryCount, req.RNRRetry
 	c.responderResources, c.initiatorDepth = req.InitiatorDepth, req.ResponderResources
 	e := connectionEvent(abi.CMConnectRequest, abi.CMConnParam{
@@ -206,12 +202,13 @@ func (m *Manager) onRequest(a *arrival, req *roce.CMRequest) {
 }
 
 // screen finds the listener of a request, or the reason to reject it.
-func (m *Manager) screen(a *arrival, req *roce.CMRequest) (offer, roce.RejectReason, ib.Reason) {
+func (m *Manager) screen(a *arrival, req *roce.REQ) (offer, roce.RejectReason, ib.Reason) {
 	o, ok := m.findListener(a, req.Service, req.PrivateData[:])
 	if !ok {
 		return o, roce.RejectNoListener, m.whyNoListener(req.Service)
 	}
-	switch qpType, mtu := targets[req.Transport], ib.MTU(req.MTU); {
+	qpType, mtu := targets[req.Transport], ib.MTU(req.MTU)
+	switch {
 	case qpType == 0 || qpType != o.listener.qpType && o.listener.qpType != 0:
 		return o, roce.RejectTransport, ib.Because("pid %d listens for %v", o.listener.owner().PID, o.listener.qpType)
 	case ib.GID(req.Primary.RemoteGID) != a.path.Dst || ib.GID(req.Primary.LocalGID) != a.path.Src:
@@ -219,40 +216,47 @@ func (m *Manager) screen(a *arrival, req *roce.CMRequest) (offer, roce.RejectRea
 	case mtu < ib.MTU256 || mtu > o.device.Port.MTU():
 		return o, roce.RejectMTU, ib.Because("the MTU of %s is %d", o.device.Name, o.device.Port.MTU().Bytes())
 	}
-	if refusal := o.overLimit(); refusal != nil {
+	if o.listener.channel.client.roomForID() != nil {
+		o.reportLimit()
 		return o, roce.RejectNoResources, ib.Because("pid %d has too many ids", o.listener.owner().PID)
 	}
 	return o, 0, ib.Reason{}
 }
 
-func (m *Manager) onLookup(a *arrival, lookup *roce.CMLookup) {
-	if m.repeated(a, lookup.Request) {
+func (m *Manager) onSIDRREQ(a *arrival, req *roce.SIDRREQ) {
+	if m.repeated(a, req.Request) {
 		return
 	}
-	refuse := func(status roce.LookupStatus) {
-		m.answer(a, &roce.CMLookupReply{Request: lookup.Request, Service: lookup.Service, Status: status})
+	refuse := func(status roce.SIDRStatus) {
+		m.answer(a, &roce.SIDRREP{Request: req.Request, Service: req.Service, Status: status})
 	}
-	switch o, ok := m.findListener(a, lookup.Service, lookup.PrivateData[:]); {
+	o, ok := m.findListener(a, req.Service, req.PrivateData[:])
+	switch {
 	case !ok:
-		m.explain(a, lookup.Request, m.whyNoListener(lookup.Service))
-		refuse(roce.LookupNoListener)
-	case o.listener.qpType != ib.UD || o.overLimit() != nil:
-		refuse(roce.LookupRefused)
-	case !o.full(a, lookup.Request):
-		c := o.newConnection(a, lookup.Request, route{path: a.returnPath(), mtu: o.device.Port.MTU(), lifetime: packetLifetime})
-		c.state, c.service = lookupReceived, lookup.Service
+		m.explain(a, req.Request, m.whyNoListener(req.Service))
+		refuse(roce.SIDRUnsupported)
+	case o.listener.qpType != ib.UD:
+		refuse(roce.SIDRReject)
+	case o.listener.channel.client.roomForID() != nil:
+		o.reportLimit()
+		refuse(roce.SIDRReject)
+	case o.full():
+		o.explainFull(a, req.Request)
+	default:
+		c := o.newConnection(a, req.Request, route{path: a.returnPath(), mtu: o.device.Port.MTU(), lifetime: packetLifetime})
+		c.state, c.service = sidrREQReceived, req.Service
 		o.enqueue(c, datagramEvent(abi.CMConnectRequest, abi.CMUDParam{}, o.data))
 	}
 }
 
-func (c *connection) answerLookup(reply *roce.CMLookupReply, modifier uint32) {
-	reply.Request, reply.Service = c.ids.Remote, c.service
-	c.send(reply, modifier)
+func (c *connection) sendSIDRREP(rep *roce.SIDRREP, modifier uint32) {
+	rep.Request, rep.Service = c.ids.Remote, c.service
+	c.send(rep, modifier)
 	c.close()
 }
 
-func (ch *channel) lookupConnection(handle abi.Handle) (*connection, error) {
-	id, err := ch.lookup(handle)
+func (ch *channel) findConnection(handle abi.Handle) (*connection, error) {
+	id, err := ch.findID(handle)
 	if err != nil {
 		return nil, err
 	}
@@ -263,20 +267,22 @@ func (ch *channel) lookupConnection(handle abi.Handle) (*connection, error) {
 }
 
 func (ch *channel) accept(_ *call, cmd *abi.CMAccept) error {
-	c, err := ch.lookupConnection(cmd.ID)
+	c, err := ch.findConnection(cmd.ID)
 	if err != nil {
 		return err
 	}
-	switch hasParam := cmd.ConnParam.Valid != 0; {
-	case c.state == replyReceived && !hasParam:
-		c.confirm()
+	hasParam := cmd.ConnParam.Valid != 0
+	switch {
+	case c.state == repReceived && !hasParam:
+		c.sendRTU()
 		return nil
-	case c.state == requestReceived && hasParam:
-		err = c.acceptRequest(&cmd.ConnParam, cmd.ECE)
-	case c.state == lookupReceived:
-		reply := &roce.CMLookupReply{QPN: roce.QPN(cmd.ConnParam.QPNum & qpnMask), QKey: abi.CMDatagramQKey, VendorID: cmd.ECE.VendorID}
-		if err = fillPrivateData(reply.PrivateData[:], privateData(&cmd.ConnParam)); err == nil {
-			c.answerLookup(reply, cmd.ECE.AttrMod)
+	case c.state == reqReceived && hasParam:
+		err = c.sendREP(&cmd.ConnParam, cmd.ECE)
+	case c.state == sidrREQReceived:
+		rep := &roce.SIDRREP{QPN: roce.QPN(cmd.ConnParam.QPNum & qpnMask), QKey: abi.CMDatagramQKey, VendorID: cmd.ECE.VendorID}
+		err = fillPrivateData(rep.PrivateData[:], privateData(&cmd.ConnParam))
+		if err == nil {
+			c.sendSIDRREP(rep, cmd.ECE.AttrMod)
 		}
 	default:
 		return c.wrongState()
@@ -290,25 +296,25 @@ func (ch *channel) accept(_ *call, cmd *abi.CMAccept) error {
 	return nil
 }
 
-func (c *connection) acceptRequest(param *abi.CMConnParam, ece abi.ECE) error {
+func (c *connection) sendREP(param *abi.CMConnParam, ece abi.ECE) error {
 	const noFailover = 1
 	c.qpn = roce.QPN(param.QPNum & qpnMask)
-	reply := &roce.CMReply{
+	rep := &roce.REP{
 		CommIDs: c.ids, GUID: c.device.GUID, VendorID: ece.VendorID, StartingPSN: c.receivePSN, AckDelay: ackDelay, Failover: noFailover,
 		ResponderResources: param.ResponderResources, RNRRetry: min(param.RNRRetryCount, maxRetryCount),
 	}
 	if c.qpType == ib.XRCTarget {
-		reply.XRCQPN, reply.SRQ = c.qpn, true
+		rep.XRCQPN, rep.SRQ = c.qpn, true
 	} else {
-		reply.QPN, reply.SRQ = c.qpn, param.SRQ != 0
-		reply.InitiatorDepth, reply.FlowControl = param.InitiatorDepth, param.FlowControl != 0
+		rep.QPN, rep.SRQ = c.qpn, param.SRQ != 0
+		rep.InitiatorDepth, rep.FlowControl = param.InitiatorDepth, param.FlowControl != 0
 	}
-	if err := fillPrivateData(reply.PrivateData[:], privateData(param)); err != nil {
+	if err := fillPrivateData(rep.PrivateData[:], privateData(param)); err != nil {
 		return err
 	}
 	c.responderResources, c.initiatorDepth = param.ResponderResources, param.InitiatorDepth
-	c.send(reply, ece.AttrMod)
-	c.await(replySent)
+	c.send(rep, ece.AttrMod)
+	c.await(repSent)
 	return nil
 }
 
@@ -318,9 +324,9 @@ func (c *connection) establish() {
 	c.id.raise(abi.CMEvent{Event: abi.CMEstablished})
 }
 
-// notify lets a program that has seen data arrive establish the connection without the peer's confirmation.
+// notify lets a program that has seen data arrive establish the connection without the peer's RTU.
 func (ch *channel) notify(_ *call, cmd *abi.CMOrder) error {
-	c, err := ch.lookupConnection(cmd.ID)
+	c, err := ch.findConnection(cmd.ID)
 	switch {
 	case err != nil:
 		return err
@@ -328,7 +334,7 @@ func (ch *channel) notify(_ *call, cmd *abi.CMOrder) error {
 		return ib.Refuse(syscall.EINVAL, "event %d is not IBV_EVENT_COMM_EST", cmd.Arg).Blamed(ib.Normal)
 	case c.state == established:
 		return ib.Refuse(syscall.EISCONN, "the connection is established").Blamed(ib.Normal)
-	case c.state != replySent:
+	case c.state != repSent:
 		return c.wrongState().Blamed(ib.Normal)
 	}
 	c.establish()

@@ -1,7 +1,6 @@
 package cm
 
 import (
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -62,7 +61,7 @@ func (ch *channel) bind(_ *call, cmd *abi.CMBind) error {
 }
 
 func (ch *channel) bindID(handle abi.Handle, addr sockaddr.Addr) error {
-	id, err := ch.lookup(handle)
+	id, err := ch.findID(handle)
 	if err != nil {
 		return err
 	}
@@ -80,7 +79,8 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 	var dev *device.Device
 	if !addr.IP.IsUnspecified() {
 		gid := id.manager().gidFor(addr.IP)
-		if dev = id.firstDevice(func(d *device.Device) bool { return d.Port.IndexOf(gid) >= 0 }); dev == nil {
+		dev = id.firstDevice(func(d *device.Device) bool { return d.Port.IndexOf(gid) >= 0 })
+		if dev == nil {
 			return ib.Refuse(syscall.EADDRNOTAVAIL, "no device of this run has the address %v", addr.IP).
 				Blamed(ib.MaybeProbe).Hint("Use an address that rxed status lists, or give a device this one with addr=.")
 		}
@@ -140,7 +140,7 @@ func (id *endpoint) takePort(want service) error {
 			return err
 		}
 	}
-	for i, start := 0, rand.N(ephemeralPorts); want.port == 0; i++ {
+	for i, start := 0, m.Random.IntN(ephemeralPorts); want.port == 0; i++ {
 		if i == ephemeralPorts {
 			return ib.Refuse(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are in use", ephemeralPorts)
 		}
@@ -154,7 +154,8 @@ func (id *endpoint) takePort(want service) error {
 
 func (id *endpoint) releasePort() {
 	m := id.manager()
-	if rest := slices.DeleteFunc(m.bound[id.holds], func(other *endpoint) bool { return other == id }); len(rest) > 0 {
+	rest := slices.DeleteFunc(m.bound[id.holds], func(other *endpoint) bool { return other == id })
+	if len(rest) > 0 {
 		m.bound[id.holds] = rest
 	} else {
 		delete(m.bound, id.holds)
@@ -210,7 +211,7 @@ func (id *endpoint) overlaps(other *endpoint) bool {
 }
 
 func (ch *channel) listen(_ *call, cmd *abi.CMOrder) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}

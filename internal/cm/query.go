@@ -39,7 +39,7 @@ func (id *endpoint) paths() uint32 {
 }
 
 func (ch *channel) queryRoute(call *call, cmd *abi.CMRequest) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (ch *channel) queryRoute(call *call, cmd *abi.CMRequest) error {
 }
 
 func (ch *channel) query(call *call, cmd *abi.CMRequest) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func addressVector(port *link.Port, path *link.Path) abi.AHAttr {
 }
 
 func (ch *channel) initQPAttr(call *call, cmd *abi.CMRequest) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -170,7 +170,7 @@ func (c *connection) attributes(attr *abi.CMQPAttr) (ib.AttrMask, error) {
 		return ib.AttrState | ib.AttrAccess | ib.AttrPKeyIndex | ib.AttrPort, nil
 	case target != ib.RTR && target != ib.RTS:
 		return 0, ib.Refuse(syscall.EINVAL, "there are attributes for INIT, RTR and RTS, not for %v", target)
-	case c.state == requestSent:
+	case c.state == reqSent:
 		return 0, c.wrongState()
 	case target == ib.RTR:
 		mask := ib.AttrState | ib.AttrAddress | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrReceivePSN

@@ -57,7 +57,7 @@ func (ch *channel) resolveAddr(_ *call, cmd *abi.CMResolveAddr) error {
 }
 
 func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) error {
-	id, err := ch.lookup(handle)
+	id, err := ch.findID(handle)
 	if err != nil {
 		return err
 	}
@@ -84,19 +84,19 @@ func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) 
 	if dst.Family != sockaddr.IB {
 		id.remote.Space = uint64(id.holds.space)
 	}
-	if id.findWay(pinned) {
+	if id.chooseSource(pinned) {
 		id.state = addressResolved
 		id.raise(abi.CMEvent{Event: abi.CMAddrResolved})
 		return nil
 	}
-	errno, reason := id.whyNoWay(pinned)
-	ch.client.noteSetback(id, reason, false)
+	errno, reason := id.whyUnreachable(pinned)
+	ch.client.noteConnectError(id, reason, false)
 	id.raise(failure(abi.CMAddrError, errno))
 	return nil
 }
 
-// findWay chooses the device and the addresses by which the id reaches its destination.
-func (id *endpoint) findWay(pinned *device.Device) bool {
+// chooseSource chooses the device and the addresses by which the id reaches its destination.
+func (id *endpoint) chooseSource(pinned *device.Device) bool {
 	m, dst := id.manager(), id.remote.IP
 	if dst.IsUnspecified() && !id.wildcard() {
 		dst = id.local.IP
@@ -105,7 +105,8 @@ func (id *endpoint) findWay(pinned *device.Device) bool {
 	dev, src := id.bestSource(pinned, gid)
 	if dev == nil {
 		gid = m.gidFor(dst)
-		if dev, src = id.bestSource(pinned, gid); dev == nil {
+		dev, src = id.bestSource(pinned, gid)
+		if dev == nil {
 			return false
 		}
 	}
@@ -194,7 +195,7 @@ func (m *Manager) peers(port *link.Port, gid netip.Addr) (found []*device.Device
 	return found
 }
 
-func (id *endpoint) whyNoWay(pinned *device.Device) (syscall.Errno, ib.Reason) {
+func (id *endpoint) whyUnreachable(pinned *device.Device) (syscall.Errno, ib.Reason) {
 	m, dst := id.manager(), id.remote.IP
 	down := id.firstDevice(func(d *device.Device) bool {
 		return !d.Port.Up() && (pinned == nil || d == pinned) &&
@@ -212,7 +213,7 @@ func (id *endpoint) whyNoWay(pinned *device.Device) (syscall.Errno, ib.Reason) {
 }
 
 func (ch *channel) resolveRoute(_ *call, cmd *abi.CMOrder) error {
-	id, err := ch.lookup(cmd.ID)
+	id, err := ch.findID(cmd.ID)
 	if err != nil {
 		return err
 	}

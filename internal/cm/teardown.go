@@ -10,7 +10,7 @@ import (
 )
 
 func (ch *channel) reject(_ *call, cmd *abi.CMReject) error {
-	c, err := ch.lookupConnection(cmd.ID)
+	c, err := ch.findConnection(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -25,20 +25,20 @@ func (ch *channel) reject(_ *call, cmd *abi.CMReject) error {
 	return c.refuse(reason, cmd.PrivateData[:cmd.PrivateDataLen])
 }
 
-// refuse is the program's rejection of a connection or of a lookup.
+// refuse is the program's rejection of a connection or of a SIDR_REQ.
 func (c *connection) refuse(reason roce.RejectReason, data []byte) error {
 	switch {
-	case c.state == lookupReceived:
-		reply := &roce.CMLookupReply{Status: roce.LookupRefused}
-		if err := fillPrivateData(reply.PrivateData[:], data); err != nil {
+	case c.state == sidrREQReceived:
+		rep := &roce.SIDRREP{Status: roce.SIDRReject}
+		if err := fillPrivateData(rep.PrivateData[:], data); err != nil {
 			return err
 		}
-		c.answerLookup(reply, 0)
+		c.sendSIDRREP(rep, 0)
 		return nil
 	case c.state >= established:
 		return c.wrongState()
 	}
-	var room roce.CMReject
+	var room roce.REJ
 	if err := fillPrivateData(room.PrivateData[:], data); err != nil {
 		return err
 	}
@@ -47,12 +47,12 @@ func (c *connection) refuse(reason roce.RejectReason, data []byte) error {
 }
 
 func (c *connection) reject(reason roce.RejectReason, data []byte) {
-	rej := &roce.CMReject{CommIDs: c.ids, Subject: roce.AboutOther, Reason: reason}
+	rej := &roce.REJ{CommIDs: c.ids, Subject: roce.AboutOther, Reason: reason}
 	copy(rej.PrivateData[:], data)
 	switch c.state {
-	case requestReceived:
+	case reqReceived:
 		rej.Subject = roce.AboutRequest
-	case replyReceived:
+	case repReceived:
 		rej.Subject = roce.AboutReply
 	}
 	if reason == roce.RejectTimeout {
@@ -63,23 +63,23 @@ func (c *connection) reject(reason roce.RejectReason, data []byte) {
 	c.close()
 }
 
-func (m *Manager) onReject(a *arrival, rej *roce.CMReject) {
+func (m *Manager) onREJ(a *arrival, rej *roce.REJ) {
 	c := m.find(a, rej.CommIDs)
 	if c == nil && rej.Remote == 0 {
 		key := requestKey{a.path.Src, rej.Local}
 		c = m.byRequest[key]
 		m.unpark(key)
 	}
-	if c == nil || c.state > disconnectSent {
+	if c == nil || c.state > dreqSent {
 		return
 	}
-	c.rejected(rej, c.state == requestSent)
+	c.rejected(rej, c.state == reqSent)
 	c.last.Body = nil
 	c.close()
 }
 
 // rejected tells the program. Only the failure of its own request can be its mistake.
-func (c *connection) rejected(rej *roce.CMReject, ourRequest bool) {
+func (c *connection) rejected(rej *roce.REJ, ourRequest bool) {
 	if c.id == nil {
 		return
 	}
@@ -94,7 +94,7 @@ func (c *connection) rejected(rej *roce.CMReject, ourRequest bool) {
 }
 
 func (ch *channel) disconnect(_ *call, cmd *abi.HandleOnly) error {
-	c, err := ch.lookupConnection(cmd.Handle)
+	c, err := ch.findConnection(cmd.Handle)
 	if refusal, ok := errors.AsType[*ib.Refusal](err); ok && refusal.Errno == syscall.EINVAL {
 		refusal.Blame = ib.Normal // cleanup code disconnects whatever it has
 	}
@@ -111,31 +111,31 @@ func (c *connection) disconnect() {
 	case established:
 		c.releasePeerQP()
 		c.tid = 1<<32 | uint64(c.ids.Local)
-		c.send(&roce.CMDisconnect{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn}, 0)
-		c.await(disconnectSent)
-	case disconnectReceived:
-		c.send(&roce.CMDisconnectReply{CommIDs: c.ids}, 0)
+		c.send(&roce.DREQ{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn}, 0)
+		c.await(dreqSent)
+	case dreqReceived:
+		c.send(&roce.DREP{CommIDs: c.ids}, 0)
 		c.enterTimeWait()
 	}
 }
 
-func (m *Manager) onDisconnect(a *arrival, req *roce.CMDisconnect) {
+func (m *Manager) onDREQ(a *arrival, req *roce.DREQ) {
 	c := m.find(a, req.CommIDs)
 	if c == nil || c.state == timeWait || c.state == closed {
-		m.answer(a, &roce.CMDisconnectReply{CommIDs: roce.CommIDs{Local: req.Remote, Remote: req.Local}})
+		m.answer(a, &roce.DREP{CommIDs: roce.CommIDs{Local: req.Remote, Remote: req.Local}})
 		return
 	}
-	if req.RemoteQPN != c.qpn || c.state != replySent && c.state != established && c.state != disconnectSent {
+	if req.RemoteQPN != c.qpn || c.state != repSent && c.state != established && c.state != dreqSent {
 		return
 	}
-	crossed, rnic := c.state == disconnectSent, c.device.Model.Profile().RNIC
+	crossed, rnic := c.state == dreqSent, c.device.Model.Profile().RNIC
 	c.timer.Stop()
 	c.releasePeerQP()
 	// Once our own side has disconnected, the program may have put the QP to another use.
 	if rnic && !crossed {
 		m.CloseQP(c.owner, c.qpn)
 	}
-	c.state, c.tid = disconnectReceived, a.TID
+	c.state, c.tid = dreqReceived, a.TID
 	c.disconnected(0)
 	// The answer waits for the program's own rdma_disconnect, except on an RNIC, which closes by itself.
 	if crossed || rnic {

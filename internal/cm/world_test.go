@@ -3,6 +3,7 @@ package cm
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
@@ -33,11 +34,13 @@ type world struct {
 	findings []ib.Finding
 	flushed  []roce.QPN
 	lastQPN  uint32
+	seed     uint64
 }
 
 type daemon struct {
 	*Manager
-	world *world
+	world     *world
+	timescale time.Duration
 }
 
 func (d *daemon) Receive(via *link.Port, path *link.Path, packets []roce.Packet) {
@@ -71,7 +74,7 @@ func (m *model) Profile() *device.Profile { return &m.profile }
 
 // addDaemon takes devices as words: a name, addresses, and any of net, rnic, ib and small.
 func (w *world) addDaemon(specs ...string) *daemon {
-	d := &daemon{world: w}
+	d := &daemon{world: w, timescale: 1}
 	fabric := &link.Fabric{Receiver: d}
 	fabric.Filter = func(hop link.Hop, packets []roce.Packet) {
 		var message roce.CMMessage
@@ -99,16 +102,19 @@ func (w *world) addDaemon(specs ...string) *daemon {
 			case "small":
 				port.SetMTU(ib.MTU1024)
 			default:
-				port.SetGIDs(append(port.GIDs(), link.GID{Addr: netip.MustParseAddr(word)}))
+				port.SetGIDs(append(port.GIDs(), link.GID{Addr: netip.MustParseAddr(word), Interface: "eth0"}))
 			}
 		}
 		devices = append(devices, &device.Device{Name: words[0], Model: m, Port: port, GUID: [8]byte{2, byte(len(w.daemons)), byte(i)}})
 	}
 	d.Manager = New(Config{
 		Clock: &w.clock, Fabric: fabric, Devices: devices,
-		Report:  func(f ib.Finding) { w.findings = append(w.findings, f) },
-		Scale:   func(_ *ib.Owner, d time.Duration) time.Duration { return d },
-		CloseQP: func(_ *ib.Owner, qpn roce.QPN) { w.flushed = append(w.flushed, qpn) },
+		Report:         func(f ib.Finding) { w.findings = append(w.findings, f) },
+		Scale:          func(_ *ib.Owner, t time.Duration) time.Duration { return t / d.timescale },
+		Random:         rand.New(rand.NewPCG(w.seed, uint64(len(w.daemons)))),
+		InterfaceIndex: func(name string) uint32 { return uint32(len(name)) },
+		Accommodations: ib.AllAccommodations(),
+		CloseQP:        func(_ *ib.Owner, qpn roce.QPN) { w.flushed = append(w.flushed, qpn) },
 	})
 	w.daemons = append(w.daemons, d)
 	return d
@@ -126,7 +132,7 @@ func newWorld(tb testing.TB) *world {
 		}
 		w.run(100 * time.Hour) // a peer may ask for 16 waits of hours each
 		for _, d := range w.daemons {
-			if len(d.bound)+len(d.connections)+len(d.byRequest)+len(d.byPeerQP)+len(d.accepted)+len(d.parked) != 0 {
+			if len(d.bound)+len(d.connections)+len(d.byRequest)+len(d.byPeerQP)+len(d.relistening)+len(d.parked) != 0 {
 				w.Errorf("left behind: %+v", *d.Manager)
 			}
 		}
@@ -394,11 +400,11 @@ func (p *program) where(id abi.Handle) string {
 	return fmt.Sprint(name, " ", sockaddr.Decode(resp.SrcAddr[:]).IP, " ", sockaddr.Decode(resp.DstAddr[:]).IP)
 }
 
-func (p *program) readable() bool { return p.channels[0].ready.(*level).n > 0 }
+func (p *program) readable() bool { return p.channels[0].readiness.(*level).n > 0 }
 
 func (p *program) next() abi.CMEvent {
 	p.Helper()
-	return ask[abi.CMEvent](p, abi.CMCmdGetEvent, abi.ResponseOnly{})
+	return ask[abi.CMEvent](p, abi.CMCmdGetEvent, abi.ResponseOnly{Response: 1})
 }
 
 func (p *program) expect(kind abi.CMEventType, status int32) abi.CMEvent {

@@ -10,6 +10,7 @@ package core
 import (
 	"encoding/binary"
 	"log/slog"
+	"math/rand/v2"
 
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/cm"
@@ -45,6 +46,8 @@ type Machine struct {
 	Name string
 	// Addresses go to the devices on the local link that have none of their own. Those of loopback come first.
 	Addresses []link.GID
+	// InterfaceIndex returns the index of a network interface, or 0. It is nil on a machine without any.
+	InterfaceIndex func(name string) uint32
 }
 
 // Core is one emulator.
@@ -93,6 +96,8 @@ func New(config Config) (*Core, error) {
 	})
 	c.cm = cm.New(cm.Config{
 		Clock: c.clock, Fabric: c.fabric, Devices: c.devices, Report: c.report, Scale: c.engine.Scale, CloseQP: c.closeQP,
+		Random: rand.New(rand.NewChaCha8(deriveSeed(config.Seed, "cm"))), InterfaceIndex: config.Machine.InterfaceIndex,
+		Accommodations: ib.AllAccommodations(),
 	})
 	c.engine.Management = c.cm.Receive
 	return c, nil
@@ -127,7 +132,9 @@ func (c *Core) Park() bool { return c.doorbells.Park() }
 func (c *Core) Devices() []*device.Device { return c.devices }
 
 // Capture starts to capture the packets that have an end in a run, or all if that is nil.
-func (c *Core) Capture(run *Run) *capture.Capture { return capture.Start(c.fabric, run.identity()) }
+func (c *Core) Capture(run *Run) *capture.Capture {
+	return capture.Start(c.fabric, c.clock, run.identity())
+}
 
 // FailDevices flushes every queue and raises the fatal event on every context. It comes before the clients are closed.
 func (c *Core) FailDevices() {

@@ -14,6 +14,7 @@ import (
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
 
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -32,6 +33,7 @@ type Totals struct {
 // Capture is a tap on a fabric. Start and Stop run on the event loop, and Write off it.
 type Capture struct {
 	fabric *link.Fabric
+	clock  *clock.Clock
 	run    *ib.Run
 	ports  []*link.Port
 	wake   chan struct{}
@@ -40,6 +42,8 @@ type Capture struct {
 	backlog batch
 	totals  []Totals // for each port
 	stopped bool
+	// end is the time of the first Stop.
+	end time.Time
 }
 
 // batch is frames, back to back, and what pcapng says about each.
@@ -54,8 +58,11 @@ type record struct {
 }
 
 // Start captures the packets with an end in the run, or all if that is nil.
-func Start(f *link.Fabric, run *ib.Run) *Capture {
-	c := &Capture{fabric: f, run: run, ports: slices.Clone(f.Ports), wake: make(chan struct{}, 1), totals: make([]Totals, len(f.Ports))}
+func Start(f *link.Fabric, now *clock.Clock, run *ib.Run) *Capture {
+	c := &Capture{
+		fabric: f, clock: now, run: run, ports: slices.Clone(f.Ports),
+		wake: make(chan struct{}, 1), totals: make([]Totals, len(f.Ports)),
+	}
 	f.Taps = append(f.Taps, c)
 	return c
 }
@@ -65,12 +72,23 @@ func (c *Capture) Stop() (sum Totals) {
 	c.fabric.Taps = slices.DeleteFunc(c.fabric.Taps, func(t link.Tap) bool { return t == c })
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stopped = true
+	if !c.stopped {
+		c.stopped, c.end = true, c.now()
+	}
 	c.signal()
 	for _, t := range c.totals {
 		sum.Captured, sum.Dropped = sum.Captured+t.Captured, sum.Dropped+t.Dropped
 	}
 	return sum
+}
+
+// now returns the time of day. A clock that has no start began with the Unix epoch.
+func (c *Capture) now() time.Time {
+	start := c.clock.Start
+	if start.IsZero() {
+		start = time.Unix(0, 0)
+	}
+	return start.Add(time.Duration(c.clock.Stamp()))
 }
 
 func (c *Capture) signal() {
@@ -86,7 +104,7 @@ func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
 	if port < 0 {
 		return
 	}
-	frame, now := frameOf(hop), time.Now().UnixNano()
+	frame, now := frameOf(hop), c.now().UnixNano()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := &c.backlog
@@ -151,7 +169,8 @@ func (c *Capture) Write(w io.Writer) error {
 	file, err := c.writeHeader(w)
 	var b batch
 	for stopped := false; err == nil && !stopped; {
-		if err = file.Flush(); err != nil {
+		err = file.Flush()
+		if err != nil {
 			break
 		}
 		<-c.wake
@@ -163,7 +182,7 @@ func (c *Capture) Write(w io.Writer) error {
 	for port := 0; err == nil && port < len(c.ports); port++ {
 		t := c.totals[port]
 		err = file.WriteInterfaceStats(port, pcapgo.NgInterfaceStatistics{
-			LastUpdate: time.Now(), PacketsReceived: t.Captured + t.Dropped, PacketsDropped: t.Dropped,
+			LastUpdate: c.end, PacketsReceived: t.Captured + t.Dropped, PacketsDropped: t.Dropped,
 		})
 	}
 	if err != nil {

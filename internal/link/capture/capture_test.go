@@ -6,9 +6,11 @@ import (
 	"io"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/google/gopacket/pcapgo"
 
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/linktest"
@@ -70,7 +72,7 @@ func finish(t *testing.T, c *Capture) io.Reader {
 
 func TestEveryKindOfPathMakesAFrame(t *testing.T) {
 	f, packets, six := newFabric(nil), linktest.Write(301, 256), netip.IPv6Loopback()
-	c := Start(f, nil)
+	c := Start(f, new(clock.Clock), nil)
 	f.Send(f.Ports[1], &link.Path{Src: six, Dst: six, FlowLabel: 5}, packets)
 	f.Send(f.Ports[0], &link.Path{SLID: 1, DLID: 2}, packets)
 	f.Arrive(f.Ports[0], &link.Path{Src: loopback, Dst: loopback, ID: 40, HopLimit: 1}, packets)
@@ -108,7 +110,7 @@ func TestARunSeesOnlyItsPackets(t *testing.T) {
 		{"a connection message from a network", nil, "127.0.0.1", roce.ManagementQPN, 1},
 	} {
 		f := newFabric(ours)
-		capture := Start(f, ours.Run)
+		capture := Start(f, new(clock.Clock), ours.Run)
 		f.Send(f.Ports[1], &link.Path{Src: loopback, Dst: netip.MustParseAddr(c.dst), Sender: c.sender}, []roce.Packet{{DestQP: c.dest}})
 		if frames, _, _ := read(t, finish(t, capture)); len(frames) != c.want {
 			t.Errorf("%s: %d frames, want %d", c.name, len(frames), c.want)
@@ -118,7 +120,7 @@ func TestARunSeesOnlyItsPackets(t *testing.T) {
 
 func TestAStalledReaderLosesPacketsAndIsTold(t *testing.T) {
 	f, burst := newFabric(nil), linktest.Write(1<<20, 4096)
-	c := Start(f, nil)
+	c := Start(f, new(clock.Clock), nil)
 	r, w := io.Pipe()
 	go func() { w.CloseWithError(c.Write(w)) }()
 	const bursts = maxBacklog>>20 + 2
@@ -129,5 +131,27 @@ func TestAStalledReaderLosesPacketsAndIsTold(t *testing.T) {
 	frames, _, dropped := read(t, r)
 	if dropped == 0 || totals != (Totals{uint64(len(frames)), dropped}) || len(frames)+int(dropped) != bursts*len(burst) {
 		t.Errorf("totals are %+v; the file has %d frames and tells of %d drops", totals, len(frames), dropped)
+	}
+}
+
+func TestTheClockDecidesEveryTime(t *testing.T) {
+	record := func() []byte {
+		f, now := newFabric(nil), new(clock.Clock)
+		c := Start(f, now, nil)
+		now.Advance(clock.Time(time.Hour))
+		f.Send(f.Ports[0], &link.Path{Src: loopback, Dst: loopback}, linktest.Write(8, 256))
+		file, _ := io.ReadAll(finish(t, c))
+		return file
+	}
+	file := record()
+	if !bytes.Equal(file, record()) {
+		t.Error("the same history gave two different files")
+	}
+	reader, err := pcapgo.NewNgReader(bytes.NewReader(file), pcapgo.NgReaderOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, info, err := reader.ReadPacketData(); err != nil || !info.Timestamp.Equal(time.Unix(3600, 0)) {
+		t.Errorf("the packet has the time %v (%v)", info.Timestamp, err)
 	}
 }

@@ -7,20 +7,9 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-
-	"github.com/rxed-project/rxed/internal/clock"
-	"github.com/rxed-project/rxed/internal/host/linux/loop"
-)
-
-const (
-	// settle lets one reading cover a run of changes.
-	settle = 5 * time.Millisecond
-	// retry is the pause after a reading that failed.
-	retry = time.Second
 )
 
 // Interface is the state of a network interface.
@@ -69,7 +58,8 @@ func (all Interfaces) Owner(addr netip.Addr) (owner *Interface, tentative bool) 
 // Read returns the present state.
 func Read() (all Interfaces, err error) {
 	for range 10 {
-		if all, err = readOnce(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		all, err = readOnce()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
@@ -110,50 +100,19 @@ func readOnce() (Interfaces, error) {
 	return all, nil
 }
 
-// Follower reports changes.
-type Follower struct {
-	fd    int
-	watch *loop.Watch
-	timer *clock.Timer
-}
-
-// Follow calls changed on the loop soon after any interface or address changes.
-// Notifications only prompt a fresh reading, so losing some does no harm.
-func Follow(l *loop.Loop, changed func(Interfaces)) (*Follower, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+// Index returns the index of an interface, or 0. Unlike [Read], it costs the same however many there are.
+func Index(name string) uint32 {
+	request, err := unix.NewIfreq(name)
 	if err != nil {
-		return nil, fmt.Errorf("open a netlink socket: %w", err)
+		return 0
 	}
-	f := &Follower{fd: fd}
-	f.timer = l.Clock.NewTimer(func() {
-		if all, err := Read(); err == nil {
-			changed(all)
-		} else {
-			f.timer.Set(retry)
-		}
-	})
-	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR
-	if err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err == nil {
-		f.watch, err = l.Watch(fd, unix.EPOLLIN, f.notified)
-	}
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		unix.Close(fd)
-		return nil, fmt.Errorf("follow the network interfaces: %w", err)
+		return 0
 	}
-	return f, nil
-}
-
-func (f *Follower) notified(uint32) {
-	var discard [1]byte
-	_, _ = unix.Read(f.fd, discard[:])
-	if !f.timer.Pending() {
-		f.timer.Set(settle)
+	defer unix.Close(fd)
+	if unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request) != nil {
+		return 0
 	}
-}
-
-// Stop ends the reports.
-func (f *Follower) Stop() {
-	f.timer.Stop()
-	f.watch.Stop()
-	unix.Close(f.fd)
+	return request.Uint32()
 }

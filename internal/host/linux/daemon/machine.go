@@ -8,11 +8,12 @@ import (
 
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/hostnet"
 )
 
 func thisMachine() core.Machine {
 	name, _ := os.Hostname() // without it, GUIDs still differ between devices
-	return core.Machine{Name: name, Addresses: hostAddresses()}
+	return core.Machine{Name: name, Addresses: hostAddresses(), InterfaceIndex: hostnet.Index}
 }
 
 // hostAddresses returns the machine's own addresses, those of loopback first.
