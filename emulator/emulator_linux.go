@@ -26,6 +26,7 @@ type Config struct {
 	// Linger, if set, stops the emulator once nobody has been connected for that long.
 	Linger time.Duration
 	// Logger gets the reasons for refusals and error completions, up to 100 a second. If nil, they are discarded.
+	// They come from another goroutine. What it does not take in time is dropped and counted.
 	Logger *slog.Logger
 	// Seed decides keys, QP numbers and the choices of [Emulator.AddFault]. If 0, one is drawn.
 	// Whoever knows it can guess the keys.
@@ -66,7 +67,7 @@ func Start(config Config) (*Emulator, error) {
 	seed := cmp.Or(config.Seed, rand.Uint64())
 	d, err := daemon.Start(daemon.Config{
 		Socket: config.Socket, Devices: config.Devices, AllowUsers: config.AllowUsers, Linger: config.Linger,
-		Log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), Seed: seed,
+		Log: config.Logger, Seed: seed,
 		Memory: procmem.Method(config.Memory), Exclusive: config.Exclusive,
 	})
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/control/admin"
 )
 
@@ -124,13 +125,13 @@ func beginCapture(socket, token, path string) (*capture, error) {
 }
 
 // end stops the capture and waits until all of it is written.
-func (c *capture) end(conn *admin.Conn) (admin.CaptureTotals, error) {
+func (c *capture) end(conn *admin.Conn) (report.CaptureTotals, error) {
 	// If the daemon has gone, so has the stream, and the file holds what came before.
 	totals, _ := admin.EndCapture.Call(conn, c.number)
 	return totals, <-c.copied
 }
 
-func describeCapture(totals admin.CaptureTotals) string {
+func describeCapture(totals report.CaptureTotals) string {
 	text := "captured " + counted(int(totals.Captured), "packet")
 	if totals.Dropped > 0 {
 		text += fmt.Sprintf("; %d more were left out, because they came faster than they could be written", totals.Dropped)

@@ -47,7 +47,7 @@ func demo(ctx context.Context, out io.Writer) error {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	host := verbs.Host{Socket: filepath.Join(dir, "rxed.sock")}
-	daemon, err := emulator.Start(emulator.Config{Socket: host.Socket})
+	daemon, err := startEmulator(emulator.Config{Socket: host.Socket})
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/control/admin"
 )
@@ -75,7 +76,7 @@ func (d *doctor) checkGoProgram(daemon *lease) {
 }
 
 // judgeDevices reports whether libibverbs can use any device.
-func (d *doctor) judgeDevices(devices []admin.Device, outcomes []outcome) (usable bool) {
+func (d *doctor) judgeDevices(devices []report.Device, outcomes []outcome) (usable bool) {
 	if outcomes[0].status == attach.ProbeNoLibrary {
 		d.report(gradeNote, "libibverbs", "not checked; %s\nC programs need it: %s", outcomes[0].account, installHint)
 		return false

@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/observe/status"
 )
@@ -49,38 +52,56 @@ func seedFlag(cmd *cobra.Command) *seed {
 }
 
 // unknown reports whether the user must be told the seed to repeat these rules' choices.
-func (s *seed) unknown(rules []admin.Fault) bool {
-	return !s.given && slices.ContainsFunc(rules, func(r admin.Fault) bool { return r.Seed != nil })
+func (s *seed) unknown(rules []report.Fault) bool {
+	return !s.given && slices.ContainsFunc(rules, func(r report.Fault) bool { return r.Seed != nil })
 }
 
-func faultFeature(cmd *cobra.Command) startFeature {
-	rules := cmd.Flags().StringArray("fault", nil, `inject faults by this `+"`RULE`"+`, such as drop=5%; may repeat; see "rxed fault --help"`)
-	seed := seedFlag(cmd)
-	return func(s *session) (func() error, error) {
-		if len(*rules) == 0 {
-			return nil, nil
-		}
-		request := admin.NewFaults{Rules: *rules, Seed: seed.value}
-		if !s.private {
-			request.Run = s.token
-		}
-		added, err := admin.AddFaults.Call(s.conn, request)
-		if err != nil {
-			return nil, err
-		}
-		if seed.unknown(added) {
-			s.note("to repeat these faults, add --seed %d", seed.value)
-		}
-		return func() error {
-			for _, rule := range added {
-				// "rxed fault remove" or the daemon's end may have taken the rule.
-				if last, err := admin.RemoveFaults.Call(s.conn, []int{rule.ID}); err == nil {
-					s.note("%v", last[0])
-				}
-			}
-			return nil
-		}, nil
+// faultOptions holds --fault and --seed.
+type faultOptions struct {
+	rules []string
+	seed  *seed
+}
+
+// daemonSeed returns the seed for a daemon that the command starts for itself. It is 0, so that the
+// daemon draws a secret one, unless the user knows this one or may want to repeat the run.
+func (o *faultOptions) daemonSeed() uint64 {
+	if len(o.rules) == 0 && (o.seed == nil || !o.seed.given) {
+		return 0
 	}
+	return cmp.Or(o.seed.value, math.MaxUint64)
+}
+
+func (o *faultOptions) feature(cmd *cobra.Command) startFeature {
+	cmd.Flags().StringArrayVar(&o.rules, "fault", nil,
+		"inject faults by this `RULE`, such as drop=5%; may repeat; see \"rxed fault --help\"")
+	o.seed = seedFlag(cmd)
+	return o.start
+}
+
+func (o *faultOptions) start(s *session) (finish func() error, err error) {
+	if len(o.rules) == 0 {
+		return nil, nil
+	}
+	request := admin.NewFaults{Rules: o.rules, Seed: o.seed.value}
+	if !s.private {
+		request.Run = s.token
+	}
+	added, err := admin.AddFaults.Call(s.conn, request)
+	if err != nil {
+		return nil, err
+	}
+	if o.seed.unknown(added) {
+		s.note("to repeat these faults, add --seed %d", o.seed.value)
+	}
+	return func() error {
+		for _, rule := range added {
+			// "rxed fault remove" or the daemon's end may have taken the rule.
+			if last, err := admin.RemoveFaults.Call(s.conn, []int{rule.ID}); err == nil {
+				s.note("%v", last[0])
+			}
+		}
+		return nil
+	}, nil
 }
 
 func faultCommand() *cobra.Command {
@@ -175,7 +196,7 @@ func faultRemoveCommand(daemon *target) *cobra.Command {
 				return err
 			}
 			for _, rule := range rules {
-				if rule.Scope == admin.DaemonScope {
+				if rule.Scope == report.DaemonScope {
 					ids = append(ids, rule.ID)
 				}
 			}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -19,7 +20,7 @@ type findingPrinter struct {
 	ending  atomic.Bool
 	sayGone func()
 	// seen belongs to the following goroutine until that closes done.
-	seen []admin.Finding
+	seen []report.Finding
 	done chan struct{}
 }
 
@@ -37,7 +38,7 @@ func followFindings(s *session) (*findingPrinter, error) {
 		defer close(p.done)
 		defer stream.Close()
 		for decoder := json.NewDecoder(stream); ; {
-			var f admin.Finding
+			var f report.Finding
 			if decoder.Decode(&f) != nil {
 				break
 			}
@@ -52,7 +53,7 @@ func followFindings(s *session) (*findingPrinter, error) {
 }
 
 // end ends the run, prints what is left and how often each finding recurred, and returns them all.
-func (p *findingPrinter) end() []admin.Finding {
+func (p *findingPrinter) end() []report.Finding {
 	p.ending.Store(true)
 	all, err := admin.EndRun.Call(p.session.conn, p.session.token)
 	<-p.done
@@ -86,7 +87,7 @@ func opening(message string) string {
 	return message
 }
 
-func countStrict(findings []admin.Finding) (n int) {
+func countStrict(findings []report.Finding) (n int) {
 	for _, f := range findings {
 		if f.Severity == ib.SeverityStrict {
 			n++
@@ -104,17 +105,17 @@ func counted(n int, noun string) string {
 
 // runReport is the content of the --report file.
 type runReport struct {
-	Command    []string        `json:"command"`
-	ExitStatus int             `json:"exit_status"`
-	Findings   []admin.Finding `json:"findings"`
+	Command    []string         `json:"command"`
+	ExitStatus int              `json:"exit_status"`
+	Findings   []report.Finding `json:"findings"`
 }
 
-func writeReport(file *os.File, argv []string, exit attach.Exit, findings []admin.Finding) error {
+func writeReport(file *os.File, argv []string, exit attach.Exit, findings []report.Finding) error {
 	encoder := json.NewEncoder(file)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	report := runReport{Command: argv, ExitStatus: exit.Code, Findings: append([]admin.Finding{}, findings...)}
-	if err := errors.Join(encoder.Encode(report), file.Close()); err != nil {
+	content := runReport{Command: argv, ExitStatus: exit.Code, Findings: append([]report.Finding{}, findings...)}
+	if err := errors.Join(encoder.Encode(content), file.Close()); err != nil {
 		return fmt.Errorf("--report: %w", err)
 	}
 	return nil

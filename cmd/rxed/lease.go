@@ -37,7 +37,8 @@ func (o *runOptions) begin() (*lease, error) {
 	switch {
 	case err != nil:
 	case l.private:
-		err = l.startPrivate(emulator.Config{Devices: o.devices, AllowUsers: o.allowUsers}, options)
+		config := emulator.Config{Devices: o.devices, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed()}
+		err = l.startPrivate(config, options)
 	default:
 		err = l.joinShared(o.devices, options)
 	}
@@ -62,7 +63,7 @@ func (l *lease) startPrivate(config emulator.Config, options admin.RunOptions) e
 		}
 	}
 	config.Socket = filepath.Join(folder.Path, "rxed.sock")
-	daemon, err := emulator.Start(config)
+	daemon, err := startEmulator(config)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/observe/metrics"
 )
@@ -34,6 +35,6 @@ func metricsFeature(cmd *cobra.Command) startFeature {
 			return nil, fmt.Errorf("--metrics: %w", err)
 		}
 		say("metrics are at http://%v/metrics", listener.Addr())
-		return metrics.Serve(listener, func() (admin.Status, error) { return admin.GetStatus.Call(s.conn, false) }), nil
+		return metrics.Serve(listener, func() (report.Status, error) { return admin.GetStatus.Call(s.conn, false) }), nil
 	}
 }

@@ -20,6 +20,7 @@ type runOptions struct {
 	devices                []string
 	allowUsers             []int
 	report                 string
+	faults                 faultOptions
 	startFeatures          startFeature
 }
 
@@ -54,7 +55,7 @@ Mistakes in the use of RDMA are explained on standard error.`,
 	o.only = onlyFlag(cmd)
 	deviceFlag(cmd, &o.devices)
 	allowUserFlag(cmd, &o.allowUsers, "let the command's processes change to this `USER`; may repeat; implies --private")
-	o.startFeatures = addFeatures(cmd, pcapFeature, faultFeature)
+	o.startFeatures = addFeatures(cmd, pcapFeature, o.faults.feature)
 	return cmd
 }
 

@@ -30,6 +30,7 @@ type serveOptions struct {
 	configFile        string
 	logLevel          slog.Level
 	detach, automatic bool
+	faults            faultOptions
 	startFeatures     startFeature
 }
 
@@ -63,7 +64,7 @@ the file's value.`,
 	flags.Lookup("automatic").Hidden = true
 	deviceFlag(cmd, &o.emulator.Devices)
 	allowUserFlag(cmd, &o.emulator.AllowUsers, "let this `USER` connect too; may repeat; needs --socket in a folder that the user can enter")
-	o.startFeatures = addFeatures(cmd, faultFeature, metricsFeature)
+	o.startFeatures = addFeatures(cmd, o.faults.feature, metricsFeature)
 	config.MarkPath(flags, "socket")
 	config.Exclude(flags, "config", "detach", "automatic")
 	return cmd
@@ -98,7 +99,7 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 	signal.Ignore(unix.SIGPIPE) // The log's reader may leave.
 	log, endLog := logqueue.Wrap(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
 	defer endLog()
-	o.emulator.Logger = log
+	o.emulator.Logger, o.emulator.Seed = log, o.faults.daemonSeed()
 	daemon, err := o.start()
 	if err != nil {
 		return err
@@ -131,7 +132,7 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 // start starts the emulator. An automatic daemon waits for the one before it to finish leaving.
 func (o *serveOptions) start() (*emulator.Emulator, error) {
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(5 * time.Millisecond) {
-		daemon, err := emulator.Start(o.emulator)
+		daemon, err := startEmulator(o.emulator)
 		if !o.automatic || !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
 			return daemon, err
 		}
@@ -153,7 +154,8 @@ func (o *serveOptions) readConfig(cmd *cobra.Command) error {
 
 func (o *serveOptions) chooseSocket() (err error) {
 	socket := &o.emulator.Socket
-	if *socket = cmp.Or(*socket, os.Getenv(proto.EnvSocket)); *socket == "" {
+	*socket = cmp.Or(*socket, os.Getenv(proto.EnvSocket))
+	if *socket == "" {
 		if len(o.emulator.AllowUsers) > 0 {
 			return errors.New("other users cannot enter your runtime folder; with --allow-user, give a --socket in a folder that they can")
 		}

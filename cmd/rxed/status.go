@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/observe/status"
 )
@@ -48,7 +49,7 @@ func statusCommand() *cobra.Command {
 }
 
 func (o *statusOptions) show(conn *admin.Conn) error {
-	var before *admin.Status
+	var before *report.Status
 	for ; ; time.Sleep(o.interval) {
 		now, err := admin.GetStatus.Call(conn, true)
 		if err == nil {
@@ -61,7 +62,7 @@ func (o *statusOptions) show(conn *admin.Conn) error {
 	}
 }
 
-func (o *statusOptions) print(now, before *admin.Status) error {
+func (o *statusOptions) print(now, before *report.Status) error {
 	if o.json {
 		return printJSON(now, !o.watch)
 	}

@@ -13,9 +13,41 @@ import (
 	"github.com/rxed-project/rxed/internal/objects"
 )
 
-// Status describes the core. Listing QPs costs time in proportion.
-func (c *Core) Status(withQPs bool) report.Status {
-	status := report.Status{
+// qpsPerTurn bounds how long a status keeps the core from its other work.
+const qpsPerTurn = 256
+
+// Status describes a host's core. QPs are described some at a time, and so not all at one instant.
+func Status(h Host, withQPs bool) (status report.Status, err error) {
+	var qps [][]*objects.QP
+	err = h.Do(func(c *Core) error {
+		status, qps = c.summarize(withQPs)
+		return nil
+	})
+	for i := range qps {
+		client := &status.Clients[i]
+		for some := range slices.Chunk(qps[i], qpsPerTurn) {
+			described, err := Ask(h, func(c *Core) ([]report.QP, error) { return c.describeQPs(some), nil })
+			if err != nil {
+				return status, err
+			}
+			client.QPs = append(client.QPs, described...)
+		}
+	}
+	return status, err
+}
+
+func (c *Core) describeQPs(qps []*objects.QP) (described []report.QP) {
+	for _, qp := range qps {
+		if status, exists := qp.Status(); exists {
+			described = append(described, c.describeQP(status))
+		}
+	}
+	return described
+}
+
+// summarize describes all but the QPs, which it returns for each client if they are wanted.
+func (c *Core) summarize(withQPs bool) (status report.Status, qps [][]*objects.QP) {
+	status = report.Status{
 		UptimeSeconds: time.Duration(c.clock.Now()).Seconds(),
 		Clients:       []report.Client{}, Listeners: []report.Listener{}, Faults: describeFaults(c.faults.Rules()),
 	}
@@ -32,23 +64,22 @@ func (c *Core) Status(withQPs bool) report.Status {
 	for _, p := range slices.SortedStableFunc(slices.Values(c.clients), byPID) {
 		client := report.Client{PID: p.Owner().PID, Command: p.Owner().Command, Objects: noObjects(), QPs: []report.QP{}}
 		client.Objects["cm_id"] = c.cm.IDs(p.Owner())
+		var own []*objects.QP
 		for _, context := range contexts[p.Owner()] {
 			countObjects(client.Objects, context)
 			countObjects(counts[context.Device], context)
 			if withQPs {
-				for _, qp := range context.QPs() {
-					client.QPs = append(client.QPs, c.describeQP(qp))
-				}
+				own = append(own, context.QPs()...)
 			}
 		}
-		status.Clients = append(status.Clients, client)
+		status.Clients, qps = append(status.Clients, client), append(qps, own)
 	}
 	for _, l := range c.cm.Listeners() {
 		status.Listeners = append(status.Listeners, report.Listener{
 			PID: l.Owner.PID, Address: l.Addr.Addr(), Port: l.Addr.Port(), Space: l.Space, Device: l.Device, Waiting: l.Waiting, Backlog: l.Backlog,
 		})
 	}
-	return status
+	return status, qps
 }
 
 func noObjects() map[string]int {

@@ -232,15 +232,18 @@ type QPStatus struct {
 }
 
 // QPs returns the context's queue pairs.
-func (c *Context) QPs() (all []QPStatus) {
-	for qp := range c.client.qps.all(c) {
-		status := QPStatus{QP: qp.transport}
-		if qp.rings != nil && qp.transport.State() != ib.Reset {
-			status.WaitingSends, status.WaitingReceives = qp.rings.Waiting()
-		}
-		all = append(all, status)
+func (c *Context) QPs() []*QP { return slices.Collect(c.client.qps.all(c)) }
+
+// Status looks into the QP's rings. It returns false if the QP has been destroyed.
+func (qp *QP) Status() (status QPStatus, exists bool) {
+	if qp.context.client.qps.at(qp.handle) != qp {
+		return status, false
 	}
-	return all
+	status.QP = qp.transport
+	if qp.rings != nil && qp.transport.State() != ib.Reset {
+		status.WaitingSends, status.WaitingReceives = qp.rings.Waiting()
+	}
+	return status, true
 }
 
 // DestroyQP destroys a handle of a QP, and the QP with its last. It returns how many of its events the program has read.

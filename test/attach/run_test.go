@@ -70,6 +70,9 @@ func TestCommandsThatCannotRun(t *testing.T) {
 	h.Run("true").With("--device", "mlx5").Result().MustExit(2).MustContain("mlx5", "mlx4")
 	private(h, "true").With("--only", "rxe7").Result().MustExit(125).MustContain("rxe7", "rxe0")
 	private(h, "true").With("--report", "missing/report").Result().MustExit(125).MustContain("--report")
+	for _, run := range []harness.Command{h.Run("true"), private(h, "true")} {
+		run.Env("RXED_MEMORY=dma").Result().MustExit(125).MustContain(`rxed: RXED_MEMORY is "dma"`)
+	}
 	h.Run("true").Env("RXED_SOCKET=gone.sock").Result().MustExit(125).MustContain("no daemon listens", "RXED_SOCKET")
 	h.Run("true").With("--device", "rxe").Env("RXED_SOCKET=gone.sock").Result().MustExit(125).MustContain("add --private")
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/emulator"
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/verbs"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
@@ -81,7 +82,7 @@ func (e *emulation) removeFault(id int) (tally, error) {
 	return tallyOf(id, rules, err)
 }
 
-func tallyOf(id int, rules []admin.Fault, err error) (tally, error) {
+func tallyOf(id int, rules []report.Fault, err error) (tally, error) {
 	for _, r := range rules {
 		if r.ID == id {
 			return tally{matched: r.Matched, fired: r.Fired, random: r.Seed != nil, summary: r.String()}, nil

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/link"
@@ -20,10 +21,22 @@ type folder struct {
 	device *device.Device
 	// parent is the PCI function's path below top, or that of the virtual bus.
 	parent string
-	built  bool
-	// port and counters are what the port's folder now holds.
-	port, counters files
+	// fixed is the files that never change. It is nil until the device is in a view.
+	fixed files
+	// built is guarded by the lock of the disk.
+	built          bool
+	port, counters changing
 }
+
+// changing is some files of a port's folder.
+type changing struct {
+	// wanted is the latest content that the event loop has noted.
+	wanted atomic.Pointer[files]
+	// written is what the folder holds. It is guarded by the lock of the disk.
+	written files
+}
+
+func (c *changing) want(set files) { c.wanted.Store(&set) }
 
 func newFolder(top string, d *device.Device, index int) *folder {
 	f := &folder{top: top, device: d, parent: "devices/virtual"}
@@ -41,44 +54,62 @@ func (f *folder) classPath() string { return f.parent + "/infiniband/" + f.devic
 
 func (f *folder) portPath() string { return f.classPath() + "/ports/1" }
 
+// ownPath is the top of all that belongs to this device alone.
+func (f *folder) ownPath() string {
+	if f.device.Model.Profile().PCI != nil {
+		return f.parent
+	}
+	return f.classPath()
+}
+
+// plan notes what the folder is to hold. It runs on the event loop.
+func (f *folder) plan() {
+	if f.fixed != nil {
+		return
+	}
+	f.port.want(portFiles(f.device))
+	f.counters.want(counterFiles(f.device))
+	f.fixed = files{f.portPath() + "/gid_attrs/ndevs/": ""}
+	f.fixed.add(f.classPath(), nodeFiles(f.device))
+	pci := f.device.Model.Profile().PCI
+	if pci == nil {
+		f.fixed.add(f.classPath()+"/device", netFiles(f.device.Port))
+		return
+	}
+	f.fixed[f.classPath()+"/device"] = linkTo("../../../" + filepath.Base(f.parent))
+	f.fixed["bus/pci/drivers/"+pci.Driver+"/"] = ""
+	f.fixed.add(f.parent, pciFiles(pci))
+	f.fixed.add(f.parent, netFiles(f.device.Port))
+}
+
 func (f *folder) build() error {
 	if f.built {
 		return nil
 	}
-	all := files{}
-	add := func(dir string, set files) {
-		for name, content := range set {
-			all[dir+"/"+name] = content
-		}
+	all := maps.Clone(f.fixed)
+	if f.device.Model.Profile().PCI != nil {
+		all.add(f.parent, localCPUs())
 	}
-	f.port, f.counters = portFiles(f.device), counterFiles(f.device)
-	add(f.classPath(), nodeFiles(f.device))
-	add(f.portPath(), f.port)
-	add(f.portPath(), f.counters)
-	all[f.portPath()+"/gid_attrs/ndevs/"] = ""
-	own := f.classPath()
-	if pci := f.device.Model.Profile().PCI; pci != nil {
-		own = f.parent
-		all[f.classPath()+"/device"] = linkTo("../../../" + filepath.Base(f.parent))
-		all["bus/pci/drivers/"+pci.Driver+"/"] = ""
-		add(f.parent, pciFiles(pci))
-		add(f.parent, netFiles(f.device.Port))
-	} else {
-		add(f.classPath()+"/device", netFiles(f.device.Port))
+	for _, c := range []*changing{&f.port, &f.counters} {
+		c.written = maps.Clone(*c.wanted.Load())
+		all.add(f.portPath(), c.written)
 	}
 	if err := all.create(f.top); err != nil {
-		_ = os.RemoveAll(filepath.Join(f.top, own)) // so that a later view can try again
+		_ = os.RemoveAll(filepath.Join(f.top, f.ownPath())) // so that a later view can try again
 		return err
 	}
 	f.built = true
 	return nil
 }
 
-// refresh rewrites part of the port's folder. The device's own folder is left
+// refresh rewrites what has changed in the port's folder. The device's own folder is left
 // alone: libibverbs takes a new modification time for a new device.
-func (f *folder) refresh(written *files, describe func(*device.Device) files) {
-	if f.built {
-		written.update(filepath.Join(f.top, f.portPath()), filepath.Join(f.top, "scratch"), describe(f.device))
+func (f *folder) refresh() {
+	if !f.built {
+		return
+	}
+	for _, c := range []*changing{&f.port, &f.counters} {
+		c.written.update(filepath.Join(f.top, f.portPath()), filepath.Join(f.top, "scratch"), *c.wanted.Load())
 	}
 }
 
@@ -170,7 +201,7 @@ func netFiles(port *link.Port) files {
 }
 
 func pciFiles(pci *device.PCI) files {
-	set := files{
+	return files{
 		"vendor":           fmt.Sprintf("0x%04x", pci.Vendor),
 		"device":           fmt.Sprintf("0x%04x", pci.Device),
 		"subsystem_vendor": fmt.Sprintf("0x%04x", pci.SubsystemVendor),
@@ -187,8 +218,6 @@ func pciFiles(pci *device.PCI) files {
 		"driver":             linkTo("../../../bus/pci/drivers/" + pci.Driver),
 		"subsystem":          linkTo("../../../bus/pci"),
 	}
-	maps.Copy(set, localCPUs())
-	return set
 }
 
 // localCPUs says that the device is near every processor that the daemon may use.
@@ -196,7 +225,8 @@ func localCPUs() files {
 	set := files{}
 	status, _ := os.ReadFile("/proc/self/status") // Readers take missing files to mean all processors.
 	for line := range strings.Lines(string(status)) {
-		switch key, value, _ := strings.Cut(line, ":"); key {
+		key, value, _ := strings.Cut(line, ":")
+		switch key {
 		case "Cpus_allowed":
 			set["local_cpus"] = strings.TrimSpace(value)
 		case "Cpus_allowed_list":

@@ -24,6 +24,12 @@ const linkMark = "\x00"
 
 func linkTo(target string) string { return linkMark + target }
 
+func (set files) add(dir string, below files) {
+	for name, content := range below {
+		set[dir+"/"+name] = content
+	}
+}
+
 // create writes the files below root. Those with equal contents share an
 // inode, which is several times faster, and safe because none is changed in place.
 func (set files) create(root string) error {

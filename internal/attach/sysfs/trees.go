@@ -13,48 +13,114 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/link"
 )
 
-// Trees holds one daemon's views. Nothing is written until a view is asked
-// for. All methods run on the event loop.
+// portLimit is how long the event loop waits for a port's files, which a program may read as soon as it
+// has the port's event. Once the file system has been that slow, the loop does not wait until it has caught up.
+const portLimit = 100 * time.Millisecond
+
+// Trees holds one daemon's views. Nothing is written until a view is asked for.
+// Its methods run on the event loop, where they note what the files should hold. Other goroutines write them.
 type Trees struct {
 	dir     string
 	folders []*folder
+	// portsWritten closes once the latest change of a port is in the files.
+	portsWritten chan struct{}
+
+	// disk is held by whoever writes, and guards the rest.
+	disk    sync.Mutex
 	views   map[string]string // device names to root
 	started bool
+	closed  bool
 }
 
 // New returns the trees of the devices. It takes over dir, whatever that holds.
 func New(dir string, devices []*device.Device) *Trees {
-	t := &Trees{dir: dir, views: map[string]string{}}
+	t := &Trees{dir: dir, views: map[string]string{}, portsWritten: make(chan struct{})}
+	close(t.portsWritten)
 	for i, d := range devices {
 		f := newFolder(dir, d, i)
 		t.folders = append(t.folders, f)
-		d.Port.Watch(func(link.Change) { f.refresh(&f.port, portFiles) })
+		d.Port.Watch(func(link.Change) { t.portChanged(f) })
 	}
 	return t
 }
 
-// View returns the folder that stands for "/" to a process that sees the named
-// devices, or all if there are no names.
-func (t *Trees) View(only []string) (root string, err error) {
+func (t *Trees) portChanged(f *folder) {
+	if f.fixed == nil {
+		return
+	}
+	f.port.want(portFiles(f.device))
+	before, written := t.portsWritten, make(chan struct{})
+	t.portsWritten = written
+	go t.refresh(func() { close(written) })
+	select {
+	case <-before:
+	default:
+		return
+	}
+	select {
+	case <-written:
+	case <-time.After(portLimit):
+	}
+}
+
+// SyncCounters brings the counter files up to date, and then calls done from another goroutine.
+func (t *Trees) SyncCounters(done func()) {
+	for _, f := range t.folders {
+		if f.fixed != nil {
+			f.counters.want(counterFiles(f.device))
+		}
+	}
+	go t.refresh(done)
+}
+
+func (t *Trees) refresh(done func()) {
+	defer done()
+	t.disk.Lock()
+	defer t.disk.Unlock()
+	for _, f := range t.folders {
+		f.refresh()
+	}
+}
+
+// View plans the folder that stands for "/" to a process that sees the named devices, or all if there are no names.
+// The function that it returns writes the folder, and must be called off the event loop.
+func (t *Trees) View(only []string) (write func() (root string, err error)) {
 	var visible []*folder
-	var all, names []string
+	var all []string
 	for _, f := range t.folders {
 		all = append(all, f.device.Name)
 		if len(only) == 0 || slices.Contains(only, f.device.Name) {
-			visible, names = append(visible, f), append(names, f.device.Name)
+			f.plan()
+			visible = append(visible, f)
 		}
 	}
-	for _, name := range only {
-		if !slices.Contains(all, name) {
-			return "", fmt.Errorf("there is no device %q; the daemon has %s", name, strings.Join(all, ", "))
+	return func() (string, error) {
+		for _, name := range only {
+			if !slices.Contains(all, name) {
+				return "", fmt.Errorf("there is no device %q; the daemon has %s", name, strings.Join(all, ", "))
+			}
 		}
+		return t.writeView(visible)
 	}
-	key := strings.Join(names, "/")
+}
+
+func (t *Trees) writeView(visible []*folder) (root string, err error) {
+	t.disk.Lock()
+	defer t.disk.Unlock()
+	if t.closed {
+		return "", errors.New("the daemon is shutting down")
+	}
+	key := ""
+	for _, f := range visible {
+		key += f.device.Name + "/"
+	}
 	if root, ok := t.views[key]; ok {
 		return root, nil
 	}
@@ -127,18 +193,13 @@ func makeNodeFolders(class string, count int) ([]string, error) {
 	return dir.Readdirnames(0)
 }
 
-// SyncCounters brings the counter files up to date.
-func (t *Trees) SyncCounters() {
-	for _, f := range t.folders {
-		f.refresh(&f.counters, counterFiles)
-	}
-}
-
 // Close removes the trees.
 func (t *Trees) Close() {
+	t.disk.Lock()
+	defer t.disk.Unlock()
+	t.closed = true
 	for _, f := range t.folders {
 		f.built = false
 	}
-	clear(t.views)
 	_ = os.RemoveAll(t.dir) // What stays is removed by the next daemon.
 }

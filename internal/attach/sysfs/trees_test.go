@@ -39,7 +39,7 @@ func newTrees(t testing.TB) (*Trees, []*device.Device) {
 
 func view(t testing.TB, trees *Trees, only ...string) string {
 	t.Helper()
-	root, err := trees.View(only)
+	root, err := trees.View(only)()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,7 +110,7 @@ func TestViewsListDevicesInOrder(t *testing.T) {
 			t.Errorf("the same devices have two views, %s and %s", root, again)
 		}
 	}
-	if _, err := trees.View([]string{"rxe9"}); err == nil || !strings.Contains(err.Error(), "rxe0, mlx4_0, erdma_0") {
+	if _, err := trees.View([]string{"rxe9"})(); err == nil || !strings.Contains(err.Error(), "rxe0, mlx4_0, erdma_0") {
 		t.Errorf("an unknown device gives %v", err)
 	}
 }
@@ -124,7 +124,7 @@ func TestChangesReachEveryView(t *testing.T) {
 	port.SetDown(link.Faulted, true)
 	port.SetGIDs([]link.GID{{Addr: netip.MustParseAddr("10.0.0.1"), Interface: "tap0"}})
 	port.Counters.Sent.Packets = 7
-	trees.SyncCounters()
+	<-syncCounters(trees)
 	for _, root := range roots {
 		expect(t, root, map[string]string{
 			"rxe0/ports/1/state":                 "1: DOWN",
@@ -137,6 +137,35 @@ func TestChangesReachEveryView(t *testing.T) {
 	}
 	if after, _ := os.Stat(roots[0] + "/sys/class/infiniband/rxe0"); !after.ModTime().Equal(before.ModTime()) {
 		t.Error("the device's folder has a new modification time")
+	}
+}
+
+func syncCounters(trees *Trees) <-chan struct{} {
+	done := make(chan struct{})
+	trees.SyncCounters(func() { close(done) })
+	return done
+}
+
+func TestStuckFileSystemDoesNotHoldTheLoop(t *testing.T) {
+	trees, devices := newTrees(t)
+	root := view(t, trees)
+	port := devices[0].Port
+
+	trees.disk.Lock()
+	for i := range 1001 { // If each waited, the test would take minutes.
+		port.SetDown(link.Faulted, i%2 == 0)
+	}
+	port.Counters.Sent.Packets = 7
+	synced, write := syncCounters(trees), trees.View([]string{"rxe0"})
+	trees.disk.Unlock()
+
+	<-synced
+	later, err := write()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, root := range []string{root, later} {
+		expect(t, root, map[string]string{"rxe0/ports/1/state": "1: DOWN", "rxe0/ports/1/hw_counters/sent_pkts": "7"})
 	}
 }
 

@@ -1,13 +1,15 @@
 package admin
 
+import "github.com/rxed-project/rxed/emulator/report"
+
 // The methods that change and list fault rules.
 const (
 	// AddFaults installs all of the rules, or none. A run's rules go when this connection ends.
-	AddFaults Method[NewFaults, []Fault] = "fault.add"
+	AddFaults Method[NewFaults, []report.Fault] = "fault.add"
 	// ListFaults returns the rules, oldest first.
-	ListFaults Method[Empty, []Fault] = "fault.list"
+	ListFaults Method[Empty, []report.Fault] = "fault.list"
 	// RemoveFaults removes all of the rules with these ids, or none, and returns their last state.
-	RemoveFaults Method[[]int, []Fault] = "fault.remove"
+	RemoveFaults Method[[]int, []report.Fault] = "fault.remove"
 )
 
 // NewFaults are rules to install.

@@ -1,5 +1,7 @@
 package admin
 
+import "github.com/rxed-project/rxed/emulator/report"
+
 // The methods that start, follow and end runs, and the daemon itself.
 const (
 	// BeginRun starts a run, which holds a lease on the daemon until this connection ends.
@@ -7,10 +9,10 @@ const (
 	// View returns the sysfs tree of the named devices, or of all, for processes outside any run.
 	View Method[[]string, string] = "view"
 	// Follow, given a run's token, turns the connection into a stream of JSON
-	// [Finding]s, each cause once, from the run's start until [EndRun].
+	// [report.Finding]s, each cause once, from the run's start until [EndRun].
 	Follow Method[string, Empty] = "run.follow"
 	// EndRun, given a run's token, takes note of its processes that have exited and returns all its findings.
-	EndRun Method[string, []Finding] = "run.end"
+	EndRun Method[string, []report.Finding] = "run.end"
 	// Stop shuts the daemon down. The connection ends when it has.
 	Stop Method[Empty, Empty] = "stop"
 )

@@ -1,4 +1,6 @@
 package admin
 
+import "github.com/rxed-project/rxed/emulator/report"
+
 // GetStatus describes the daemon. Its argument says whether to list QPs, which costs time in proportion.
-const GetStatus Method[bool, Status] = "status"
+const GetStatus Method[bool, report.Status] = "status"

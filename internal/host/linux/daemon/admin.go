@@ -16,7 +16,7 @@ import (
 func (d *Daemon) serveRuns() {
 	admin.BeginRun.Handle(d.mux, d.beginRun)
 	admin.View.Handle(d.mux, func(_ *admin.Session, only []string) (string, error) {
-		return core.Ask(d, func(*core.Core) (string, error) { return d.trees.View(only) })
+		return d.view(only)
 	})
 	admin.Follow.Handle(d.mux, func(s *admin.Session, token string) (admin.Empty, error) {
 		return admin.Empty{}, d.withRun(token, func(r *core.Run) {
@@ -67,12 +67,21 @@ func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun adm
 			r.Findings.End()
 			_ = d.loop.Do(func() { c.ForgetRun(r) })
 		})
-		if options.Sysfs {
-			begun.Sysfs, err = d.trees.View(r.Only)
-		}
-		return err
+		return nil
 	})
+	if err == nil && options.Sysfs {
+		begun.Sysfs, err = d.view(options.Only)
+	}
 	return begun, err
+}
+
+// view returns the sysfs tree of the named devices, which it writes off the event loop.
+func (d *Daemon) view(only []string) (root string, err error) {
+	var write func() (string, error)
+	if err := d.loop.Do(func() { write = d.trees.View(only) }); err != nil {
+		return "", err
+	}
+	return write()
 }
 
 // Settle takes note at once of the clients that have gone, so that what they left behind is among the findings.
@@ -114,9 +123,7 @@ func (d *Daemon) serveStatus() {
 
 // Status describes the daemon. Listing QPs costs time in proportion.
 func (d *Daemon) Status(withQPs bool) (report.Status, error) {
-	return core.Ask(d, func(c *core.Core) (report.Status, error) {
-		status := c.Status(withQPs)
-		status.PID, status.Socket = os.Getpid(), d.socket.path
-		return status, nil
-	})
+	status, err := core.Status(d, withQPs)
+	status.PID, status.Socket = os.Getpid(), d.socket.path
+	return status, err
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/tap"
 	"github.com/rxed-project/rxed/internal/link/udp"
+	"github.com/rxed-project/rxed/internal/observe/logqueue"
 )
 
 // Config describes a daemon. Package emulator documents the fields.
@@ -40,6 +41,7 @@ type Daemon struct {
 	socket *claimedSocket
 	mux    admin.Mux
 	done   chan struct{}
+	endLog func()
 	// serving counts the goroutines of administrative sessions.
 	serving sync.WaitGroup
 
@@ -76,6 +78,7 @@ func Start(config Config) (*Daemon, error) {
 		d.socket.release()
 		return nil, err
 	}
+	d.config.Log, d.endLog = logqueue.Wrap(config.Log)
 	if err := d.assemble(); err != nil {
 		d.release()
 		return nil, err
@@ -99,7 +102,7 @@ func (d *Daemon) assemble() (err error) {
 	d.trees = sysfs.New(strings.TrimSuffix(d.socket.path, filepath.Ext(d.socket.path))+".sysfs", d.core.Devices())
 	d.server, err = server.Listen(d.socket.path, server.Config{
 		Loop: d.loop, Core: d.core, Log: d.config.Log, AllowUsers: d.config.AllowUsers, Memory: d.config.Memory,
-		SyncCounters: d.trees.SyncCounters, Admin: d.administer, Left: d.noteDeparture,
+		SyncCounters: d.syncCounters, Admin: d.administer, Left: d.noteDeparture,
 	})
 	if err != nil {
 		return err
@@ -111,6 +114,12 @@ func (d *Daemon) assemble() (err error) {
 	d.serveStatus()
 	d.serveCaptures()
 	return nil
+}
+
+func (d *Daemon) syncCounters() {
+	written := make(chan struct{})
+	d.trees.SyncCounters(func() { close(written) })
+	<-written
 }
 
 // release takes down whatever has been assembled. The loop is not running.
@@ -131,6 +140,7 @@ func (d *Daemon) release() {
 		session.Close()
 	}
 	d.serving.Wait()
+	d.endLog()
 	close(d.done)
 }
 

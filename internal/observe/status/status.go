@@ -12,22 +12,22 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/rxed-project/rxed/internal/control/admin"
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // view shows totals, or rates if it has an earlier sample.
 type view struct {
-	now *admin.Status
+	now *report.Status
 	// seconds is the time since the earlier sample, or 0.
 	seconds  float64
 	counters map[string]map[string]uint64
-	qps      map[roce.QPN]admin.QP
+	qps      map[roce.QPN]report.QP
 }
 
 // Render returns the status as tables. Given an earlier sample, traffic is shown as rates.
-func Render(now, before *admin.Status) string {
-	v := view{now: now, counters: map[string]map[string]uint64{}, qps: map[roce.QPN]admin.QP{}}
+func Render(now, before *report.Status) string {
+	v := view{now: now, counters: map[string]map[string]uint64{}, qps: map[roce.QPN]report.QP{}}
 	if before != nil {
 		v.seconds = now.UptimeSeconds - before.UptimeSeconds
 		for _, d := range before.Devices {
@@ -55,8 +55,8 @@ func (v view) devices() string {
 			port = "active"
 		}
 		growth := func(name string) uint64 { return d.Counters[name] - v.counters[d.Name][name] }
-		t.add(d.Name, d.Model, d.Link, port, strconv.Itoa(d.MTU), v.bytes(growth(admin.BytesSent)), v.count(growth(admin.PacketsSent)),
-			v.bytes(growth(admin.BytesReceived)), v.count(growth(admin.PacketsReceived)))
+		t.add(d.Name, d.Model, d.Link, port, strconv.Itoa(d.MTU), v.bytes(growth(report.BytesSent)), v.count(growth(report.PacketsSent)),
+			v.bytes(growth(report.BytesReceived)), v.count(growth(report.PacketsReceived)))
 	}
 	return t.String()
 }
@@ -85,8 +85,8 @@ func (v view) gids() string {
 // troubles lists the counters that stay at zero while all is well, unless they have.
 func (v view) troubles() string {
 	ordinary := []string{
-		admin.PacketsSent, admin.PacketsReceived, admin.BytesSent, admin.BytesReceived,
-		admin.SendsFinished + "success", admin.ReceivesFinished + "success",
+		report.PacketsSent, report.PacketsReceived, report.BytesSent, report.BytesReceived,
+		report.SendsFinished + "success", report.ReceivesFinished + "success",
 	}
 	t := table{{"DEVICE", "COUNTER", "TOTAL"}}
 	for _, d := range v.now.Devices {
@@ -140,7 +140,7 @@ func (v view) queuePairs() string {
 	return t.String()
 }
 
-func peer(p *admin.Peer) string {
+func peer(p *report.Peer) string {
 	switch {
 	case p == nil:
 		return "-"
@@ -152,7 +152,7 @@ func peer(p *admin.Peer) string {
 	return fmt.Sprintf("%#x at %v", uint32(p.QPN), p.Address)
 }
 
-func fill(q *admin.Queue) string {
+func fill(q *report.Queue) string {
 	if q == nil {
 		return "-"
 	}
@@ -169,7 +169,7 @@ func (v view) listeners() string {
 }
 
 // Faults returns a table of fault rules, or nothing if there are none.
-func Faults(rules []admin.Fault) string {
+func Faults(rules []report.Fault) string {
 	t := table{{"FAULT", "RULE", "SCOPE", "SEED", "MATCHED", "FIRED"}}
 	for _, r := range rules {
 		seed, fired := "-", "never"

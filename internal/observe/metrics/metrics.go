@@ -16,7 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
-	"github.com/rxed-project/rxed/internal/control/admin"
+	"github.com/rxed-project/rxed/emulator/report"
 )
 
 const (
@@ -46,22 +46,22 @@ var (
 	completions = describe("completions_total", "Finished work requests, signalled or not.", "queue", "status")
 
 	sources = []source{
-		{admin.PacketsSent, packets, []string{"sent"}},
-		{admin.PacketsReceived, packets, []string{"received"}},
-		{admin.BytesSent, payload, []string{"sent"}},
-		{admin.BytesReceived, payload, []string{"received"}},
-		{admin.NaksSent, naks, []string{"sent"}},
-		{admin.NaksReceived, naks, []string{"received"}},
-		{admin.SendsFinished, completions, []string{"send"}},
-		{admin.ReceivesFinished, completions, []string{"receive"}},
-		{admin.Dropped, describe("dropped_packets_total", "Packets that were discarded.", "cause"), nil},
-		{admin.FaultHits, describe("fault_hits_total", "Times that fault rules have fired.", "action"), nil},
-		{admin.PacketsRetransmitted, describe("retransmitted_packets_total", "Packets that were sent again."), nil},
-		{admin.AckTimeouts, describe("ack_timeouts_total", "Waits for an acknowledgement that ran out."), nil},
-		{admin.DuplicateRequests, describe("duplicate_requests_total", "Request packets that arrived again."), nil},
-		{admin.UnorderedRequests, describe("out_of_sequence_requests_total", "Request packets that arrived after a gap."), nil},
-		{admin.CQOverruns, describe("cq_overruns_total", "Completions that were lost to a full CQ."), nil},
-		{admin.LinkDowns, describe("link_downs_total", "Times that the port has gone down."), nil},
+		{report.PacketsSent, packets, []string{"sent"}},
+		{report.PacketsReceived, packets, []string{"received"}},
+		{report.BytesSent, payload, []string{"sent"}},
+		{report.BytesReceived, payload, []string{"received"}},
+		{report.NaksSent, naks, []string{"sent"}},
+		{report.NaksReceived, naks, []string{"received"}},
+		{report.SendsFinished, completions, []string{"send"}},
+		{report.ReceivesFinished, completions, []string{"receive"}},
+		{report.Dropped, describe("dropped_packets_total", "Packets that were discarded.", "cause"), nil},
+		{report.FaultHits, describe("fault_hits_total", "Times that fault rules have fired.", "action"), nil},
+		{report.PacketsRetransmitted, describe("retransmitted_packets_total", "Packets that were sent again."), nil},
+		{report.AckTimeouts, describe("ack_timeouts_total", "Waits for an acknowledgement that ran out."), nil},
+		{report.DuplicateRequests, describe("duplicate_requests_total", "Request packets that arrived again."), nil},
+		{report.UnorderedRequests, describe("out_of_sequence_requests_total", "Request packets that arrived after a gap."), nil},
+		{report.CQOverruns, describe("cq_overruns_total", "Completions that were lost to a full CQ."), nil},
+		{report.LinkDowns, describe("link_downs_total", "Times that the port has gone down."), nil},
 	}
 
 	info    = describe("device_info", "Always 1.", "model", "link")
@@ -71,7 +71,7 @@ var (
 )
 
 // collector asks for the status at each scrape, so that the data path does nothing for metrics.
-type collector func() (admin.Status, error)
+type collector func() (report.Status, error)
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, s := range sources {
@@ -142,7 +142,7 @@ func Address(text string) (string, error) {
 }
 
 // Serve answers GET /metrics on the listener until stop is called.
-func Serve(listener net.Listener, status func() (admin.Status, error)) (stop func() error) {
+func Serve(listener net.Listener, status func() (report.Status, error)) (stop func() error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector(status), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
