@@ -1,5 +1,3 @@
-//go:build linux
-
 package verbs_test
 
 import (
@@ -8,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/rxed-project/rxed/verbs"
 	"github.com/rxed-project/rxed/verbs/verbstest"
@@ -46,22 +45,42 @@ func (c capability) admits(d verbs.DeviceInfo, t verbs.QPType) bool {
 }
 
 func behaviours() []behaviour {
-	return slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc(), corners())
+	return slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc(), corners(), commands())
 }
 
-// TestBehaviour runs each behaviour on every pair of the default host's devices that claims it.
+// TestBehaviour runs each behaviour on every pair of devices that claims it.
 func TestBehaviour(t *testing.T) {
-	for _, name := range playAll(t, verbs.DefaultHost(), behaviours()) {
-		if !*onKernel {
-			t.Errorf("no device claims %q", name)
+	onEachHost(t, func(t *testing.T, host verbs.Host) {
+		for _, name := range playAll(t, host, behaviours()) {
+			if !*onKernel {
+				t.Errorf("no device claims %q", name)
+			}
 		}
-	}
+	})
 }
 
 // TestVariants runs the behaviours on the modes of each model that are not its default.
 func TestVariants(t *testing.T) {
 	for _, spec := range []string{"rxe,mtu=1024", "mlx4,mode=infiniband,cqe=32", "erdma,mode=roce,doorbell=shared"} {
-		t.Run(spec, func(t *testing.T) { playAll(t, verbstest.NewFabric(t, spec).Host(), behaviours()) })
+		t.Run(spec, func(t *testing.T) {
+			onEachHost(t, func(t *testing.T, host verbs.Host) { playAll(t, host, behaviours()) }, spec)
+		})
+	}
+}
+
+// TestVirtualTime runs the behaviours inside synctest bubbles.
+func TestVirtualTime(t *testing.T) {
+	if *onKernel {
+		t.Skip("the kernel has no virtual time")
+	}
+	for _, d := range devicesOf(t, defaultHost(t)) {
+		for _, behaviour := range behaviours() {
+			if behaviour.suits(d, d) {
+				t.Run(behaviour.name+"/"+d.Name, func(t *testing.T) {
+					synctest.Test(t, func(t *testing.T) { behaviour.play(t, verbstest.NewFabric(t, d.Model).Host(), "", "") })
+				})
+			}
+		}
 	}
 }
 

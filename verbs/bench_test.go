@@ -1,5 +1,3 @@
-//go:build linux
-
 package verbs_test
 
 import (
@@ -11,7 +9,7 @@ import (
 )
 
 func benchmarkEachDevice(b *testing.B, f func(b *testing.B, from, to *verbstest.Peer)) {
-	host := verbs.DefaultHost()
+	host := defaultHost(b)
 	for _, name := range must(host.Devices())(b) {
 		b.Run(name, func(b *testing.B) {
 			from, to := verbstest.Attach(b, host).Pair(name, verbs.RC)

@@ -1,12 +1,10 @@
 package verbs
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
@@ -19,15 +17,6 @@ type CQOption uint8
 // Timestamps makes a CQ's completions tell when they happened.
 const Timestamps CQOption = 1
 
-// arming is what the device has been asked to announce. Each value includes those before it.
-type arming uint8
-
-const (
-	unarmed arming = iota
-	armedSolicited
-	armedAny
-)
-
 // CQ is a completion queue.
 type CQ struct {
 	resource
@@ -36,17 +25,13 @@ type CQ struct {
 	entry provider.Completion
 	armed arming
 
-	overrun atomic.Bool
-	// Waiters take turns to sleep, so that an event need wake only one.
-	turn chan struct{}
-	wake signal
-	// The holder of the turn polls before it sleeps, but not for the next skips waits after a miss.
-	skips, penalty int
+	overrun              atomic.Bool
+	forAny, forSolicited waiters
 }
 
 // CreateCQ creates a queue for at least depth unread completions.
 func (d *Device) CreateCQ(depth int, options ...CQOption) (*CQ, error) {
-	cq := &CQ{turn: make(chan struct{}, 1), wake: newSignal()}
+	cq := &CQ{forAny: newWaiters(armedAny), forSolicited: newWaiters(armedSolicited)}
 	spec := provider.CQSpec{Depth: uint32(depth), Timestamps: slices.Contains(options, Timestamps), Notify: cq.notify}
 	return create(d, "create a CQ", kindCQ, cq, func() (err error) {
 		if err := checkSize("depth", depth, 1, d.info.MaxCQDepth); err != nil {
@@ -112,13 +97,17 @@ func (cq *CQ) Resize(depth int) error {
 // allocating. If there are none it yields the processor, so that a loop around
 // it does not starve the daemon. An error comes only once the queue is empty.
 func (cq *CQ) Poll(dst []Completion) (int, error) {
-	cq.mu.Lock()
-	n, err := cq.poll(dst)
-	cq.mu.Unlock()
+	n, err := cq.pollOnce(dst)
 	if n == 0 && err == nil {
 		cq.device.file.Idle()
 	}
 	return n, err
+}
+
+func (cq *CQ) pollOnce(dst []Completion) (int, error) {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	return cq.poll(dst)
 }
 
 func (cq *CQ) poll(dst []Completion) (n int, err error) {
@@ -129,7 +118,8 @@ func (cq *CQ) poll(dst []Completion) (n int, err error) {
 	}
 	if !cq.closed.Load() {
 		for ; n < len(dst); n++ {
-			if cq.entry = (provider.Completion{}); !cq.ring.Next(&cq.entry) {
+			cq.entry = provider.Completion{}
+			if !cq.ring.Next(&cq.entry) {
 				break
 			}
 			dst[n].fill(&cq.entry, cq.device)
@@ -145,110 +135,12 @@ func (cq *CQ) poll(dst []Completion) (n int, err error) {
 	return n, nil
 }
 
-// Wait is like [CQ.Poll], but sleeps until there is at least one completion.
-// If ctx ends first, the posted work stays posted.
-func (cq *CQ) Wait(ctx context.Context, dst []Completion) (int, error) {
-	return cq.wait(ctx, dst, armedAny)
-}
-
-// WaitSolicited is like [CQ.Wait], but once asleep it need not wake before a
-// failure, or the receive of a message that was sent as [Solicited].
-func (cq *CQ) WaitSolicited(ctx context.Context, dst []Completion) (int, error) {
-	return cq.wait(ctx, dst, armedSolicited)
-}
-
-// Next waits for one completion, and returns it with its [Completion.Err].
-func (cq *CQ) Next(ctx context.Context) (Completion, error) {
-	var next [1]Completion
-	if _, err := cq.Wait(ctx, next[:]); err != nil {
-		return Completion{}, err
-	}
-	return next[0], next[0].Err()
-}
-
-func (cq *CQ) wait(ctx context.Context, dst []Completion, wanted arming) (int, error) {
-	if len(dst) == 0 {
-		return 0, failed("wait on "+cq.name, invalid("there is no room for a completion"))
-	}
-	if n, err := cq.Poll(dst); n > 0 || err != nil {
-		return n, err
-	}
-	select {
-	case cq.turn <- struct{}{}:
-		defer func() { <-cq.turn }()
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
-	if n, err := cq.pollBriefly(dst); n > 0 || err != nil {
-		return n, err
-	}
-	for {
-		if n, err := cq.pollOrArm(dst, wanted); n > 0 || err != nil {
-			return n, err
-		}
-		select {
-		case <-cq.wake:
-		case <-cq.device.lost.done:
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		}
-	}
-}
-
-// pollBriefly saves the daemon and the waiter the cost of a sleep, as long as completions come soon.
-func (cq *CQ) pollBriefly(dst []Completion) (n int, err error) {
-	const brief, worstPenalty = 150 * time.Microsecond, 1024
-	if cq.skips > 0 {
-		cq.skips--
-		return 0, nil
-	}
-	var took time.Duration
-	for start := time.Now(); n == 0 && err == nil && took < brief; took = time.Since(start) {
-		n, err = cq.Poll(dst)
-	}
-	if took < brief {
-		cq.penalty -= min(cq.penalty, 1)
-	} else {
-		cq.penalty = min(2*cq.penalty+1, worstPenalty)
-		cq.skips = cq.penalty
-	}
-	return n, err
-}
-
-// pollOrArm finds completions, or else makes sure that the next one raises wake.
-func (cq *CQ) pollOrArm(dst []Completion, wanted arming) (int, error) {
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	cq.wake.clear()
-	if n, err := cq.poll(dst); n > 0 || err != nil || cq.armed >= wanted {
-		return n, err
-	}
-	err := cq.ring.Arm(wanted == armedSolicited)
-	if err == nil {
-		cq.armed = wanted
-	}
-	if n, pollErr := cq.poll(dst); n > 0 || err == nil || pollErr != nil {
-		return n, pollErr
-	}
-	return 0, failed("wait on "+cq.name, err)
-}
-
 func (cq *CQ) notify(solicitedOnly bool) error {
 	request := abi.ReqNotifyCQ{CQHandle: cq.handle}
 	if solicitedOnly {
 		request.SolicitedOnly = 1
 	}
 	return tell(cq.device, abi.CmdReqNotifyCQ, request)
-}
-
-func (cq *CQ) notified() {
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	if !cq.closed.Load() {
-		cq.ring.Notified()
-		cq.armed = unarmed
-		cq.wake.raise()
-	}
 }
 
 // Close destroys the queue with its unread completions.
@@ -260,5 +152,5 @@ func (cq *CQ) destroy() error { return destroyQueue[abi.DestroyCQResp](&cq.resou
 
 func (cq *CQ) release() {
 	cq.ring.Close()
-	cq.wake.raise()
+	cq.wakeAll()
 }

@@ -1,7 +1,7 @@
 package verbs
 
 import (
-	"os"
+	"io"
 	"sync"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -18,6 +18,8 @@ type Device struct {
 	info    DeviceInfo
 	// ops has a bit for each supported [Op].
 	ops uint32
+	// maxInitiatorReads may exceed the limit in info, which holds in both directions.
+	maxInitiatorReads int
 	// stampsOnRequest is false for a device that stamps every completion, and so takes no flag for it.
 	stampsOnRequest bool
 
@@ -28,7 +30,7 @@ type Device struct {
 	// objects holds each open resource by its id.
 	objects sync.Map
 
-	asyncEvents, cqEvents *os.File
+	asyncEvents, cqEvents io.ReadCloser
 	cqEventsFD            int32
 	readers               sync.WaitGroup
 	events                eventQueue
@@ -37,7 +39,7 @@ type Device struct {
 }
 
 func openDevice(h Host, described proto.Device, open provider.Open) (*Device, error) {
-	file, err := channel.Host(h).Open(described.Name)
+	file, err := channel.Host(h).Source().Open(described.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +52,9 @@ func openDevice(h Host, described proto.Device, open provider.Open) (*Device, er
 }
 
 func (d *Device) start(described proto.Device, open provider.Open) error {
-	context, err := open(provider.Env{File: d.file, Emulated: d.host.Socket != "", GetContext: d.getContext, QueryDevice: d.query})
+	context, err := open(provider.Env{
+		File: d.file, Emulated: channel.Host(d.host).Emulated(), GetContext: d.getContext, QueryDevice: d.query,
+	})
 	if err != nil {
 		return err
 	}
@@ -60,6 +64,7 @@ func (d *Device) start(described proto.Device, open provider.Open) error {
 		return err
 	}
 	d.info = newDeviceInfo(described, &attributes, context.Traits())
+	d.maxInitiatorReads = int(attributes.Base.MaxQPInitRdAtom)
 	d.stampsOnRequest = attributes.TimestampMask != 0
 	for _, op := range d.info.Ops {
 		d.ops |= 1 << op
@@ -69,7 +74,7 @@ func (d *Device) start(described proto.Device, open provider.Open) error {
 	if err != nil {
 		return err
 	}
-	d.cqEvents, d.cqEventsFD = channel.Events(made.FD), made.FD
+	d.cqEvents, d.cqEventsFD = d.file.Events(made.FD), made.FD
 	d.readers.Go(d.readAsyncEvents)
 	d.readers.Go(d.readCQEvents)
 	return nil
@@ -78,7 +83,7 @@ func (d *Device) start(described proto.Device, open provider.Open) error {
 func (d *Device) getContext(driver channel.DriverData) error {
 	made, err := ask[abi.GetContextResp](d, abi.CmdGetContext, abi.ResponseOnly{}, driver)
 	if err == nil {
-		d.asyncEvents = channel.Events(made.AsyncFD)
+		d.asyncEvents = d.file.Events(made.AsyncFD)
 	}
 	return err
 }
@@ -156,8 +161,11 @@ func (d *Device) Close() error {
 	if d.context != nil {
 		d.context.Close()
 	}
-	d.asyncEvents.Close()
-	d.cqEvents.Close()
+	for _, events := range []io.Closer{d.asyncEvents, d.cqEvents} {
+		if events != nil {
+			events.Close()
+		}
+	}
 	d.readers.Wait()
 	return nil
 }

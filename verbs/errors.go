@@ -3,7 +3,6 @@ package verbs
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"syscall"
 
 	"github.com/rxed-project/rxed/verbs/internal/channel"
@@ -12,6 +11,7 @@ import (
 
 var (
 	// ErrClosed means that a resource, or its device, was closed before or during the call.
+	// It matches [net.ErrClosed].
 	ErrClosed = channel.ErrClosed
 	// ErrDeviceLost means that the device failed for good or that its daemon has gone. Only Close still works.
 	ErrDeviceLost = channel.ErrLost
@@ -49,18 +49,9 @@ func failed(op string, err error) error {
 		return nil
 	}
 	if refusal, ok := errors.AsType[*channel.Refusal](err); ok {
-		return &OpError{Op: op, Reason: withoutSubject(refusal.Reason), Err: refusal.Errno}
+		return &OpError{Op: op, Reason: refusal.Explanation(), Err: refusal.Errno}
 	}
 	return &OpError{Op: op, Err: err}
-}
-
-// withoutSubject drops the daemon's name for the command, since Op says the same.
-func withoutSubject(reason string) string {
-	subject, rest, found := strings.Cut(reason, ": ")
-	if found && (strings.HasPrefix(subject, "ibv_") || strings.HasPrefix(subject, "modify QP")) {
-		return rest
-	}
-	return reason
 }
 
 func refuse(errno syscall.Errno, format string, args ...any) error {

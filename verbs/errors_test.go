@@ -1,12 +1,9 @@
-//go:build linux
-
 package verbs_test
 
 import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,12 +12,6 @@ import (
 	"github.com/rxed-project/rxed/verbs"
 	"github.com/rxed-project/rxed/verbs/verbstest"
 )
-
-func TestOpenNamesTheCause(t *testing.T) {
-	wantError(t, errOf(verbs.Open("mlx5_0")), syscall.ENODEV, "open mlx5_0", "rxe0")
-	absent := filepath.Join(t.TempDir(), "absent.sock")
-	wantError(t, errOf(verbs.Host{Socket: absent}.Open("")), syscall.ENOENT, absent)
-}
 
 func TestErrorsCarryTheDaemonsReason(t *testing.T) {
 	fabric := verbstest.NewFabric(t, "rxe")
@@ -80,7 +71,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 }
 
 func TestRangesAreChecked(t *testing.T) {
-	p := verbstest.Attach(t, verbs.DefaultHost()).NewPeer("", verbs.QPConfig{})
+	p := verbstest.Attach(t, defaultHost(t)).NewPeer("", verbs.QPConfig{})
 	size := len(p.MR.Bytes())
 	for name, f := range map[string]func(){
 		"past the end":    func() { p.MR.SGE(size, 1) },
@@ -97,7 +88,7 @@ func TestRangesAreChecked(t *testing.T) {
 
 func TestTimersRoundUp(t *testing.T) {
 	const us = time.Microsecond
-	fabric := verbstest.Attach(t, verbs.DefaultHost())
+	fabric := verbstest.Attach(t, defaultHost(t))
 	// The values are those of the InfiniBand specification's RNR table, and 4.096 µs times a power of two.
 	for _, c := range []struct{ asked, rnrWait, timeout time.Duration }{
 		{0, 10 * us, 0},
@@ -116,7 +107,7 @@ func TestTimersRoundUp(t *testing.T) {
 }
 
 func TestAnEndpointSurvivesJSON(t *testing.T) {
-	sent := verbstest.Attach(t, verbs.DefaultHost()).NewPeer("", verbs.QPConfig{}).QP.Endpoint()
+	sent := verbstest.Attach(t, defaultHost(t)).NewPeer("", verbs.QPConfig{}).QP.Endpoint()
 	var received verbs.Endpoint
 	check(t, json.Unmarshal(must(json.Marshal(sent))(t), &received))
 	equal(t, "the endpoint", received, sent)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
-	"sync"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -107,7 +105,7 @@ func (d *Device) readAsyncEvents() {
 			d.events.add(t, o)
 			if cq, ok := o.(*CQ); ok {
 				cq.overrun.Store(true)
-				cq.wake.raise()
+				cq.wakeAll()
 			}
 		}
 		if t == EventDeviceFatal {
@@ -126,40 +124,4 @@ func (d *Device) readCQEvents() {
 			cq.notified()
 		}
 	}
-}
-
-type eventQueue struct {
-	mu     sync.Mutex
-	unread []Event
-	ready  signal
-}
-
-func newEventQueue() eventQueue { return eventQueue{ready: newSignal()} }
-
-func (q *eventQueue) add(t EventType, o object) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if o == nil || !o.base().closed.Load() {
-		q.unread = append(q.unread, Event{t, o})
-		q.ready.raise()
-	}
-}
-
-func (q *eventQueue) take() (Event, bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if len(q.unread) == 0 {
-		return Event{}, false
-	}
-	event := q.unread[0]
-	if q.unread = q.unread[1:]; len(q.unread) > 0 {
-		q.ready.raise()
-	}
-	return event, true
-}
-
-func (q *eventQueue) drop(r Resource) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.unread = slices.DeleteFunc(q.unread, func(e Event) bool { return e.Resource == r })
 }

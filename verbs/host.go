@@ -9,13 +9,18 @@ import (
 	"github.com/rxed-project/rxed/verbs/internal/channel"
 )
 
-// Host is a source of devices: an rxed daemon or, as the zero value, the kernel.
+// Host is a source of devices: an rxed daemon, an emulator in this process or, as the zero value, the kernel.
 type Host struct {
 	// Socket is the path of the daemon's socket.
 	Socket string
 	// Token names the run that the process belongs to, if any.
 	Token string
+	// InProcess, if set, takes the place of both.
+	InProcess *InProcess `json:"-"`
 }
+
+// InProcess is an emulator inside the process, which is reached without a socket. Package verbstest makes them.
+type InProcess = channel.InProcess
 
 // DefaultHost returns the daemon that "rxed run" or "rxed env" put in the environment, or else the kernel.
 func DefaultHost() Host {
@@ -27,7 +32,7 @@ func Open(name string) (*Device, error) { return DefaultHost().Open(name) }
 
 // Devices returns the names of the host's devices that this package can open.
 func (h Host) Devices() ([]string, error) {
-	devices, err := channel.Host(h).List()
+	devices, err := channel.Host(h).Source().List()
 	return usable(devices), failed("list RDMA devices", err)
 }
 
@@ -50,7 +55,7 @@ func (h Host) Open(name string) (*Device, error) {
 }
 
 func (h Host) open(name string) (*Device, error) {
-	devices, err := channel.Host(h).List()
+	devices, err := channel.Host(h).Source().List()
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +70,7 @@ func (h Host) open(name string) (*Device, error) {
 	switch names := usable(devices); {
 	case names != nil:
 		return nil, refuse(syscall.ENODEV, "no such device; choose from %s", strings.Join(names, ", "))
-	case h.Socket == "":
+	case !channel.Host(h).Emulated():
 		return nil, refuse(syscall.ENODEV, `the kernel has no Soft-RoCE device; start the program with "rxed run --"`)
 	default:
 		return nil, refuse(syscall.ENODEV, "the daemon shows no device that this package can open")

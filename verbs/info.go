@@ -37,7 +37,7 @@ type DeviceInfo struct {
 	MaxSRQDepth                      int
 	MaxSGEs, MaxReadSGEs, MaxSRQSGEs int
 	MaxInline                        int
-	// MaxReads bounds the outstanding reads and atomics of a QP, in either direction.
+	// MaxReads bounds the outstanding reads and atomics of a QP, in either direction. mlx4 can issue more than it answers: 128.
 	MaxReads int
 }
 

@@ -1,39 +1,18 @@
-//go:build linux
-
 package verbs_test
 
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"runtime"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 	"weak"
 
-	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/verbs"
-	"github.com/rxed-project/rxed/verbs/verbstest"
 )
-
-// onEachDevice runs f with a connected RC pair on each device of the default host.
-func onEachDevice(t *testing.T, f func(s *scene, a, b *peer)) {
-	host := verbs.DefaultHost()
-	for _, device := range devicesOf(t, host) {
-		t.Run(device.Name, func(t *testing.T) {
-			s := &scene{T: t, ctx: patience(t), fabric: verbstest.Attach(t, host)}
-			a, b := s.newPeer(device.Name, verbs.QPConfig{}), s.newPeer(device.Name, verbs.QPConfig{})
-			s.connect(a, b)
-			f(s, a, b)
-		})
-	}
-}
 
 // everyCall makes each call that needs an open device, and returns the errors by name.
 func everyCall(p *peer) map[string]error {
@@ -140,38 +119,6 @@ func TestWaitersWake(t *testing.T) {
 	})
 }
 
-func TestTheDaemonGoesAndComesBack(t *testing.T) {
-	host := verbs.Host{Socket: filepath.Join(t.TempDir(), "rxed.sock")}
-	config := emulator.Config{Socket: host.Socket, Logger: slog.New(slog.DiscardHandler)}
-	daemon := must(emulator.Start(config))(t)
-	s := &scene{T: t, ctx: patience(t), fabric: verbstest.Attach(t, host)}
-	var peers []*peer
-	var waits []func() error
-	for _, name := range must(host.Devices())(t) {
-		p := s.newPeer(name, verbs.QPConfig{})
-		peers, waits = append(peers, p), append(waits, func() error { return errOf(p.CQ.Next(s.ctx)) })
-	}
-	ended := asleep(t, waits...)
-	check(t, daemon.Close())
-	ended(verbs.ErrDeviceLost)
-
-	defer must(emulator.Start(config))(t).Close()
-	a, b := s.fabric.Pair("", verbs.RC)
-	check(t, a.QP.PostSend(verbs.SendWR{Op: verbs.OpWrite, Inline: []byte{1}, Remote: b.MR.Remote(0, 1)}))
-	must(a.CQ.Next(s.ctx))(t)
-
-	for _, p := range peers {
-		for name, err := range everyCall(p) {
-			if !errors.Is(err, verbs.ErrDeviceLost) {
-				t.Errorf("%s on %s returned %v", name, p.Device, err)
-			}
-		}
-		for _, r := range p.Device.Resources() {
-			check(t, r.Close())
-		}
-	}
-}
-
 func TestCloseRacesWithEverything(t *testing.T) {
 	onEachDevice(t, func(s *scene, a, _ *peer) {
 		var busy, started sync.WaitGroup
@@ -222,18 +169,5 @@ func TestARegionHoldsItsSliceUntilClosed(t *testing.T) {
 			runtime.GC()
 			return held.Value() == nil
 		})
-	})
-}
-
-func TestCloseReturnsDescriptorsAndMappings(t *testing.T) {
-	count := func() (descriptors, mappings int) {
-		maps := string(must(os.ReadFile("/proc/self/maps"))(t))
-		return len(must(os.ReadDir("/proc/self/fd"))(t)), strings.Count(maps, "/memfd:") + strings.Count(maps, "/dev/infiniband")
-	}
-	descriptors, mappings := count()
-	onEachDevice(t, func(_ *scene, a, _ *peer) { a.do(verbs.SendWR{Op: verbs.OpWrite}) })
-	eventually(t, "all descriptors and mappings are back", func() bool {
-		d, m := count()
-		return d <= descriptors && m <= mappings
 	})
 }

@@ -1,20 +1,13 @@
-//go:build linux
-
 package verbs_test
 
 import (
 	"context"
 	"errors"
 	"flag"
-	"log"
-	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/verbs"
 )
 
@@ -29,29 +22,6 @@ func orOnKernel[T any](emulated, kernel T) T {
 		return kernel
 	}
 	return emulated
-}
-
-// TestMain makes an emulator with every model the default host, as "rxed run" would.
-func TestMain(m *testing.M) {
-	flag.Parse()
-	socket := ""
-	if !*onKernel {
-		dir, err := os.MkdirTemp("", "verbs")
-		if err != nil {
-			log.Fatal(err)
-		}
-		defer func() { _ = os.RemoveAll(dir) }()
-		socket = filepath.Join(dir, "rxed.sock")
-		daemon, err := emulator.Start(emulator.Config{Socket: socket, Logger: slog.New(slog.DiscardHandler)})
-		if err != nil {
-			log.Panic(err)
-		}
-		defer daemon.Close()
-	}
-	if err := errors.Join(os.Setenv("RXED_SOCKET", socket), os.Unsetenv("RXED_TOKEN")); err != nil {
-		log.Panic(err)
-	}
-	m.Run()
 }
 
 // must returns a function that returns v, or ends the test because of err.

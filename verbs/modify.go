@@ -201,7 +201,7 @@ func (qp *QP) modifyRequest(attr *QPAttr, mask ib.AttrMask) (abi.ModifyQP, error
 		value, most int
 	}{
 		{"Retries", attr.Retries, 7}, {"RNRRetries", attr.RNRRetries, RetryForever},
-		{"MaxReads", attr.MaxReads, qp.device.info.MaxReads}, {"MaxDestReads", attr.MaxDestReads, qp.device.info.MaxReads},
+		{"MaxReads", attr.MaxReads, qp.device.maxInitiatorReads}, {"MaxDestReads", attr.MaxDestReads, qp.device.info.MaxReads},
 	} {
 		if err := checkSize(count.name, count.value, 0, count.most); err != nil {
 			return request, err

@@ -3,7 +3,7 @@ package verbs
 import (
 	"fmt"
 	"math"
-	"runtime"
+	"os"
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -45,39 +45,12 @@ func (a Access) String() string {
 	})
 }
 
-// SGE is a range of local registered memory: a scatter-gather element. One of no length is left out of a request.
-type SGE struct {
-	Addr   uint64
-	Length uint32
-	Key    Key
-}
-
-// RemoteBuffer is a range of a peer's memory. It suits encoding/binary, encoding/json and their like.
-type RemoteBuffer struct {
-	Addr uint64
-	// Length, unless 0, makes [QP.PostSend] refuse to go past the end.
-	Length uint64
-	Key    Key
-}
-
-// Slice returns n bytes of the buffer from offset on. It panics if they are out of range.
-func (b RemoteBuffer) Slice(offset, n int) RemoteBuffer {
-	checkRange(offset, n, b.Length)
-	return RemoteBuffer{Addr: b.Addr + uint64(offset), Length: uint64(n), Key: b.Key}
-}
-
-func checkRange(offset, n int, size uint64) {
-	if offset < 0 || n < 0 || uint64(offset)+uint64(n) > size {
-		panic(fmt.Sprintf("verbs: %d bytes at offset %d are outside a buffer of %d", n, offset, size))
-	}
-}
-
 // MR is a memory region.
 type MR struct {
 	resource
 	view      atomic.Pointer[region]
 	allocated *channel.Memory
-	pinner    *runtime.Pinner
+	pins      *pins
 	// everything is set for the region of the whole address space.
 	everything bool
 }
@@ -89,8 +62,8 @@ type region struct {
 	lkey, rkey Key
 }
 
-// AllocMR allocates and registers size zeroed bytes outside Go's heap. The daemon
-// maps them too, which makes this the fastest kind of region.
+// AllocMR allocates and registers size zeroed bytes. They lie outside Go's heap,
+// and a daemon maps them too, which makes this the fastest kind of region.
 func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 	return pd.newMR(fmt.Sprintf("allocate an MR of %d bytes", size), func(mr *MR) (err error) {
 		if size <= 0 {
@@ -99,24 +72,34 @@ func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 		if mr.allocated, err = pd.device.file.Alloc(size); err != nil {
 			return err
 		}
-		return mr.register(pd, mr.allocated.Bytes, abi.Address(mr.allocated.Bytes), access)
+		addr := mr.pins.pin(pd.device, mr.allocated.Bytes, pageSize())
+		return mr.register(pd, mr.allocated.Bytes, addr, addr, access)
 	})
 }
 
 // RegisterMR registers buf, and pins it until the region is closed.
 func (pd *PD) RegisterMR(buf []byte, access Access) (*MR, error) {
-	return pd.RegisterMRAt(buf, abi.Address(buf), access)
+	return pd.registerBuffer(buf, nil, access)
 }
 
 // RegisterMRAt is like [PD.RegisterMR], but work requests address the first byte
 // as iova. The offset of iova within a page must be that of buf.
 func (pd *PD) RegisterMRAt(buf []byte, iova uint64, access Access) (*MR, error) {
+	return pd.registerBuffer(buf, &iova, access)
+}
+
+func pageSize() uint64 { return uint64(os.Getpagesize()) }
+
+func (pd *PD) registerBuffer(buf []byte, iova *uint64, access Access) (*MR, error) {
 	return pd.newMR(fmt.Sprintf("register an MR of %d bytes", len(buf)), func(mr *MR) error {
 		if len(buf) == 0 {
 			return invalid("the buffer is empty")
 		}
-		mr.pinner.Pin(&buf[0])
-		return mr.register(pd, buf, iova, access)
+		if iova != nil {
+			return mr.register(pd, buf, mr.pins.pin(pd.device, buf, pageSize()), *iova, access)
+		}
+		addr := mr.pins.pin(pd.device, buf, wordSize)
+		return mr.register(pd, buf, addr, addr, access)
 	})
 }
 
@@ -126,12 +109,12 @@ func (pd *PD) RegisterMRAt(buf []byte, iova uint64, access Access) (*MR, error) 
 func (pd *PD) RegisterAll(access Access) (*MR, error) {
 	return pd.newMR("register the address space", func(mr *MR) error {
 		mr.everything = true
-		return mr.register(pd, nil, 0, access|OnDemand)
+		return mr.register(pd, nil, 0, 0, access|OnDemand)
 	})
 }
 
 func (pd *PD) newMR(op string, build func(*MR) error) (*MR, error) {
-	mr := &MR{pinner: new(runtime.Pinner)}
+	mr := &MR{pins: new(pins)}
 	return create(pd.device, op, kindMR, mr, func() error {
 		err := build(mr)
 		if err != nil {
@@ -141,12 +124,12 @@ func (pd *PD) newMR(op string, build func(*MR) error) (*MR, error) {
 	}, &pd.resource)
 }
 
-func (mr *MR) register(pd *PD, buf []byte, iova uint64, access Access) error {
+func (mr *MR) register(pd *PD, buf []byte, addr, iova uint64, access Access) error {
 	d := mr.device
 	if access&OnDemand != 0 && !d.info.OnDemandPaging {
 		return d.lacks("on-demand paging")
 	}
-	request := abi.RegMR{Start: abi.Address(buf), Length: uint64(len(buf)), HCAVA: iova, PDHandle: pd.handle, AccessFlags: uint32(access)}
+	request := abi.RegMR{Start: addr, Length: uint64(len(buf)), HCAVA: iova, PDHandle: pd.handle, AccessFlags: uint32(access)}
 	if mr.everything {
 		request.Length = math.MaxUint64
 	}
@@ -172,14 +155,13 @@ func (mr *MR) Reregister(pd *PD, buf []byte, access Access) error {
 		if !d.info.Reregister {
 			return d.lacks("re-registration")
 		}
-		view, unused := *mr.view.Load(), new(runtime.Pinner)
-		defer func() { unused.Unpin() }()
+		view, unused := *mr.view.Load(), new(pins)
+		defer func() { unused.release() }()
 		if buf != nil {
 			if len(buf) == 0 {
 				return invalid("the buffer is empty")
 			}
-			unused.Pin(&buf[0])
-			view.bytes, view.iova = buf, abi.Address(buf)
+			view.bytes, view.iova = buf, unused.pin(d, buf, wordSize)
 			request.Flags |= abi.ReregTranslation
 			request.Start, request.HCAVA, request.Length = view.iova, view.iova, uint64(len(buf))
 		}
@@ -190,7 +172,7 @@ func (mr *MR) Reregister(pd *PD, buf []byte, access Access) error {
 		view.lkey, view.rkey = Key(keys.LKey), Key(keys.RKey)
 		mr.view.Store(&view)
 		if buf != nil {
-			mr.pinner, unused = unused, mr.pinner
+			mr.pins, unused = unused, mr.pins
 		}
 		if pd != nil {
 			mr.depend(needs[1:])
@@ -217,6 +199,7 @@ func (mr *MR) SGE(offset, n int) SGE {
 }
 
 // Remote returns n bytes from offset on, for a peer. It panics if they are out of range.
+// With an n of 0 the result has no bound; see [RemoteBuffer.Slice].
 func (mr *MR) Remote(offset, n int) RemoteBuffer {
 	view := mr.view.Load()
 	return RemoteBuffer{Addr: view.iova, Length: uint64(len(view.bytes)), Key: view.rkey}.Slice(offset, n)
@@ -232,9 +215,8 @@ func (mr *MR) Pin(buf []byte) (local SGE, remote RemoteBuffer, err error) {
 		case len(buf) == 0 || uint64(len(buf)) > math.MaxUint32:
 			return invalid("a buffer of %d bytes is no valid range", len(buf))
 		}
-		mr.pinner.Pin(&buf[0])
 		view := mr.view.Load()
-		local = SGE{Addr: abi.Address(buf), Length: uint32(len(buf)), Key: view.lkey}
+		local = SGE{Addr: mr.pins.pin(mr.device, buf, wordSize), Length: uint32(len(buf)), Key: view.lkey}
 		remote = RemoteBuffer{Addr: local.Addr, Length: uint64(len(buf)), Key: view.rkey}
 		return nil
 	}, &mr.resource)
@@ -247,6 +229,6 @@ func (mr *MR) Close() error { return closeObject(mr) }
 func (mr *MR) destroy() error { return mr.destroyBy(abi.CmdDeregMR) }
 
 func (mr *MR) release() {
+	mr.pins.release()
 	mr.allocated.Free()
-	mr.pinner.Unpin()
 }

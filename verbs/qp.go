@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
@@ -165,7 +164,8 @@ func (qp *QP) locate() error {
 	}
 	qp.config.Source = source
 	qp.endpoint = Endpoint{
-		GID: source, LID: port.LID, PSN: rand.N(roce.MaxPSN), MTU: port.MTU, MaxReads: min(defaultReads, qp.device.info.MaxReads),
+		GID: source, LID: port.LID, PSN: channel.Host(qp.device.host).Source().RandomPSN(),
+		MTU: port.MTU, MaxReads: min(defaultReads, qp.device.info.MaxReads),
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package verbs
 import (
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -21,12 +20,14 @@ func (d *Device) OpenXRCD(file *os.File, flag int) (*XRCD, error) {
 		if !slices.Contains(d.info.QPTypes, XRCRecv) {
 			return d.lacks("XRC")
 		}
-		request := abi.OpenXRCD{FD: -1, OFlags: uint32(os.O_CREATE)}
+		request := abi.OpenXRCD{FD: -1, OFlags: abi.OpenCreate}
 		if file != nil {
-			defer runtime.KeepAlive(file)
-			if request = (abi.OpenXRCD{FD: int32(file.Fd()), OFlags: uint32(flag)}); request.FD < 0 {
-				return os.ErrClosed
+			number, done, err := d.file.Pass(file)
+			if err != nil {
+				return err
 			}
+			defer done()
+			request = abi.OpenXRCD{FD: number, OFlags: linuxOpenFlags(flag)}
 		}
 		made, err := ask[abi.HandleOnly](d, abi.CmdOpenXRCD, request, channel.DriverData{})
 		if err == nil {
@@ -34,6 +35,16 @@ func (d *Device) OpenXRCD(file *os.File, flag int) (*XRCD, error) {
 		}
 		return err
 	})
+}
+
+func linuxOpenFlags(flag int) (flags uint32) {
+	if flag&os.O_CREATE != 0 {
+		flags |= abi.OpenCreate
+	}
+	if flag&os.O_EXCL != 0 {
+		flags |= abi.OpenExclusive
+	}
+	return flags
 }
 
 // CreateQP creates a target, which has no queues. Connect it to an [XRCSend] QP.

@@ -95,7 +95,8 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	shared := new(sharedQP)
 	config := transport.QPConfig{
 		Type: r.Type, Owner: c.Owner, Port: c.Device.Port, SignalAll: r.SignalAll, DeafToItself: r.BlockOwnMulticast,
-		AtomicsImplied: c.Profile.RNIC, IndexedWork: c.Profile.IndexedWork, Raise: shared.raiseOnAll, Changed: shared.changed,
+		AtomicsImplied: c.Profile.RNIC, IndexedWork: c.Profile.IndexedWork, MaxMessage: c.Profile.MaxMessage,
+		Raise: shared.raiseOnAll, Changed: shared.changed,
 	}
 	if config.QPN, err = c.freeNumber(r.Type); err != nil {
 		return nil, err
@@ -221,7 +222,7 @@ type QPAttributes struct {
 
 // Attributes returns the QP's present attributes.
 func (qp *QP) Attributes() QPAttributes {
-	return QPAttributes{qp.transport.Attributes(), qp.migration, qp.transport.Draining(), qp.transport.SignalAll}
+	return QPAttributes{qp.transport.Query(), qp.migration, qp.transport.Draining(), qp.transport.SignalAll}
 }
 
 // QPStatus is a queue pair with what its rings hold.

@@ -44,8 +44,8 @@ func TestAnotherModuleImportsTheLibrary(t *testing.T) {
 
 func TestTheLibraryStaysLight(t *testing.T) {
 	for pkg, unwanted := range map[string][]string{
-		"verbs":           {module + "/emulator", module + "/internal/engine", "gopacket"},
-		"verbs/verbstest": {"prometheus", "netlink", "cobra"},
+		"verbs":           {module + "/internal/core", module + "/internal/host", "gopacket", "netlink"},
+		"verbs/verbstest": {"prometheus", "cobra"},
 	} {
 		imports := goTool(t, harness.Root(t), "list", "-deps", "./"+pkg)
 		for _, name := range unwanted {

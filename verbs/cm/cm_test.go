@@ -1,5 +1,3 @@
-//go:build linux
-
 package cm_test
 
 import (

@@ -48,7 +48,7 @@ type event struct {
 
 // createID returns an id on a channel of its own, with room for so many unread events.
 func createID(host verbs.Host, room int) (*id, error) {
-	file, err := channel.Host(host).Open(proto.NodeCM)
+	file, err := channel.Host(host).Source().Open(proto.NodeCM)
 	if err != nil {
 		return nil, err
 	}

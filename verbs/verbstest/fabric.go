@@ -7,14 +7,16 @@
 // the test ends, whatever it created on the fabric and left open is reported as
 // a leak. If it has failed, the emulator's explanations are logged.
 //
-// On systems other than Linux the package compiles, but starting a fabric fails
-// the test with [errors.ErrUnsupported].
+// It works on Linux, macOS and Windows. On Linux the emulator also listens on a
+// socket, so that stock programs can reach it. Inside a [testing/synctest] bubble
+// it runs on the bubble's time, and one seed gives the same packets, byte for byte.
 package verbstest
 
 import (
 	"slices"
 	"testing"
 
+	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/verbs"
 )
 
@@ -23,22 +25,20 @@ import (
 type Fabric struct {
 	tb   testing.TB
 	host verbs.Host
-	// emulation is nil for a host that the fabric did not start.
-	emulation *emulation
-	// seed is nil until the first fault rule.
-	seed *uint64
+	// emulator and run are nil for a host that the fabric did not start.
+	emulator emulator
+	run      *core.Run
+	seed     uint64
+	// expected holds the words of the findings that the test provokes on purpose.
+	expected []string
 }
 
 // NewFabric starts an emulator that lasts until the test ends. Each spec is a
 // device as for "rxed run --device", such as "mlx4" or "rxe,name=rxe1,mtu=1024".
-// With none, there is one of each model: rxe0, mlx4_0 and erdma_0.
+// With none, there is one of each model: rxe0, mlx4_0 and erdma_0. [Config] has more options.
 func NewFabric(tb testing.TB, specs ...string) *Fabric {
 	tb.Helper()
-	e, host, err := emulate(tb, specs)
-	if err != nil {
-		tb.Fatalf("verbstest: start the emulator: %v", err)
-	}
-	return &Fabric{tb: tb, host: host, emulation: e}
+	return Config{Devices: specs}.NewFabric(tb)
 }
 
 // Attach returns a fabric of devices that already exist, such as the kernel's or those of a parent test.

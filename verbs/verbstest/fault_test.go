@@ -1,5 +1,3 @@
-//go:build linux
-
 package verbstest_test
 
 import (
@@ -38,12 +36,14 @@ func wantEvent(t *testing.T, device *verbs.Device, want verbs.EventType) {
 
 func onEachModel(t *testing.T, test func(t *testing.T, f *verbstest.Fabric, a, b *verbstest.Peer)) {
 	for _, model := range []string{"rxe", "mlx4", "erdma"} {
-		t.Run(model, func(t *testing.T) {
-			t.Parallel()
-			f := verbstest.NewFabric(t, model)
-			a, b := f.Pair("", verbs.RC)
-			test(t, f, a, b)
-		})
+		for name, inProcess := range map[string]bool{model: false, model + " in process": true} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				f := verbstest.Config{Devices: []string{model}, InProcess: inProcess}.NewFabric(t)
+				a, b := f.Pair("", verbs.RC)
+				test(t, f, a, b)
+			})
+		}
 	}
 }
 

@@ -1,10 +1,14 @@
-// Package channel carries commands in the kernel's RDMA ABI, either to the rxed
-// daemon over its socket or to the kernel through /dev/infiniband.
+// Package channel carries commands in the kernel's RDMA ABI, to the rxed daemon over
+// its socket, to the kernel through /dev/infiniband, or to an emulator in this process.
 package channel
 
 import (
 	"context"
 	"errors"
+	"io"
+	"net"
+	"os"
+	"strings"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -13,14 +17,31 @@ import (
 
 // The failures that are not a device's answer.
 var (
-	ErrClosed = errors.New("already closed")
-	ErrLost   = errors.New("the device has failed or its daemon has gone")
+	ErrClosed error = closedError{}
+	ErrLost         = errors.New("the device has failed or its daemon has gone")
 )
+
+// closedError also matches net.ErrClosed, since package cm follows package net.
+type closedError struct{}
+
+func (closedError) Error() string { return "already closed" }
+
+func (closedError) Is(target error) bool { return target == net.ErrClosed } //nolint:errorlint // Is compares one link.
 
 // Refusal is a command's errno, with the daemon's reason. The kernel gives none.
 type Refusal struct {
 	Errno  syscall.Errno
 	Reason string
+	// SubjectLength is that of the command's name, if Reason starts with it and a colon.
+	SubjectLength int
+}
+
+// Explanation is the reason without its subject.
+func (r *Refusal) Explanation() string {
+	if r.SubjectLength <= 0 || r.SubjectLength > len(r.Reason) {
+		return r.Reason
+	}
+	return strings.TrimPrefix(r.Reason[r.SubjectLength:], ": ")
 }
 
 func (r *Refusal) Error() string {
@@ -32,12 +53,6 @@ func (r *Refusal) Error() string {
 
 func (r *Refusal) Unwrap() error { return r.Errno }
 
-// Host is a daemon, or the kernel if Socket is empty. All files that a process
-// opens on equal Hosts share one connection, so the daemon sees one owner.
-type Host struct {
-	Socket, Token string
-}
-
 // File is an open device node. Write may be called at any time, from any
 // goroutine. The other methods must not overlap Close or follow it.
 type File interface {
@@ -46,12 +61,19 @@ type File interface {
 	// for an event, ctx or Close ends the wait. Errors are a [*Refusal],
 	// [ErrClosed], [ErrLost] or that of ctx.
 	Write(ctx context.Context, command, response []byte) error
-	// Describe returns the device's entry of [Host.List] as it is now.
+	// Describe returns the device's entry of [Source.List] as it is now.
 	Describe() (proto.Device, error)
 	// Map maps part of the node, for reading and writing.
 	Map(offset uint64, size int) (*Memory, error)
 	// Alloc returns zeroed, page-aligned memory that the device reaches at the least cost.
 	Alloc(size int) (*Memory, error)
+	// Expose returns the address at which the device reaches a pinned buffer, until withdraw is called.
+	// It differs from the buffer's own by a multiple of alignment, which is at most a page.
+	Expose(buf []byte, alignment uint64) (addr uint64, withdraw func())
+	// Pass returns the number by which a command names a file, until done is called.
+	Pass(file *os.File) (number int32, done func(), err error)
+	// Events takes over an event descriptor from a response.
+	Events(number int32) io.ReadCloser
 	// Ring tells the device of new send work on a QP that is ready to send. It does not allocate.
 	Ring(qp abi.Handle) error
 	// RingIfFailed tells the device of new receives, which matters only if it must flush them.
@@ -64,11 +86,14 @@ type File interface {
 	Close()
 }
 
-// Memory is a mapping outside Go's heap. It may outlive its File.
+// Memory is memory that the device reaches, and that does not move. It may outlive its File.
 type Memory struct {
 	Bytes []byte
 	free  func()
 }
+
+// NewMemory returns memory that free releases.
+func NewMemory(bytes []byte, free func()) *Memory { return &Memory{bytes, free} }
 
 // Free unmaps the memory. It ignores nil, and memory that is already free.
 func (m *Memory) Free() {

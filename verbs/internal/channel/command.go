@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"slices"
+	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
 )
@@ -43,5 +44,20 @@ func Run(f File, command abi.Command, request, response []byte, driver DriverDat
 		return err
 	}
 	copy(driver.Response, out[copy(response, out):])
+	return nil
+}
+
+var errMisfit = &Refusal{Errno: syscall.EPROTO, Reason: "the daemon's reply does not fit the command"}
+
+// Deliver stores a reply's data at addr as the kernel would, but only within response.
+func Deliver(addr uint64, data, response []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	offset := addr - abi.Address(response)
+	if offset > uint64(len(response)) || len(data) > len(response[offset:]) {
+		return errMisfit
+	}
+	copy(response[offset:], data)
 	return nil
 }

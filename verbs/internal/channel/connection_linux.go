@@ -147,7 +147,7 @@ func (c *connection) call(request proto.Request, payload []byte, fds ...int) (pr
 		return answer, ErrLost
 	case err == nil && answer.Errno != 0:
 		proto.CloseAll(answer.FDs...)
-		return answer, &Refusal{syscall.Errno(answer.Errno), answer.Text}
+		return answer, &Refusal{syscall.Errno(answer.Errno), answer.Text, int(answer.Arg)}
 	}
 	return answer, err
 }
@@ -160,11 +160,10 @@ func (c *connection) list() (devices []proto.Device, err error) {
 	return devices, err
 }
 
-// OpenFiles names the nodes that this process has open on a daemon.
-func (h Host) OpenFiles() []string {
+func (h systemSource) OpenFiles() []string {
 	connections.Lock()
 	defer connections.Unlock()
-	if c := connections.to[h]; c != nil {
+	if c := connections.to[Host(h)]; c != nil {
 		return slices.Clone(c.files)
 	}
 	return nil

@@ -18,6 +18,7 @@ import (
 
 // daemonFile is a node that the daemon emulates.
 type daemonFile struct {
+	linuxFile
 	conn   *connection
 	node   node
 	fd     int
@@ -72,22 +73,20 @@ func readByte(fd uintptr) bool {
 	return !errors.Is(err, unix.EAGAIN)
 }
 
-// deliver stores a reply's data as the kernel would, but only within response.
+// deliver puts the number of a passed descriptor in the reply's data, and that in response.
 func deliver(answer proto.Answer, response []byte) error {
-	if len(answer.Data) == 0 && len(answer.FDs) == 0 {
-		return nil
-	}
-	offset := answer.Addr - abi.Address(response)
-	misplacedFD := len(answer.FDs) > 0 && (answer.Arg < 0 || int(answer.Arg)+4 > len(answer.Data))
-	if offset > uint64(len(response)) || len(answer.Data) > len(response[offset:]) || misplacedFD {
-		proto.CloseAll(answer.FDs...)
-		return &Refusal{unix.EPROTO, "the daemon's reply does not fit the command"}
-	}
 	if len(answer.FDs) > 0 {
+		if answer.Arg < 0 || int(answer.Arg)+4 > len(answer.Data) {
+			proto.CloseAll(answer.FDs...)
+			return errMisfit
+		}
 		binary.NativeEndian.PutUint32(answer.Data[answer.Arg:], uint32(answer.FDs[0]))
 	}
-	copy(response[offset:], answer.Data)
-	return nil
+	err := Deliver(answer.Addr, answer.Data, response)
+	if err != nil {
+		proto.CloseAll(answer.FDs...)
+	}
+	return err
 }
 
 func (f *daemonFile) Describe() (proto.Device, error) {
@@ -95,7 +94,7 @@ func (f *daemonFile) Describe() (proto.Device, error) {
 	if err != nil {
 		return proto.Device{}, err
 	}
-	return find(devices, f.node.Name())
+	return Find(devices, f.node.Name())
 }
 
 func (f *daemonFile) Map(offset uint64, size int) (*Memory, error) {

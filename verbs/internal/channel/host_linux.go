@@ -4,21 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"slices"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
 
-// List returns the host's devices.
-func (h Host) List() ([]proto.Device, error) {
+func (h systemSource) List() ([]proto.Device, error) {
 	if h.Socket == "" {
 		return listKernel(), nil
 	}
-	c, err := connect(h)
+	c, err := connect(Host(h))
 	if err != nil {
 		return nil, err
 	}
@@ -26,12 +27,11 @@ func (h Host) List() ([]proto.Device, error) {
 	return c.list()
 }
 
-// Open opens a device by name, or [proto.NodeCM].
-func (h Host) Open(name string) (File, error) {
+func (h systemSource) Open(name string) (File, error) {
 	if h.Socket == "" {
 		return openKernel(name)
 	}
-	c, err := connect(h)
+	c, err := connect(Host(h))
 	if err != nil {
 		return nil, err
 	}
@@ -43,18 +43,23 @@ func (h Host) Open(name string) (File, error) {
 	return f, nil
 }
 
-// Events takes over an event descriptor from a response, so that reads park in the runtime's poller.
-func Events(fd int32) *os.File {
-	_ = unix.SetNonblock(int(fd), true) // cannot fail on an open descriptor
-	return os.NewFile(uintptr(fd), "RDMA events")
+// linuxFile is what the kernel's files and the daemon's have in common: addresses and descriptors are the process's own.
+type linuxFile struct{}
+
+func (linuxFile) Expose(buf []byte, _ uint64) (uint64, func()) { return abi.Address(buf), func() {} }
+
+func (linuxFile) Pass(file *os.File) (number int32, done func(), err error) {
+	number = int32(file.Fd())
+	if number < 0 {
+		return -1, nil, os.ErrClosed
+	}
+	return number, func() { runtime.KeepAlive(file) }, nil
 }
 
-func find(devices []proto.Device, name string) (proto.Device, error) {
-	i := slices.IndexFunc(devices, func(d proto.Device) bool { return d.Name == name })
-	if i < 0 {
-		return proto.Device{}, ErrLost
-	}
-	return devices[i], nil
+// Events makes reads park in the runtime's poller.
+func (linuxFile) Events(fd int32) io.ReadCloser {
+	_ = unix.SetNonblock(int(fd), true) // cannot fail on an open descriptor
+	return os.NewFile(uintptr(fd), "RDMA events")
 }
 
 func mapShared(fd int, offset uint64, size int) (*Memory, error) {

@@ -5,21 +5,14 @@ package channel
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
 
-var errNotLinux = fmt.Errorf("RDMA devices need Linux: %w", errors.ErrUnsupported)
+var errNotLinux = fmt.Errorf("only the devices of package verbstest work on this system: %w", errors.ErrUnsupported)
 
-// List fails on this system.
-func (Host) List() ([]proto.Device, error) { return nil, errNotLinux }
+func (systemSource) List() ([]proto.Device, error) { return nil, errNotLinux }
 
-// Open fails on this system.
-func (Host) Open(string) (File, error) { return nil, errNotLinux }
+func (systemSource) Open(string) (File, error) { return nil, errNotLinux }
 
-// OpenFiles is empty on this system.
-func (Host) OpenFiles() []string { return nil }
-
-// Events is never reached on this system.
-func Events(int32) *os.File { return nil }
+func (systemSource) OpenFiles() []string { return nil }

@@ -72,6 +72,7 @@ func describeKernel(name string) proto.Device {
 
 // kernelFile is a node under /dev/infiniband.
 type kernelFile struct {
+	linuxFile
 	node node
 	raw  syscall.RawConn
 	fd   int
@@ -91,7 +92,7 @@ func openKernel(name string) (File, error) {
 		}
 	}
 	if file == "" {
-		return nil, &Refusal{unix.ENODEV, fmt.Sprintf("the kernel has no RDMA device %q", name)}
+		return nil, &Refusal{Errno: unix.ENODEV, Reason: fmt.Sprintf("the kernel has no RDMA device %q", name)}
 	}
 	path := filepath.Join(nodeFolder, file)
 	fd, err := unix.Open(path, flags, 0)

@@ -1,0 +1,75 @@
+package verbstest
+
+import (
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/core"
+)
+
+// Findings returns the mistakes and notes about the test so far: each cause once, with a count.
+func (f *Fabric) Findings() []report.Finding {
+	f.tb.Helper()
+	f.needEmulator("findings")
+	f.check(f.emulator.Settle())
+	return f.run.Findings.Findings()
+}
+
+// ExpectFinding says that the test makes a mistake on purpose. At its end, the message
+// of some finding must contain the given words, and those that do are no failure.
+func (f *Fabric) ExpectFinding(words string) {
+	f.tb.Helper()
+	f.needEmulator("findings")
+	f.expected = append(f.expected, words)
+}
+
+// judge holds the findings against the test, and explains a failure.
+func (f *Fabric) judge() {
+	f.tb.Helper()
+	findings := f.Findings()
+	for _, words := range f.expected {
+		if !slices.ContainsFunc(findings, func(found report.Finding) bool { return strings.Contains(found.Message, words) }) {
+			f.tb.Errorf("verbstest: no finding says %q", words)
+		}
+	}
+	findings = slices.DeleteFunc(findings, func(found report.Finding) bool {
+		claims := func(words string) bool { return strings.Contains(found.Message, words) }
+		fails := found.Severity == report.SeverityStrict && !slices.ContainsFunc(f.expected, claims)
+		if fails {
+			f.tb.Errorf("rxed: %s", found)
+		}
+		return fails
+	})
+	if !f.tb.Failed() {
+		return
+	}
+	for _, found := range findings {
+		f.tb.Logf("rxed: %s", found)
+	}
+	f.tb.Logf("verbstest: the fabric's seed was %s=%d", envSeed, f.seed)
+}
+
+// Capture writes every packet to w as pcapng, from another goroutine, until stop is called or the test ends.
+func (f *Fabric) Capture(w io.Writer) (stop func() report.CaptureTotals) {
+	f.tb.Helper()
+	f.needEmulator("captures")
+	end, err := core.CaptureTo(f.emulator, w)
+	f.check(err)
+	stop = func() report.CaptureTotals {
+		f.tb.Helper()
+		totals, err := end()
+		f.check(err)
+		return totals
+	}
+	f.tb.Cleanup(func() { stop() })
+	return stop
+}
+
+func (f *Fabric) needEmulator(what string) {
+	if f.emulator == nil {
+		f.tb.Helper()
+		f.tb.Fatalf("verbstest: %s need a fabric from NewFabric", what)
+	}
+}
