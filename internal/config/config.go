@@ -67,7 +67,10 @@ type file struct {
 }
 
 func apply(path string, data []byte, flags *pflag.FlagSet) error {
-	text := normalize(data)
+	text, err := decode(data)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
 	// Decoding finds what the bare parser lets pass, such as a repeated key.
 	var document map[string]any
 	if err := toml.Unmarshal([]byte(text), &document); err != nil {
@@ -85,11 +88,11 @@ func apply(path string, data []byte, flags *pflag.FlagSet) error {
 
 func syntaxError(path, text string, err error) error {
 	problem := strings.TrimPrefix(err.Error(), "toml: ")
-	var decode *toml.DecodeError
-	if !errors.As(err, &decode) {
+	located, ok := errors.AsType[*toml.DecodeError](err)
+	if !ok {
 		return fmt.Errorf("%s: %s", path, problem)
 	}
-	number, _ := decode.Position()
+	number, _ := located.Position()
 	if lines := strings.Split(text, "\n"); number >= 1 && number <= len(lines) {
 		problem += syntaxHint(lines[number-1], problem)
 	}

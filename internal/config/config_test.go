@@ -55,14 +55,18 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 	const want = `allow-user=[1000] device=["rxe,name=a",mlx4] socket=/etc/rxed/run/rxed.sock verbose=true`
 	crlf := strings.ReplaceAll(sample, "\n", "\r\n")
 	for name, text := range map[string]string{
-		"plain":            sample,
-		"BOM and CRLF":     "\ufeff" + crlf,
-		"CR":               strings.ReplaceAll(sample, "\n", "\r"),
-		"UTF-16LE":         inUTF16("\ufeff"+crlf, binary.LittleEndian),
-		"UTF-16BE":         inUTF16("\ufeff"+sample, binary.BigEndian),
-		"UTF-16, no BOM":   inUTF16(sample, binary.LittleEndian),
-		"Latin-1 comment":  strings.ReplaceAll(sample, "é", "\xe9"),
-		"no final newline": strings.TrimSpace(sample),
+		"plain":             sample,
+		"BOM and CRLF":      "\ufeff" + crlf,
+		"CR":                strings.ReplaceAll(sample, "\n", "\r"),
+		"UTF-16LE":          inUTF16("\ufeff"+crlf, binary.LittleEndian),
+		"UTF-16BE":          inUTF16("\ufeff"+sample, binary.BigEndian),
+		"UTF-16, no BOM":    inUTF16(sample, binary.LittleEndian),
+		"UTF-16BE, no BOM":  inUTF16(sample, binary.BigEndian),
+		"UTF-16 and a byte": inUTF16("\ufeff"+sample, binary.LittleEndian) + "\n",
+		"two BOMs, Ctrl-Z":  "\ufeff\ufeff" + sample + "\x1a",
+		"BOM and Latin-1":   "\ufeff" + strings.ReplaceAll(sample, "é", "\xe9"),
+		"Latin-1 comment":   strings.ReplaceAll(sample, "é", "\xe9"),
+		"no final newline":  strings.TrimSpace(sample),
 	} {
 		flags := testFlags()
 		if err := apply("/etc/rxed/rxed.toml", []byte(text), flags); err != nil || settings(flags) != want {
@@ -93,6 +97,7 @@ var mistakes = map[string]string{
 	"device = [['rxe']]":             "f:1: device takes text in quotes",
 	"socket = ['a', 'b']":            "f:1: socket takes one value",
 	"socket = true":                  "f:1: socket is no switch",
+	"socket = 'caf\xe9'":             "f:1: invalid UTF-8",
 	"socket = 7":                     "f:1: socket takes a path in quotes",
 	"allow-user = [\n1,\n'x',\n]":    `f:3: allow-user = "x"`,
 	"\ndevice = rxe":                 `; text needs quotes: device = "rxe"`,

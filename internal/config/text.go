@@ -1,36 +1,34 @@
 package config
 
 import (
-	"bytes"
-	"encoding/binary"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// normalize undoes what editors do to a file: UTF-16, a byte order mark, CR or
-// CRLF at the ends of lines, and a comment in a legacy encoding.
-func normalize(data []byte) string {
-	text := string(data)
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) >= 2 && data[0] != 0 && data[1] == 0:
-		text = fromUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) >= 2 && data[0] == 0 && data[1] != 0:
-		text = fromUTF16(data, binary.BigEndian)
-	}
-	text = strings.TrimRight(strings.TrimLeft(text, "\ufeff"), "\x1a")
+// decode returns a file's text as TOML wants it, whichever way an editor saved it.
+func decode(data []byte) (string, error) {
+	text, _, err := transform.String(unicode.BOMOverride(unmarked(data).NewDecoder()), string(data))
+	// DOS ends a file with Ctrl-Z, and a byte appended to UTF-16 decodes as U+FFFD.
+	text = strings.TrimRight(strings.TrimLeft(text, "\ufeff"), "\x1a\ufffd")
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
 	for i, line := range lines {
-		if strings.HasPrefix(strings.TrimSpace(line), "#") {
+		if strings.HasPrefix(strings.TrimSpace(line), "#") { // A comment may be in any encoding.
 			lines[i] = strings.ToValidUTF8(line, "?")
 		}
 	}
-	return strings.Join(lines, "\n")
+	return strings.Join(lines, "\n"), err
 }
 
-func fromUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
+// unmarked returns the encoding of a file without a byte order mark. TOML has no zero bytes, and starts with ASCII.
+func unmarked(data []byte) encoding.Encoding {
+	switch {
+	case len(data) >= 2 && data[1] == 0:
+		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	case len(data) >= 2 && data[0] == 0:
+		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
 	}
-	return string(utf16.Decode(units))
+	return encoding.Nop
 }

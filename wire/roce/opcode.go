@@ -5,6 +5,10 @@ import "fmt"
 // Opcode is the first byte of a packet: a [Service] and an [Operation].
 type Opcode uint8
 
+// CNP is the opcode of RoCE v2's congestion notification packet. It belongs to
+// no transport service, so it is not [Opcode.Valid] and does not decode.
+const CNP Opcode = 0x81
+
 // Service is a transport service, the top three bits of an opcode.
 type Service uint8
 
@@ -187,6 +191,9 @@ func (op Operation) String() string {
 }
 
 func (o Opcode) String() string {
+	if o == CNP {
+		return "CNP"
+	}
 	if !o.Valid() {
 		return fmt.Sprintf("opcode %#02x", uint8(o))
 	}
