@@ -21,7 +21,8 @@ func captureCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "capture [flags] FILE",
 		Short: "Write the daemon's packets to a pcapng file",
-		Long:  `Write the packets of every device as pcapng, until interrupted or until the daemon stops. The FILE "-" is standard output.`,
+		Long: `Write the packets of every device as pcapng, until interrupted or until the daemon stops.
+The FILE "-" is standard output.`,
 		Example: `  rxed capture all.pcapng
   rxed capture - | wireshark -k -i -`,
 		DisableFlagsInUseLine: true,
@@ -108,7 +109,8 @@ func beginCapture(socket, token, path string) (*capture, error) {
 		return nil, err
 	}
 	c, file := &capture{copied: make(chan error, 1)}, os.Stdout
-	if c.number, err = admin.Capture.Call(stream, token); err == nil && path != standardOutput {
+	c.number, err = admin.Capture.Call(stream, token)
+	if err == nil && path != standardOutput {
 		// The packets hold programs' data.
 		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	}
@@ -134,7 +136,8 @@ func (c *capture) end(conn *admin.Conn) (report.CaptureTotals, error) {
 func describeCapture(totals report.CaptureTotals) string {
 	text := "captured " + counted(int(totals.Captured), "packet")
 	if totals.Dropped > 0 {
-		text += fmt.Sprintf("; %d more were left out, because they came faster than they could be written", totals.Dropped)
+		text += fmt.Sprintf("; %d more were left out, because they came faster than they could be written",
+			totals.Dropped)
 	}
 	return text
 }

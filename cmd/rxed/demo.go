@@ -106,16 +106,19 @@ func newDemoPair(device *verbs.Device, newMR func(*verbs.PD) (*verbs.MR, error))
 		return nil, err
 	}
 	p := new(demoPair)
-	if p.cq, err = device.CreateCQ(4); err != nil {
+	p.cq, err = device.CreateCQ(4)
+	if err != nil {
 		return nil, err
 	}
 	for _, mr := range []**verbs.MR{&p.local, &p.remote} {
-		if *mr, err = newMR(pd); err != nil {
+		*mr, err = newMR(pd)
+		if err != nil {
 			return nil, err
 		}
 	}
 	for _, qp := range []**verbs.QP{&p.requester, &p.responder} {
-		if *qp, err = pd.CreateQP(verbs.QPConfig{SendCQ: p.cq}); err != nil {
+		*qp, err = pd.CreateQP(verbs.QPConfig{SendCQ: p.cq})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -42,7 +42,8 @@ func (d *doctor) checkPrograms() {
 
 	command, err := attach.ProbeCommand()
 	if err != nil {
-		d.report(gradeNote, "preloading", "not checked: %v\nOnly programs that use rxed's Go library see the devices.", err)
+		d.report(gradeNote, "preloading", "not checked: %v\nOnly programs that use rxed's Go library see the devices.",
+			err)
 		return
 	}
 	probe := func(p attach.Probe, only ...string) outcome { return daemon.try(command, only, p.Setting()) }

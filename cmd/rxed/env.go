@@ -55,17 +55,20 @@ func attachmentTo(daemon *target, only []string) (a attach.Attachment, err error
 		defer conn.Close()
 	}
 	// An automatic daemon would leave soon after its last run.
-	if automatic, _ := attach.AutomaticDaemons(); errors.Is(err, errNoDaemon) || slices.Contains(automatic, daemon.socket) {
+	automatic, _ := attach.AutomaticDaemons()
+	if errors.Is(err, errNoDaemon) || slices.Contains(automatic, daemon.socket) {
 		err = errors.New(`this needs a daemon that stays; start one with "rxed serve --detach"`)
 	}
 	if err != nil {
 		return a, err
 	}
 	a.Socket = daemon.socket
-	if a.Sysfs, err = admin.View.Call(conn, only); err != nil {
+	a.Sysfs, err = admin.View.Call(conn, only)
+	if err != nil {
 		return a, err
 	}
-	if a.Sysfs, err = attach.LocateSysfs(a.Socket, a.Sysfs); err != nil {
+	a.Sysfs, err = attach.LocateSysfs(a.Socket, a.Sysfs)
+	if err != nil {
 		return a, err
 	}
 	a.Shim, err = attach.InstallShim()

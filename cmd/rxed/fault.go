@@ -35,7 +35,8 @@ type seed struct {
 }
 
 func (s *seed) Set(text string) (err error) {
-	if s.value, err = strconv.ParseUint(text, 10, 64); err != nil {
+	s.value, err = strconv.ParseUint(text, 10, 64)
+	if err != nil {
 		return errors.New("a seed is a whole number from 0 up")
 	}
 	s.given = true
@@ -47,7 +48,8 @@ func (s *seed) Type() string   { return "uint64" }
 
 func seedFlag(cmd *cobra.Command) *seed {
 	s := &seed{value: uint64(rand.Uint32())} //nolint:gosec // It needs to differ, not to be secret.
-	cmd.Flags().Var(s, "seed", "make the fault rules' random choices from the seed `N` (default a new one, which is printed)")
+	cmd.Flags().Var(s, "seed",
+		"make the fault rules' random choices from the seed `N` (default a new one, which is printed)")
 	return s
 }
 

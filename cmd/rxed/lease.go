@@ -58,7 +58,8 @@ func (l *lease) startPrivate(config emulator.Config, options admin.RunOptions) e
 	}
 	l.undo = append(l.undo, folder.Remove)
 	if shared {
-		if l.attachment.Shim, err = attach.InstallShimIn(folder.Path); err != nil {
+		l.attachment.Shim, err = attach.InstallShimIn(folder.Path)
+		if err != nil {
 			return err
 		}
 	}
@@ -74,7 +75,8 @@ func (l *lease) startPrivate(config emulator.Config, options admin.RunOptions) e
 func (l *lease) joinShared(devices []string, options admin.RunOptions) error {
 	if named := os.Getenv(proto.EnvSocket); named != "" {
 		if len(devices) > 0 {
-			return fmt.Errorf("--device cannot change the daemon that %s names; add --private, or unset the variable", proto.EnvSocket)
+			return fmt.Errorf("--device cannot change the daemon that %s names; add --private, or unset the variable",
+				proto.EnvSocket)
 		}
 		socket, err := filepath.Abs(named)
 		if err != nil {
@@ -103,7 +105,8 @@ func (l *lease) joinAutomatic(devices []string, options admin.RunOptions) error 
 		if err := attach.StartOnce(socket, args); err != nil {
 			return err
 		}
-		if err = l.join(socket, options); err == nil {
+		err = l.join(socket, options)
+		if err == nil {
 			break
 		}
 	}

@@ -35,6 +35,7 @@ func metricsFeature(cmd *cobra.Command) startFeature {
 			return nil, fmt.Errorf("--metrics: %w", err)
 		}
 		say("metrics are at http://%v/metrics", listener.Addr())
-		return metrics.Serve(listener, func() (report.Status, error) { return admin.GetStatus.Call(s.conn, false) }), nil
+		status := func() (report.Status, error) { return admin.GetStatus.Call(s.conn, false) }
+		return metrics.Serve(listener, status), nil
 	}
 }

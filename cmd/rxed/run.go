@@ -54,7 +54,8 @@ Mistakes in the use of RDMA are explained on standard error.`,
 	flags.StringVar(&o.report, "report", "", "write the findings to `FILE` as JSON")
 	o.only = onlyFlag(cmd)
 	deviceFlag(cmd, &o.devices)
-	allowUserFlag(cmd, &o.allowUsers, "let the command's processes change to this `USER`; may repeat; implies --private")
+	allowUserFlag(cmd, &o.allowUsers,
+		"let the command's processes change to this `USER`; may repeat; implies --private")
 	o.startFeatures = addFeatures(cmd, pcapFeature, o.faults.feature)
 	return cmd
 }
@@ -67,12 +68,13 @@ func (o *runOptions) run(argv []string) error {
 	// A closed standard error must not end the run.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
-	var report *os.File
+	var reportFile *os.File
 	if o.report != "" {
-		if report, err = os.Create(o.report); err != nil {
+		reportFile, err = os.Create(o.report)
+		if err != nil {
 			return withExitCode(exitCannotRun, fmt.Errorf("--report: %w", err))
 		}
-		defer report.Close()
+		defer reportFile.Close()
 	}
 	run, err := o.begin()
 	if err != nil {
@@ -98,8 +100,8 @@ func (o *runOptions) run(argv []string) error {
 	if launchErr != nil {
 		return cannotExecute(argv[0], launchErr)
 	}
-	if report != nil {
-		err = errors.Join(err, writeReport(report, argv, exit, found))
+	if reportFile != nil {
+		err = errors.Join(err, writeReport(reportFile, argv, exit, found))
 	}
 	return verdict(exit, countStrict(found), err)
 }
@@ -112,7 +114,8 @@ func verdict(exit attach.Exit, strict int, err error) error {
 	case err != nil:
 		return withExitCode(exitCannotRun, err)
 	case strict > 0:
-		return withExitCode(exitStrict, fmt.Errorf("the command succeeded, but --strict found %s", counted(strict, "mistake")))
+		return withExitCode(exitStrict,
+			fmt.Errorf("the command succeeded, but --strict found %s", counted(strict, "mistake")))
 	}
 	return nil
 }
@@ -120,7 +123,8 @@ func verdict(exit attach.Exit, strict int, err error) error {
 func cannotExecute(name string, err error) error {
 	if errors.Is(err, exec.ErrNotFound) {
 		if info, err := os.Stat(name); err == nil && !info.IsDir() {
-			return withExitCode(exitNotFound, fmt.Errorf("%s: command not found; for the file in this folder, write ./%[1]s", name))
+			return withExitCode(exitNotFound,
+				fmt.Errorf("%s: command not found; for the file in this folder, write ./%[1]s", name))
 		}
 		return withExitCode(exitNotFound, fmt.Errorf("%s: command not found", name))
 	}

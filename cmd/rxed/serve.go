@@ -56,14 +56,17 @@ the file's value.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.configFile, "config", "", "read settings from `FILE` (default ~/.config/rxed/rxed.toml, if it exists)")
-	flags.StringVar(&o.emulator.Socket, "socket", "", "listen on `PATH` (default $RXED_SOCKET, or serve.sock in the runtime folder)")
+	flags.StringVar(&o.configFile, "config", "",
+		"read settings from `FILE` (default ~/.config/rxed/rxed.toml, if it exists)")
+	flags.StringVar(&o.emulator.Socket, "socket", "",
+		"listen on `PATH` (default $RXED_SOCKET, or serve.sock in the runtime folder)")
 	flags.Var((*logLevel)(&o.logLevel), "log-level", "log from this `LEVEL` up: debug, info, warn or error")
 	flags.BoolVar(&o.detach, "detach", false, "go into the background once ready, and log to a file beside the socket")
 	flags.BoolVar(&o.automatic, "automatic", false, "exit after the last run")
 	flags.Lookup("automatic").Hidden = true
 	deviceFlag(cmd, &o.emulator.Devices)
-	allowUserFlag(cmd, &o.emulator.AllowUsers, "let this `USER` connect too; may repeat; needs --socket in a folder that the user can enter")
+	allowUserFlag(cmd, &o.emulator.AllowUsers,
+		"let this `USER` connect too; may repeat; needs --socket in a folder that the user can enter")
 	o.startFeatures = addFeatures(cmd, o.faults.feature, metricsFeature)
 	config.MarkPath(flags, "socket")
 	config.Exclude(flags, "config", "detach", "automatic")
@@ -113,7 +116,8 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 			return err
 		}
 		defer conn.Close()
-		if finishFeatures, err = o.startFeatures(&session{socket: socket, conn: conn}); err != nil {
+		finishFeatures, err = o.startFeatures(&session{socket: socket, conn: conn})
+		if err != nil {
 			return err
 		}
 	}
@@ -157,12 +161,14 @@ func (o *serveOptions) chooseSocket() (err error) {
 	*socket = cmp.Or(*socket, os.Getenv(proto.EnvSocket))
 	if *socket == "" {
 		if len(o.emulator.AllowUsers) > 0 {
-			return errors.New("other users cannot enter your runtime folder; with --allow-user, give a --socket in a folder that they can")
+			return errors.New("other users cannot enter your runtime folder; " +
+				"with --allow-user, give a --socket in a folder that they can")
 		}
 		*socket, err = attach.ServeSocket()
 		return err
 	}
-	if *socket, err = filepath.Abs(*socket); err != nil {
+	*socket, err = filepath.Abs(*socket)
+	if err != nil {
 		return err
 	}
 	mode := fs.FileMode(0o700)

@@ -67,12 +67,13 @@ func (o *statusOptions) print(now, before *report.Status) error {
 		return printJSON(now, !o.watch)
 	}
 	text := status.Render(now, before)
-	if size, err := unix.IoctlGetWinsize(unix.Stdout, unix.TIOCGWINSZ); o.watch && err == nil && size.Row > 0 && size.Col > 0 {
+	size, err := unix.IoctlGetWinsize(unix.Stdout, unix.TIOCGWINSZ)
+	if o.watch && err == nil && size.Row > 0 && size.Col > 0 {
 		text = status.Screen(text, int(size.Col), int(size.Row))
 	} else if before != nil {
 		text = "\n" + text
 	}
-	_, err := io.WriteString(os.Stdout, text)
+	_, err = io.WriteString(os.Stdout, text)
 	return err
 }
 

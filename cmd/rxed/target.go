@@ -16,7 +16,8 @@ import (
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
 
-var errNoDaemon = errors.New(`no daemon is running; "rxed serve" starts one, and so does "rxed run" for as long as it lasts`)
+var errNoDaemon = errors.New(
+	`no daemon is running; "rxed serve" starts one, and so does "rxed run" for as long as it lasts`)
 
 // target is the running daemon that a command concerns.
 type target struct{ socket string }
@@ -24,7 +25,8 @@ type target struct{ socket string }
 // targetFlag gives a command, and those below it, the --socket flag.
 func targetFlag(cmd *cobra.Command) *target {
 	t := &target{}
-	cmd.PersistentFlags().StringVar(&t.socket, "socket", "", "`PATH` of the daemon's socket (default $RXED_SOCKET, or the running daemon's)")
+	cmd.PersistentFlags().StringVar(&t.socket, "socket", "",
+		"`PATH` of the daemon's socket (default $RXED_SOCKET, or the running daemon's)")
 	return t
 }
 
@@ -67,7 +69,8 @@ func dial(socket string) (*admin.Conn, error) {
 		return conn, err
 	}
 	if named, _ := filepath.Abs(os.Getenv(proto.EnvSocket)); named == socket {
-		return nil, fmt.Errorf(`no daemon listens on %s, which %s names; start one with "rxed serve", or unset the variable`, socket, proto.EnvSocket)
+		return nil, fmt.Errorf(`no daemon listens on %s, which %s names; `+
+			`start one with "rxed serve", or unset the variable`, socket, proto.EnvSocket)
 	}
 	return nil, fmt.Errorf("no daemon listens on %s", socket)
 }

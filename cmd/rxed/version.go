@@ -30,5 +30,6 @@ func version() string {
 			name = info.Main.Version
 		}
 	}
-	return fmt.Sprintf("%s (protocol %d, %s, %s/%s)", name, proto.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return fmt.Sprintf("%s (protocol %d, %s, %s/%s)",
+		name, proto.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

@@ -27,7 +27,9 @@ func isolate(t *testing.T) string {
 }
 
 func TestSettingsExtendTheEnvironment(t *testing.T) {
-	env := map[string]string{"LD_PRELOAD": "/old/" + shimPrefix + "1.so libone.so:/two.so", "ASAN_OPTIONS": "detect_leaks=0"}
+	env := map[string]string{
+		"LD_PRELOAD": "/old/" + shimPrefix + "1.so libone.so:/two.so", "ASAN_OPTIONS": "detect_leaks=0",
+	}
 	got := Attachment{Shim: "/new/shim.so"}.Settings(func(name string) string { return env[name] })
 	for _, want := range []string{
 		"LD_PRELOAD=/new/shim.so:libone.so:/two.so",

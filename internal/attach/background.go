@@ -53,7 +53,8 @@ func StartBackground(logFile string, args []string) error {
 	}
 	go func() { _ = cmd.Wait() }() // It may end before we do.
 
-	switch said, _ := io.ReadAll(outcome); string(said) {
+	said, _ := io.ReadAll(outcome)
+	switch string(said) {
 	case readyWord:
 		return nil
 	case "":
@@ -81,7 +82,8 @@ func FindStarter() *Starter {
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
 		// All that Go opens is close-on-exec, and nothing inherited can be.
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > starterFD && flags&unix.FD_CLOEXEC == 0 {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		if err == nil && fd > starterFD && flags&unix.FD_CLOEXEC == 0 {
 			unix.Close(fd)
 		}
 	}

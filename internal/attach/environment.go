@@ -24,7 +24,8 @@ type Attachment struct {
 func (a Attachment) Settings(getenv func(string) string) []string {
 	// The shim goes first, so that it sees a call before a sanitizer does. An outer run's shim gives way.
 	preloads := strings.FieldsFunc(getenv("LD_PRELOAD"), func(r rune) bool { return r == ':' || r == ' ' })
-	preloads = slices.DeleteFunc(preloads, func(path string) bool { return strings.HasPrefix(filepath.Base(path), shimPrefix) })
+	preloads = slices.DeleteFunc(preloads,
+		func(path string) bool { return strings.HasPrefix(filepath.Base(path), shimPrefix) })
 	// The shim supplies this default itself, unless the program has defaults of its own.
 	const anyOrder = "verify_asan_link_order=0"
 	asan := getenv("ASAN_OPTIONS")

@@ -24,7 +24,8 @@ func RuntimeFolder() (string, error) {
 		}
 		problems = append(problems, err)
 	}
-	return "", fmt.Errorf("there is no usable runtime folder; point XDG_RUNTIME_DIR at a folder of your own:\n%w", errors.Join(problems...))
+	return "", fmt.Errorf("there is no usable runtime folder; point XDG_RUNTIME_DIR at a folder of your own:\n%w",
+		errors.Join(problems...))
 }
 
 func runtimeCandidates() []string {
@@ -118,7 +119,8 @@ func NewPrivateFolder(shared bool) (*PrivateFolder, error) {
 		return nil, err
 	}
 	f := &PrivateFolder{Path: path}
-	if f.lock, err = lockFolder(path, unix.LOCK_EX); err == nil {
+	f.lock, err = lockFolder(path, unix.LOCK_EX)
+	if err == nil {
 		err = os.Chmod(path, mode)
 	}
 	if err != nil {

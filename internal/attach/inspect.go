@@ -37,11 +37,14 @@ func Obstacle(path string) string {
 	case !slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
 		// A static shell can start dynamic programs, and rxed's Go library needs no shim.
 		if mentions(path, "class/infiniband_verbs") && !mentions(path, proto.EnvSocket) {
-			return path + " is linked statically, so nothing can be preloaded and it will see no emulated device. Link it dynamically."
+			return path + " is linked statically, so nothing can be preloaded and it will see no emulated device. " +
+				"Link it dynamically."
 		}
 	case known && f.Machine != native:
-		return fmt.Sprintf("%s is built for %v and this rxed for %v, so it will see no emulated device.", path, f.Machine, native)
-	case os.Geteuid() != 0 && hasCapabilities(path) && (mentions(path, "libibverbs.so") || mentions(path, "librdmacm.so")):
+		return fmt.Sprintf("%s is built for %v and this rxed for %v, so it will see no emulated device.",
+			path, f.Machine, native)
+	case os.Geteuid() != 0 && hasCapabilities(path) &&
+		(mentions(path, "libibverbs.so") || mentions(path, "librdmacm.so")):
 		return path + " has file capabilities, so the loader ignores LD_PRELOAD and it will see no emulated device. " +
 			"Run a copy without them; rxed needs none."
 	}

@@ -13,7 +13,9 @@ import (
 )
 
 // forwarded are the signals that people send to end or to prod a program.
-var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
+var forwarded = []os.Signal{
+	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM,
+}
 
 // Exit is how a program ended.
 type Exit struct {
@@ -93,7 +95,8 @@ func (e Exit) Repeat() {
 		// os/signal can restore only Go's own handler. Zeros mean SIG_DFL in every layout of struct sigaction.
 		var action [8]uint64
 		const maskSize = 8
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(e.Signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION,
+			uintptr(e.Signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
 		runtime.LockOSThread()
 		_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), e.Signal)
 	}

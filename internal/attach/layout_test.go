@@ -33,12 +33,16 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 	)
 	equations := map[string]string{}
 	for left, right := range map[string]uintptr{
-		"PROTO_VERSION": proto.Version, "MAX_MESSAGE": proto.MaxMessage, "MARKER_MODE": proto.MarkerMode, "MAX_QPS": proto.MaxQPs,
+		"PROTO_VERSION": proto.Version, "MAX_MESSAGE": proto.MaxMessage, "MARKER_MODE": proto.MarkerMode,
+		"MAX_QPS":  proto.MaxQPs,
 		"OP_HELLO": uintptr(proto.OpHello), "OP_OPEN": uintptr(proto.OpOpen), "OP_WRITE": uintptr(proto.OpWrite),
-		"OP_CLOSED": uintptr(proto.OpClosed), "OP_SYNC_COUNTERS": uintptr(proto.OpSyncCounters), "OP_POSTED": uintptr(proto.OpPosted),
+		"OP_CLOSED": uintptr(proto.OpClosed), "OP_SYNC_COUNTERS": uintptr(proto.OpSyncCounters),
+		"OP_POSTED":     uintptr(proto.OpPosted),
 		"OP_REFUSED_QP": uintptr(proto.OpRefusedQP),
-		"ACTION_DONE":   uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD), "ACTION_WAIT": uintptr(proto.Wait),
-		"BELL_SLOW": uintptr(proto.BellSlow), "BELL_READY": uintptr(proto.BellReady), "BELL_FAILED": uintptr(proto.BellFailed),
+		"ACTION_DONE":   uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD),
+		"ACTION_WAIT": uintptr(proto.Wait),
+		"BELL_SLOW":   uintptr(proto.BellSlow), "BELL_READY": uintptr(proto.BellReady),
+		"BELL_FAILED":       uintptr(proto.BellFailed),
 		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend), "COMMAND_GET_CM_EVENT": uintptr(abi.CMCmdGetEvent),
 
 		"sizeof(struct request)": unsafe.Sizeof(request),

@@ -47,7 +47,8 @@ func ProbeCommand() ([]string, error) {
 		}
 	}
 	// The loader also starts a library, and the probe is over before it would look for a main function.
-	loader := map[string]string{"amd64": "/lib64/ld-linux-x86-64.so.2", "arm64": "/lib/ld-linux-aarch64.so.1"}[runtime.GOARCH]
+	loaders := map[string]string{"amd64": "/lib64/ld-linux-x86-64.so.2", "arm64": "/lib/ld-linux-aarch64.so.1"}
+	loader := loaders[runtime.GOARCH]
 	if !isELF(loader) {
 		return nil, errors.New("this machine has no glibc for " + runtime.GOARCH)
 	}

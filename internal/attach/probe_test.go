@@ -36,7 +36,7 @@ func TestProbeMirrorsTheLibraries(t *testing.T) {
 		"ibv_qp":           "qp_num",
 		"ibv_qp_init_attr": "send_cq recv_cq cap qp_type sq_sig_all",
 		"ibv_ah_attr":      "is_global port_num",
-		"ibv_qp_attr":      "path_mtu dest_qp_num ah_attr max_rd_atomic min_rnr_timer port_num timeout rnr_retry rate_limit",
+		"ibv_qp_attr":      "path_mtu dest_qp_num ah_attr max_rd_atomic port_num timeout rnr_retry rate_limit",
 		"ibv_sge":          "length lkey",
 		"ibv_wc":           "status",
 		"rdma_cm_event":    "id event",

@@ -24,7 +24,8 @@ var transports = map[ib.QPType]roce.CMTransport{
 // fillPrivateData copies a program's private data into the room that a message has for it.
 func fillPrivateData(room, data []byte) error {
 	if len(data) > len(room) {
-		return ib.Refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry", len(data), len(room))
+		return ib.Refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry",
+			len(data), len(room))
 	}
 	copy(room, data)
 	return nil
@@ -169,7 +170,8 @@ func (c *connection) onSIDRREP(rep *roce.SIDRREP) {
 	if rep.Status == roce.SIDRUnsupported {
 		what = "nothing listens on that port"
 	}
-	c.failed(ib.Because("the datagram service at %v is unreachable: %s (status %d)", c.id.remote, what, rep.Status), rep.Status == roce.SIDRReject)
+	c.failed(ib.Because("the datagram service at %v is unreachable: %s (status %d)", c.id.remote, what, rep.Status),
+		rep.Status == roce.SIDRReject)
 	e := datagramEvent(abi.CMUnreachable, abi.CMUDParam{}, rep.PrivateData[:])
 	e.Status = int32(rep.Status)
 	c.id.raise(e)
@@ -178,7 +180,9 @@ func (c *connection) onSIDRREP(rep *roce.SIDRREP) {
 // failed notes why our request came to nothing, adding what a local peer knows.
 func (c *connection) failed(reason ib.Reason, refused bool) {
 	if c.why.Text != "" {
-		reason = ib.Reason{Cause: reason.Cause + c.why.Cause, Text: reason.Text + "; " + c.why.Text, Remedy: c.why.Remedy}
+		reason = ib.Reason{
+			Cause: reason.Cause + c.why.Cause, Text: reason.Text + "; " + c.why.Text, Remedy: c.why.Remedy,
+		}
 	}
 	c.id.channel.client.noteConnectError(c.id, reason, refused)
 }
@@ -189,10 +193,12 @@ func (c *connection) timedOut() {
 	case c.state == repSent:
 		c.log(ib.Because("%v did not confirm the accepted connection within %v", c.id.remote, waited))
 	case c.limit > c.retries:
-		c.failed(ib.Because("%v received the request, but neither accepted nor rejected it in %v", c.id.remote, waited), false)
+		why := ib.Because("%v received the request, but neither accepted nor rejected it in %v", c.id.remote, waited)
+		c.failed(why, false)
 	default:
-		c.failed(ib.Because("%v is unreachable: %d requests in %v got no answer", c.id.remote, c.retries+1, waited).
-			Hint("Check that the peer runs a RoCE v2 device with that address, and that UDP port 4791 gets through."), false)
+		why := ib.Because("%v is unreachable: %d requests in %v got no answer", c.id.remote, c.retries+1, waited).
+			Hint("Check that the peer runs a RoCE v2 device with that address, and that UDP port 4791 gets through.")
+		c.failed(why, false)
 	}
 	c.id.raise(failure(abi.CMUnreachable, syscall.ETIMEDOUT))
 	if c.state == sidrREQSent {

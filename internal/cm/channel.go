@@ -19,7 +19,9 @@ type channel struct {
 }
 
 func (c *client) newChannel(readiness node.Readiness) *channel {
-	return &channel{client: c, readiness: readiness, ids: map[abi.Handle]*endpoint{}, events: eventList{kind: ofChannel}}
+	return &channel{
+		client: c, readiness: readiness, ids: map[abi.Handle]*endpoint{}, events: eventList{kind: ofChannel},
+	}
 }
 
 // Device is empty, because the node belongs to no device.

@@ -60,7 +60,7 @@ var commands = map[abi.CMCommand]command{
 	abi.CMCmdResolveIP:      define("rdma_resolve_addr", 0, (*channel).resolveIP),
 	abi.CMCmdResolveAddr:    define("rdma_resolve_addr", 0, (*channel).resolveAddr),
 	abi.CMCmdResolveRoute:   define("rdma_resolve_route", 0, (*channel).resolveRoute),
-	abi.CMCmdResolveService: define("rdma_resolve_addrinfo", 0, unsupported(syscall.EOPNOTSUPP, "there is no subnet administrator")),
+	abi.CMCmdResolveService: define("rdma_resolve_addrinfo", 0, needsSubnetAdministrator),
 	abi.CMCmdQueryRoute:     define("query_route", abi.Size[abi.CMQueryRouteResp](), (*channel).queryRoute),
 	abi.CMCmdQuery:          define("query", abi.Size[abi.CMQueryPathResp](), (*channel).query),
 	abi.CMCmdInitQPAttr:     define("rdma_init_qp_attr", abi.Size[abi.CMQPAttr](), (*channel).initQPAttr),
@@ -76,6 +76,8 @@ var commands = map[abi.CMCommand]command{
 	abi.CMCmdGetEvent:       define("rdma_get_cm_event", oldEventSize, (*channel).getEvent),
 	abi.CMCmdWriteEvent:     define("rdma_write_cm_event", 0, (*channel).writeEvent),
 }
+
+var needsSubnetAdministrator = unsupported(syscall.EOPNOTSUPP, "there is no subnet administrator")
 
 func unsupported(errno syscall.Errno, why string) func(*channel, *call, *struct{}) error {
 	return func(*channel, *call, *struct{}) error { return ib.Refuse(errno, "%s", why).Blamed(ib.Normal) }

@@ -114,8 +114,8 @@ type connection struct {
 
 func (m *Manager) newConnection(owner *ib.Owner, dev *device.Device, r route, qpType ib.QPType) *connection {
 	c := &connection{
-		m: m, owner: owner, device: dev, route: r, qpType: qpType, receivePSN: roce.PSN(m.Random.Uint32()) & roce.MaxPSN,
-		ackTimeout:   r.lifetime + 1,
+		m: m, owner: owner, device: dev, route: r, qpType: qpType,
+		receivePSN: roce.PSN(m.Random.Uint32()) & roce.MaxPSN, ackTimeout: r.lifetime + 1,
 		responseTime: responseTimeout.Duration(), retries: maxRetries,
 	}
 	c.route.path.Sender = owner
@@ -164,7 +164,8 @@ func (c *connection) expire() {
 		c.repeat()
 		c.setTimer(c.responseTime)
 	case c.state == dreqSent:
-		c.log(ib.Because("the peer at %v did not confirm the disconnection: it must call rdma_disconnect too", c.route.path.Dst))
+		c.log(ib.Because("the peer at %v did not confirm the disconnection: it must call rdma_disconnect too",
+			c.route.path.Dst))
 		c.disconnected(syscall.ETIMEDOUT)
 		c.enterTimeWait()
 	default:

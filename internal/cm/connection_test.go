@@ -31,13 +31,17 @@ func TestLifeOfAConnection(t *testing.T) {
 	if attr := client.attr(active, ib.Init); attr.QPAccessFlags != 0 || attr.PortNum != 1 {
 		t.Errorf("before connecting: %+v", attr)
 	}
-	w.must(try(client, abi.CMCmdConnect, abi.CMConnect{ID: active, ECE: abi.ECE{VendorID: 0x15b3, AttrMod: 9}, ConnParam: abi.CMConnParam{
-		Valid: 1, QPNum: 0x11, ResponderResources: 2, InitiatorDepth: 5, RetryCount: 6, RNRRetryCount: 200, SRQ: 1,
-	}}))
+	w.must(try(client, abi.CMCmdConnect,
+		abi.CMConnect{ID: active, ECE: abi.ECE{VendorID: 0x15b3, AttrMod: 9}, ConnParam: abi.CMConnParam{
+			Valid: 1, QPNum: 0x11, ResponderResources: 2, InitiatorDepth: 5, RetryCount: 6, RNRRetryCount: 200, SRQ: 1,
+		}}))
 
 	request := server.expect(abi.CMConnectRequest, 0)
 	passive := request.ID
-	want := abi.CMConnParam{QPNum: 0x11, ResponderResources: 5, InitiatorDepth: 2, RetryCount: 6, RNRRetryCount: 7, SRQ: 1, PrivateDataLen: 56}
+	want := abi.CMConnParam{
+		QPNum: 0x11, ResponderResources: 5, InitiatorDepth: 2, RetryCount: 6, RNRRetryCount: 7, SRQ: 1,
+		PrivateDataLen: 56,
+	}
 	if got := connParam(request); got != want || request.ECE != (abi.ECE{VendorID: 0x15b3, AttrMod: 9}) {
 		t.Errorf("request: %+v %+v", got, request.ECE)
 	}
@@ -50,11 +54,13 @@ func TestLifeOfAConnection(t *testing.T) {
 		t.Errorf("response: %+v", got)
 	}
 
-	aRTR, aRTS, pRTR, pRTS := client.attr(active, ib.RTR), client.attr(active, ib.RTS), server.attr(passive, ib.RTR), server.attr(passive, ib.RTS)
+	aRTR, aRTS, pRTR, pRTS := client.attr(active, ib.RTR), client.attr(active, ib.RTS), server.attr(passive,
+		ib.RTR), server.attr(passive, ib.RTS)
 	if aRTR.DestQPNum != 0x22 || pRTR.DestQPNum != 0x11 || aRTR.RQPSN != pRTS.SQPSN || pRTR.RQPSN != aRTS.SQPSN {
 		t.Errorf("the ends disagree: %+v %+v %+v %+v", aRTR, aRTS, pRTR, pRTS)
 	}
-	if a, p := aRTR.AHAttr.GRH, pRTR.AHAttr.GRH; ib.GID(a.DGID).String() != "192.0.2.1" || ib.GID(p.DGID).String() != "192.0.2.2" ||
+	if a, p := aRTR.AHAttr.GRH, pRTR.AHAttr.GRH; ib.GID(a.DGID).String() != "192.0.2.1" ||
+		ib.GID(p.DGID).String() != "192.0.2.2" ||
 		a.TrafficClass != 0x68 || p.TrafficClass != 0x68 || a.FlowLabel != p.FlowLabel || aRTR.AHAttr.IsGlobal != 1 {
 		t.Errorf("address vectors %+v and %+v", a, p)
 	}
@@ -62,7 +68,8 @@ func TestLifeOfAConnection(t *testing.T) {
 		pRTR.MaxDestRdAtomic != 4 || pRTS.RetryCnt != 6 || pRTS.RNRRetry != 7 || pRTS.Timeout != 17 {
 		t.Errorf("limits: %+v %+v %+v", aRTS, pRTR, pRTS)
 	}
-	if a, p := client.attr(active, ib.Init), server.attr(passive, ib.Init); ib.Access(a.QPAccessFlags) != ib.RemoteWrite ||
+	if a, p := client.attr(active, ib.Init), server.attr(passive,
+		ib.Init); ib.Access(a.QPAccessFlags) != ib.RemoteWrite ||
 		ib.Access(p.QPAccessFlags) != ib.RemoteWrite|ib.RemoteRead|ib.RemoteAtomic {
 		t.Errorf("access %v and %v", ib.Access(a.QPAccessFlags), ib.Access(p.QPAccessFlags))
 	}
@@ -92,7 +99,8 @@ func TestPrivateDataLimits(t *testing.T) {
 	text := func(n int) string { return strings.Repeat("x", n) }
 	request := func() abi.Handle {
 		id := client.routeTo(client.create(), parse(serverAddr))
-		w.wantRefusal(client.connect(id, w.param(text(57))), syscall.EINVAL, "57 bytes of private data are more than the 56")
+		w.wantRefusal(client.connect(id, w.param(text(57))), syscall.EINVAL,
+			"57 bytes of private data are more than the 56")
 		w.must(client.connect(id, w.param(text(56))))
 		e := server.expect(abi.CMConnectRequest, 0)
 		if connData(e) != text(56) {
@@ -122,16 +130,21 @@ func TestRejectionsAreExplained(t *testing.T) {
 		status int32
 		want   string
 	}{
-		"no listener":      {func(*program) {}, 8, "nothing listens on that port (reason 8); no program of this daemon has bound it"},
-		"other address":    {func(p *program) { p.listen("127.0.0.1:7471") }, 8, "pid 100 listens on 127.0.0.1:7471"},
-		"other port space": {func(p *program) { p.listenOn(p.createAs(abi.PortSpaceUDP, 0), serverAddr, 0) }, 8, "in the udp port space"},
-		"refused":          {func(p *program) { p.listen(serverAddr) }, 28, "the peer's program refused (reason 28)"},
+		"no listener": {
+			func(*program) {}, 8, "nothing listens on that port (reason 8); no program of this daemon has bound it",
+		},
+		"other address": {func(p *program) { p.listen("127.0.0.1:7471") }, 8, "pid 100 listens on 127.0.0.1:7471"},
+		"other port space": {
+			func(p *program) { p.listenOn(p.createAs(abi.PortSpaceUDP, 0), serverAddr, 0) }, 8, "in the udp port space",
+		},
+		"refused": {func(p *program) { p.listen(serverAddr) }, 28, "the peer's program refused (reason 28)"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, server, client := local(t)
 			c.server(server)
 			client.dial(serverAddr)
-			if w.settle(); server.readable() {
+			w.settle()
+			if server.readable() {
 				w.must(server.reject(server.next().ID, ""))
 			}
 			client.expect(abi.CMRejected, c.status)
@@ -211,7 +224,8 @@ func TestEachMessageMayBeLost(t *testing.T) {
 		t.Run(lost, func(t *testing.T) {
 			w, server, client := remote(t)
 			await := func(p *program, kind abi.CMEventType) abi.Handle {
-				if w.settle(); !p.readable() {
+				w.settle()
+				if !p.readable() {
 					w.run(responseTimeout.Duration())
 				}
 				return p.expect(kind, 0).ID
@@ -263,7 +277,8 @@ func TestConnectionsFormDespiteLossAndDuplicates(t *testing.T) {
 				w.run(100 * time.Millisecond)
 				for server.readable() {
 					e := server.next()
-					switch serverSaw[e.Event]++; e.Event {
+					serverSaw[e.Event]++
+					switch e.Event {
 					case abi.CMConnectRequest:
 						w.must(server.accept(e.ID, w.param("")))
 					case abi.CMDisconnected:
@@ -272,7 +287,8 @@ func TestConnectionsFormDespiteLossAndDuplicates(t *testing.T) {
 				}
 				for client.readable() {
 					e := client.next()
-					if clientSaw[e.Event]++; e.Status != 0 {
+					clientSaw[e.Event]++
+					if e.Status != 0 {
 						t.Fatalf("seed %d: event %d has status %d", seed, e.Event, e.Status)
 					}
 					if e.Event == abi.CMConnectResponse {
@@ -288,7 +304,9 @@ func TestConnectionsFormDespiteLossAndDuplicates(t *testing.T) {
 		}
 		serve()
 		const n = connections
-		if serverSaw != [...]int{abi.CMConnectRequest: n, abi.CMEstablished: n, abi.CMDisconnected: n, abi.CMTimeWaitExit: n} ||
+		if serverSaw != [...]int{
+			abi.CMConnectRequest: n, abi.CMEstablished: n, abi.CMDisconnected: n, abi.CMTimeWaitExit: n,
+		} ||
 			clientSaw != [...]int{abi.CMConnectResponse: n, abi.CMDisconnected: n, abi.CMTimeWaitExit: n} {
 			t.Errorf("seed %d: events by type are %v at the server and %v at the client", seed, serverSaw, clientSaw)
 		}
@@ -391,7 +409,8 @@ func TestFullBacklogDelaysRequests(t *testing.T) {
 		client.dial(serverAddr)
 	}
 	w.settle()
-	if got := server.m.Listeners(); len(got) != 1 || got[0] != (Listener{server.owner, netip.MustParseAddrPort(serverAddr), "tcp", "rxe0", 2, 2}) {
+	if got := server.m.Listeners(); len(got) != 1 ||
+		got[0] != (Listener{server.owner, netip.MustParseAddrPort(serverAddr), "tcp", "rxe0", 2, 2}) {
 		t.Errorf("listeners: %+v", got)
 	}
 	server.expect(abi.CMConnectRequest, 0)
@@ -485,7 +504,8 @@ func TestInfiniBandPortsUseLIDs(t *testing.T) {
 	server.listen("0.0.0.0:7471")
 	client.dial(serverAddr)
 	passive, active := handshake(server, client)
-	if a, p := client.attr(active, ib.RTR).AHAttr, server.attr(passive, ib.RTR).AHAttr; a != (abi.AHAttr{DLID: 2, PortNum: 1}) || p != (abi.AHAttr{DLID: 1, PortNum: 1}) {
+	if a, p := client.attr(active, ib.RTR).AHAttr, server.attr(passive,
+		ib.RTR).AHAttr; a != (abi.AHAttr{DLID: 2, PortNum: 1}) || p != (abi.AHAttr{DLID: 1, PortNum: 1}) {
 		t.Errorf("address vectors %+v and %+v", a, p)
 	}
 }
@@ -497,7 +517,10 @@ func TestOtherTransports(t *testing.T) {
 		activeRTS, passiveRTS ib.AttrMask
 	}{
 		{ib.UC, ib.UC, base, base},
-		{ib.XRCInitiator, ib.XRCTarget, base | ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxReads, base | ib.AttrTimeout},
+		{
+			ib.XRCInitiator, ib.XRCTarget,
+			base | ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxReads, base | ib.AttrTimeout,
+		},
 	} {
 		w, server, client := local(t)
 		server.listenOn(server.createAs(abi.PortSpaceIB, c.passive), serverAddr, 0)
@@ -505,7 +528,8 @@ func TestOtherTransports(t *testing.T) {
 		client.expect(abi.CMRejected, 9)
 		client.dialFrom(client.createAs(abi.PortSpaceIB, c.active), serverAddr)
 		passive, active := handshake(server, client)
-		if a, p := client.attr(active, ib.RTS), server.attr(passive, ib.RTS); ib.AttrMask(a.QPAttrMask) != c.activeRTS ||
+		if a, p := client.attr(active, ib.RTS), server.attr(passive,
+			ib.RTS); ib.AttrMask(a.QPAttrMask) != c.activeRTS ||
 			ib.AttrMask(p.QPAttrMask) != c.passiveRTS || client.attr(active, ib.RTR).DestQPNum != w.lastQPN {
 			t.Errorf("%v: %+v and %+v", c.active, a, p)
 		}
@@ -547,7 +571,8 @@ func TestDatagramServiceLookup(t *testing.T) {
 	w.must(server.accept(request.ID, w.param(text(136))))
 	w.run(oneRetry)
 	e := client.expect(abi.CMEstablished, 0)
-	if got := udParam(e); udData(request) != text(180) || udData(e) != text(136) || got.QPNum != w.lastQPN || got.QKey != 0x01234567 ||
+	if got := udParam(e); udData(request) != text(180) || udData(e) != text(136) || got.QPNum != w.lastQPN ||
+		got.QKey != 0x01234567 ||
 		ib.GID(got.AHAttr.GRH.DGID).String() != "192.0.2.1" {
 		t.Errorf("request %q, answer %+v", udData(request), got)
 	}

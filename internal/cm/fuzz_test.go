@@ -46,14 +46,19 @@ func FuzzCommands(f *testing.F) {
 			frame(abi.CMCmdJoin, joinCommand(id, "239.1.2.3")),
 			frame(abi.CMCmdSetOption, abi.CMSetOption{OptVal: 1, ID: id, Level: 1, OptName: 1, OptLen: 72}),
 			frame(abi.CMCmdConnect, abi.CMConnect{ID: id, ConnParam: abi.CMConnParam{Valid: 1}}),
-			frame(abi.CMCmdAccept, abi.CMAccept{UID: 1, CMConnect: abi.CMConnect{ID: id, ConnParam: abi.CMConnParam{Valid: uint8(id % 2)}}}),
+			frame(abi.CMCmdAccept, abi.CMAccept{
+				UID: 1, CMConnect: abi.CMConnect{ID: id, ConnParam: abi.CMConnParam{Valid: uint8(id % 2)}},
+			}),
 			frame(abi.CMCmdReject, abi.CMReject{ID: id}),
 		}
-		for _, command := range []abi.CMCommand{abi.CMCmdResolveRoute, abi.CMCmdListen, abi.CMCmdNotify, abi.CMCmdDisconnect} {
+		for _, command := range []abi.CMCommand{
+			abi.CMCmdResolveRoute, abi.CMCmdListen, abi.CMCmdNotify, abi.CMCmdDisconnect,
+		} {
 			commands = append(commands, frame(command, abi.CMOrder{ID: id, Arg: 4}))
 		}
 		for _, command := range []abi.CMCommand{
-			abi.CMCmdQuery, abi.CMCmdQueryRoute, abi.CMCmdInitQPAttr, abi.CMCmdMigrateID, abi.CMCmdGetEvent, abi.CMCmdLeave, abi.CMCmdDestroyID,
+			abi.CMCmdQuery, abi.CMCmdQueryRoute, abi.CMCmdInitQPAttr, abi.CMCmdMigrateID, abi.CMCmdGetEvent,
+			abi.CMCmdLeave, abi.CMCmdDestroyID,
 		} {
 			commands = append(commands, frame(command, abi.CMRequest{ID: id, Arg: 1}))
 		}
@@ -71,7 +76,8 @@ func FuzzCommands(f *testing.F) {
 			n := min(len(script), abi.Size[abi.CMHeader]()+int(abi.Decode[abi.CMHeader](script).In))
 			p.option.value = script[n:]
 			call := &node.Call{Data: script[:n]}
-			if err := p.channels[0].Write(call); err == nil && len(call.Response) > int(abi.Decode[abi.CMHeader](script).Out) {
+			if err := p.channels[0].Write(call); err == nil &&
+				len(call.Response) > int(abi.Decode[abi.CMHeader](script).Out) {
 				t.Fatalf("%x overran its response", script[:n])
 			}
 			if p.readable() != (p.channels[0].events.length > 0) {
@@ -86,7 +92,10 @@ func FuzzCommands(f *testing.F) {
 // whose ids it gets, so that it reaches the state machines, and one how much time passes.
 func FuzzMessages(f *testing.F) {
 	addresses := roce.CMAddresses{Src: netip.MustParseAddrPort("192.0.2.2:1"), Dst: netip.MustParseAddr("192.0.2.1")}
-	request := &roce.REQ{Service: 0x0106<<16 | 7471, MTU: 3, Primary: roce.CMPath{LocalGID: addresses.Src.Addr().As16(), RemoteGID: addresses.Dst.As16()}}
+	request := &roce.REQ{
+		Service: 0x0106<<16 | 7471, MTU: 3,
+		Primary: roce.CMPath{LocalGID: addresses.Src.Addr().As16(), RemoteGID: addresses.Dst.As16()},
+	}
 	lookup := &roce.SIDRREQ{Service: 0x0111<<16 | 7471}
 	addresses.Append(request.PrivateData[:0])
 	addresses.Append(lookup.PrivateData[:0])

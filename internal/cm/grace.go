@@ -62,7 +62,8 @@ func (m *Manager) expectsListener(s service) bool {
 // willListenAgain recognises perftest, which closes its listener after the control connection and opens another for the
 // data. Nothing but its name tells it from a server that has stopped accepting, whose clients must be rejected at once.
 func willListenAgain(command string) bool {
-	return strings.HasPrefix(command, "ib_") && (strings.HasSuffix(command, "_bw") || strings.HasSuffix(command, "_lat"))
+	return strings.HasPrefix(command, "ib_") &&
+		(strings.HasSuffix(command, "_bw") || strings.HasSuffix(command, "_lat"))
 }
 
 // expectRelisten keeps REQs for a listener's port waiting for as long as this id, which it accepted, exists.

@@ -107,7 +107,8 @@ func (ch *channel) createID(call *call, cmd *abi.CMCreateID) error {
 		qpType = ib.UD
 	case abi.PortSpaceIB:
 	default:
-		return ib.Refuse(syscall.EINVAL, "%#x is not a port space", cmd.PS).Hint("Use RDMA_PS_TCP, RDMA_PS_UDP or RDMA_PS_IB.")
+		return ib.Refuse(syscall.EINVAL, "%#x is not a port space", cmd.PS).
+			Hint("Use RDMA_PS_TCP, RDMA_PS_UDP or RDMA_PS_IB.")
 	}
 	if refusal := ch.client.roomForID(); refusal != nil {
 		return refusal

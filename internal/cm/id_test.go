@@ -67,7 +67,8 @@ func TestBindOptions(t *testing.T) {
 		t.Errorf("an IPv4 request to the IPv6 wildcard is at %s", got)
 	}
 
-	w.wantRefusal(p.bind(p.create(), "192.0.2.9:80"), syscall.EADDRNOTAVAIL, "no device of this run has the address 192.0.2.9")
+	w.wantRefusal(p.bind(p.create(), "192.0.2.9:80"), syscall.EADDRNOTAVAIL,
+		"no device of this run has the address 192.0.2.9")
 	w.wantRefusal(p.bind(p.create(), "[fe80::1]:80"), syscall.EINVAL, "names no interface")
 	w.wantRefusal(p.setOption(a, abi.CMLevelID, abi.CMOptionTOS, 1, 1), syscall.EINVAL, "takes 1 bytes")
 	w.wantRefusal(p.setOption(a, abi.CMLevelID, 9, 1), syscall.ENOSYS, "no option 9")
@@ -81,14 +82,16 @@ func TestEmulatedHostsHaveTheirOwnPorts(t *testing.T) {
 	a.listen("0.0.0.0:7471")
 	b.listen("0.0.0.0:7471")
 	b.dial(serverAddr)
-	if passive, active := handshake(a, b); a.where(passive) != "a 192.0.2.1 192.0.2.2" || b.where(active) != "b 192.0.2.2 192.0.2.1" {
+	if passive, active := handshake(a, b); a.where(passive) != "a 192.0.2.1 192.0.2.2" ||
+		b.where(active) != "b 192.0.2.2 192.0.2.1" {
 		t.Errorf("the ends are at %s and %s", a.where(passive), b.where(active))
 	}
 }
 
 func TestChoiceOfDeviceAndSource(t *testing.T) {
 	w := newWorld(t)
-	d := w.addDaemon("rnic rnic ::1 127.0.0.1", "rxe ::1 127.0.0.1 198.51.100.7", "other 198.51.100.8", "tap net fe80::1 203.0.113.1 192.0.2.2")
+	d := w.addDaemon("rnic rnic ::1 127.0.0.1", "rxe ::1 127.0.0.1 198.51.100.7", "other 198.51.100.8",
+		"tap net fe80::1 203.0.113.1 192.0.2.2")
 	for _, c := range []struct {
 		only  []string
 		space abi.PortSpace
@@ -115,7 +118,8 @@ func TestUnresolvableAddresses(t *testing.T) {
 	id := p.create()
 	p.resolveTo(id, parse("192.0.2.9:1"))
 	p.expect(abi.CMAddrError, -int32(syscall.EHOSTUNREACH))
-	w.wantRefusal(try(p, abi.CMCmdResolveRoute, abi.CMOrder{ID: id}), syscall.EINVAL, "rdma_resolve_route: the id is bound")
+	w.wantRefusal(try(p, abi.CMCmdResolveRoute, abi.CMOrder{ID: id}), syscall.EINVAL,
+		"rdma_resolve_route: the id is bound")
 	p.routeTo(id, parse("127.0.0.1:1"))
 	p.exit()
 	w.wantFinding("192.0.2.9 cannot be resolved", "link=udp")
@@ -141,11 +145,14 @@ func TestOldCommandsAgreeWithNewOnes(t *testing.T) {
 	gids := ask[abi.CMQueryAddrResp](p, abi.CMCmdQuery, abi.CMRequest{ID: id, Arg: abi.CMQueryGID})
 	record := pathOf(p, id)
 	src, path := sockaddr.Decode(route.SrcAddr[:]), route.IBRoute[0]
-	if src.Port < 32768 || src != sockaddr.Decode(addr.SrcAddr[:]) || route.DstAddr != short(serverAddr) || route.NodeGUID != addr.NodeGUID {
+	if src.Port < 32768 || src != sockaddr.Decode(addr.SrcAddr[:]) || route.DstAddr != short(serverAddr) ||
+		route.NodeGUID != addr.NodeGUID {
 		t.Errorf("addresses: %+v and %+v", route, addr)
 	}
-	if route.NumPaths != 1 || path.MTU != 5 || path.PacketLifeTime != 11 || record.MTU != 0x85 || record.PacketLifeTime != 0x80|11 ||
-		path.DGID != record.DGID || path.DGID != sockaddr.Decode(gids.DstAddr[:]).IP.As16() || ib.GID(path.SGID) != src.IP {
+	if route.NumPaths != 1 || path.MTU != 5 || path.PacketLifeTime != 11 || record.MTU != 0x85 ||
+		record.PacketLifeTime != 0x80|11 ||
+		path.DGID != record.DGID || path.DGID != sockaddr.Decode(gids.DstAddr[:]).IP.As16() ||
+		ib.GID(path.SGID) != src.IP {
 		t.Errorf("paths: %+v and %+v", path, record)
 	}
 }
@@ -171,7 +178,8 @@ func TestProgramMaySetThePath(t *testing.T) {
 	client.expect(abi.CMRouteResolved, 0)
 	w.must(client.connect(id, w.param("")))
 	passive, _ := handshake(server, client)
-	if attr := server.attr(passive, ib.RTR); ib.MTU(attr.PathMTU) != ib.MTU512 || attr.AHAttr.GRH.TrafficClass != 4 || client.attr(id, ib.RTS).Timeout != 9 {
+	if attr := server.attr(passive, ib.RTR); ib.MTU(attr.PathMTU) != ib.MTU512 || attr.AHAttr.GRH.TrafficClass != 4 ||
+		client.attr(id, ib.RTS).Timeout != 9 {
 		t.Errorf("the connection has %+v", attr)
 	}
 }
@@ -184,7 +192,8 @@ func TestMigrationTakesEventsAlong(t *testing.T) {
 	server.resolveTo(other, parse(serverAddr))
 	server.open()
 	w.wantRefusal(try(server, abi.CMCmdListen, abi.CMOrder{ID: listener}), syscall.EINVAL, "another event channel")
-	w.wantRefusal(try(server, abi.CMCmdMigrateID, abi.CMRequest{ID: listener, Arg: 9}), syscall.EINVAL, "not an event channel")
+	w.wantRefusal(try(server, abi.CMCmdMigrateID, abi.CMRequest{ID: listener, Arg: 9}), syscall.EINVAL,
+		"not an event channel")
 	w.must(try(server, abi.CMCmdMigrateID, abi.CMRequest{ID: listener, Arg: 1}))
 	handshake(server, client)
 	server.expectNothing()
@@ -210,7 +219,8 @@ func TestDestroyDiscardsUnreadEvents(t *testing.T) {
 func TestUserEvents(t *testing.T) {
 	w, p, _ := local(t)
 	id := p.create()
-	w.wantRefusal(try(p, abi.CMCmdWriteEvent, abi.CMWriteEvent{ID: id, Event: abi.CMConnectRequest}), syscall.EINVAL, "RDMA_CM_EVENT_USER")
+	w.wantRefusal(try(p, abi.CMCmdWriteEvent, abi.CMWriteEvent{ID: id, Event: abi.CMConnectRequest}), syscall.EINVAL,
+		"RDMA_CM_EVENT_USER")
 	w.must(try(p, abi.CMCmdWriteEvent, abi.CMWriteEvent{ID: id, Event: abi.CMUserEvent, Status: 3, Arg: 1 << 40}))
 	if e := p.expect(abi.CMUserEvent, 3); abi.Decode[uint64](e.Param[:]) != 1<<40 {
 		t.Errorf("the event carries %x", e.Param[:8])
@@ -223,7 +233,9 @@ func joinCommand(id abi.Handle, group string) abi.CMJoin {
 }
 
 func TestMulticast(t *testing.T) {
-	for spec, want := range map[string]string{"rxe ::1 192.0.2.1": "239.1.2.3", "mlx4 ib ::1 192.0.2.1": "ff12:4001:ffff::f01:203"} {
+	for spec, want := range map[string]string{
+		"rxe ::1 192.0.2.1": "239.1.2.3", "mlx4 ib ::1 192.0.2.1": "ff12:4001:ffff::f01:203",
+	} {
 		w := newWorld(t)
 		p := w.addDaemon(spec).start()
 		id := p.createAs(abi.PortSpaceUDP, 0)
@@ -258,8 +270,10 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 		}
 		w.wantRefusal(command(), syscall.ENOMEM, text)
 	}
-	exhaust(maxIDs-2, "limit of 16384 rdma_cm ids", func() error { return try(greedy, abi.CMCmdCreateID, abi.CMCreateID{PS: abi.PortSpaceTCP}) })
-	exhaust(maxMemberships, "limit of 1024 multicast memberships", func() error { return try(greedy, abi.CMCmdJoin, joinCommand(id, "239.1.2.3")) })
+	exhaust(maxIDs-2, "limit of 16384 rdma_cm ids",
+		func() error { return try(greedy, abi.CMCmdCreateID, abi.CMCreateID{PS: abi.PortSpaceTCP}) })
+	exhaust(maxMemberships, "limit of 1024 multicast memberships",
+		func() error { return try(greedy, abi.CMCmdJoin, joinCommand(id, "239.1.2.3")) })
 	exhaust(maxUnread-maxMemberships, "limit of 65536 unread rdma_cm events", func() error {
 		return try(greedy, abi.CMCmdWriteEvent, abi.CMWriteEvent{ID: id, Event: abi.CMUserEvent})
 	})

@@ -53,12 +53,14 @@ func (ch *channel) join(call *call, cmd *abi.CMJoin) error {
 	case !group.IP.IsMulticast():
 		return ib.Refuse(syscall.EINVAL, "%v is not a multicast address", group.IP)
 	case len(ch.client.memberships.table) >= maxMemberships:
-		return ib.Refuse(syscall.ENOMEM, "the process has reached the limit of %d multicast memberships", maxMemberships)
+		return ib.Refuse(syscall.ENOMEM, "the process has reached the limit of %d multicast memberships",
+			maxMemberships)
 	}
 	m := &membership{id: id}
 	m.handle, id.memberships = ch.client.memberships.add(m), append(id.memberships, m)
 	e := datagramEvent(abi.CMMulticastJoin, abi.CMUDParam{
-		QPNum: uint32(roce.MulticastQPN), QKey: abi.CMDatagramQKey, AHAttr: addressVector(id.device.Port, id.pathToGroup(group)),
+		QPNum: uint32(roce.MulticastQPN), QKey: abi.CMDatagramQKey,
+		AHAttr: addressVector(id.device.Port, id.pathToGroup(group)),
 	}, nil)
 	e.UID, e.ID = cmd.UID, m.handle
 	ch.push(&event{CMEvent: e, id: id, membership: m})

@@ -42,7 +42,8 @@ func (m *Manager) findListener(a *arrival, wanted roce.ServiceID, data []byte) (
 		case l.state != listening:
 			continue
 		case l.local.Family == sockaddr.IB:
-			o.local, o.remote = sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Dst}, sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Src}
+			o.local = sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Dst}
+			o.remote = sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Src}
 			o.data = data
 		case hasAddresses:
 			o.local, o.remote = sockaddr.From(netip.AddrPortFrom(addresses.Dst, 0)), sockaddr.From(addresses.Src)
@@ -76,10 +77,12 @@ func (m *Manager) whyNoListener(wanted roce.ServiceID) ib.Reason {
 		for _, other := range m.bound[service{space, key.port}] {
 			switch {
 			case other.state == listening && space == key.space:
-				return ib.Because("pid %d listens on %v, which that address and device do not reach", other.owner().PID, other.local).
+				return ib.Because("pid %d listens on %v, which that address and device do not reach",
+					other.owner().PID, other.local).
 					Hint("Connect to the listener's address, from a device on its link.")
 			case other.state == listening:
-				return ib.Because("pid %d listens on that port in the %s port space", other.owner().PID, spaceName(space)).
+				return ib.Because("pid %d listens on that port in the %s port space",
+					other.owner().PID, spaceName(space)).
 					Hint("Create both ids with the same port space.")
 			case other.state == bound && space == key.space:
 				return ib.Because("pid %d has bound %v, but has not called rdma_listen", other.owner().PID, other.local)
@@ -111,7 +114,8 @@ func (o *offer) full() bool { return o.listener.waiting >= o.listener.backlog }
 func (o *offer) explainFull(a *arrival, requester roce.CommID) {
 	l := o.listener
 	why := ib.Because("the backlog of pid %d, %d requests, was full", l.owner().PID, l.backlog)
-	l.manager().explain(a, requester, why.Hint("Fetch connection requests sooner, or give rdma_listen a larger backlog."))
+	l.manager().explain(a, requester,
+		why.Hint("Fetch connection requests sooner, or give rdma_listen a larger backlog."))
 }
 
 // reportLimit tells a listener that has too many ids of the request that it has lost.
@@ -243,7 +247,8 @@ func (m *Manager) onSIDRREQ(a *arrival, req *roce.SIDRREQ) {
 	case o.full():
 		o.explainFull(a, req.Request)
 	default:
-		c := o.newConnection(a, req.Request, route{path: a.returnPath(), mtu: o.device.Port.MTU(), lifetime: packetLifetime})
+		c := o.newConnection(a, req.Request,
+			route{path: a.returnPath(), mtu: o.device.Port.MTU(), lifetime: packetLifetime})
 		c.state, c.service = sidrREQReceived, req.Service
 		o.enqueue(c, datagramEvent(abi.CMConnectRequest, abi.CMUDParam{}, o.data))
 	}
@@ -279,7 +284,9 @@ func (ch *channel) accept(_ *call, cmd *abi.CMAccept) error {
 	case c.state == reqReceived && hasParam:
 		err = c.sendREP(&cmd.ConnParam, cmd.ECE)
 	case c.state == sidrREQReceived:
-		rep := &roce.SIDRREP{QPN: roce.QPN(cmd.ConnParam.QPNum & qpnMask), QKey: abi.CMDatagramQKey, VendorID: cmd.ECE.VendorID}
+		rep := &roce.SIDRREP{
+			QPN: roce.QPN(cmd.ConnParam.QPNum & qpnMask), QKey: abi.CMDatagramQKey, VendorID: cmd.ECE.VendorID,
+		}
 		err = fillPrivateData(rep.PrivateData[:], privateData(&cmd.ConnParam))
 		if err == nil {
 			c.sendSIDRREP(rep, cmd.ECE.AttrMod)
@@ -300,7 +307,8 @@ func (c *connection) sendREP(param *abi.CMConnParam, ece abi.ECE) error {
 	const noFailover = 1
 	c.qpn = roce.QPN(param.QPNum & qpnMask)
 	rep := &roce.REP{
-		CommIDs: c.ids, GUID: c.device.GUID, VendorID: ece.VendorID, StartingPSN: c.receivePSN, AckDelay: ackDelay, Failover: noFailover,
+		CommIDs: c.ids, GUID: c.device.GUID, VendorID: ece.VendorID, StartingPSN: c.receivePSN,
+		AckDelay: ackDelay, Failover: noFailover,
 		ResponderResources: param.ResponderResources, RNRRetry: min(param.RNRRetryCount, maxRetryCount),
 	}
 	if c.qpType == ib.XRCTarget {

@@ -39,7 +39,8 @@ func address(raw []byte, stated ...uint16) (sockaddr.Addr, error) {
 	case !a.IP.IsValid():
 		return a, ib.Refuse(syscall.EINVAL, "address family %d is not AF_INET, AF_INET6 or AF_IB", a.Family)
 	case len(stated) > 0 && int(stated[0]) != a.Family.Size():
-		return a, ib.Refuse(syscall.EINVAL, "an address of family %d has %d bytes, not %d", a.Family, a.Family.Size(), stated[0])
+		return a, ib.Refuse(syscall.EINVAL, "an address of family %d has %d bytes, not %d",
+			a.Family, a.Family.Size(), stated[0])
 	}
 	return a, nil
 }
@@ -82,7 +83,8 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 		dev = id.firstDevice(func(d *device.Device) bool { return d.Port.IndexOf(gid) >= 0 })
 		if dev == nil {
 			return ib.Refuse(syscall.EADDRNOTAVAIL, "no device of this run has the address %v", addr.IP).
-				Blamed(ib.MaybeProbe).Hint("Use an address that rxed status lists, or give a device this one with addr=.")
+				Blamed(ib.MaybeProbe).
+				Hint("Use an address that rxed status lists, or give a device this one with addr=.")
 		}
 	}
 	space, err := id.spaceFor(addr)
@@ -172,7 +174,8 @@ func (id *endpoint) checkPort(want service, reuse bool) error {
 		if id.wildcard() || other.wildcard() {
 			errno = syscall.EADDRNOTAVAIL // as Linux does
 		}
-		return ib.Refuse(errno, "port %d is taken: pid %d has bound %v", want.port, other.owner().PID, other.local).Blamed(ib.MaybeProbe)
+		return ib.Refuse(errno, "port %d is taken: pid %d has bound %v", want.port, other.owner().PID, other.local).
+			Blamed(ib.MaybeProbe)
 	}
 	return nil
 }

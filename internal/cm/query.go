@@ -44,7 +44,9 @@ func (ch *channel) queryRoute(call *call, cmd *abi.CMRequest) error {
 		return err
 	}
 	local, remote, r := id.local.Encode(), id.remote.Encode(), &id.route
-	resp := abi.CMQueryRouteResp{SrcAddr: abi.SockaddrIP(local[:]), DstAddr: abi.SockaddrIP(remote[:]), NumPaths: id.paths()}
+	resp := abi.CMQueryRouteResp{
+		SrcAddr: abi.SockaddrIP(local[:]), DstAddr: abi.SockaddrIP(remote[:]), NumPaths: id.paths(),
+	}
 	path := &resp.IBRoute[0]
 	if resp.NumPaths > 0 {
 		*path = abi.UserPath{
@@ -147,7 +149,8 @@ func (ch *channel) initQPAttr(call *call, cmd *abi.CMRequest) error {
 	case id.connection == nil:
 		mask |= ib.AttrAccess
 	default:
-		if mask, err = id.connection.attributes(&attr); err != nil {
+		mask, err = id.connection.attributes(&attr)
+		if err != nil {
 			return err
 		}
 		if id.ackTimeout != nil && mask&ib.AttrTimeout != 0 {

@@ -34,7 +34,8 @@ type route struct {
 // gidFor returns the GID that carries an address. All of 127.0.0.0/8 is this
 // host, and host names often resolve to 127.0.1.1.
 func (m *Manager) gidFor(ip netip.Addr) netip.Addr {
-	if ip.Is4() && ip.IsLoopback() && !slices.ContainsFunc(m.Devices, func(d *device.Device) bool { return d.Port.IndexOf(ip) >= 0 }) {
+	has := func(d *device.Device) bool { return d.Port.IndexOf(ip) >= 0 }
+	if ip.Is4() && ip.IsLoopback() && !slices.ContainsFunc(m.Devices, has) {
 		return loopback4
 	}
 	return ip
@@ -69,7 +70,8 @@ func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) 
 	if id.state != bound {
 		src := sockaddr.Any(dst.Family)
 		if sockaddr.Decode(rawSrc).Family != sockaddr.None {
-			if src, err = address(rawSrc); err != nil {
+			src, err = address(rawSrc)
+			if err != nil {
 				return err
 			}
 		}
@@ -78,7 +80,8 @@ func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) 
 		}
 	}
 	if id.local.Family != dst.Family {
-		return ib.Refuse(syscall.EINVAL, "the source %v and the destination %v are of different families", id.local, dst)
+		return ib.Refuse(syscall.EINVAL, "the source %v and the destination %v are of different families",
+			id.local, dst)
 	}
 	id.remote = dst
 	if dst.Family != sockaddr.IB {
@@ -121,7 +124,8 @@ func (id *endpoint) chooseSource(pinned *device.Device) bool {
 	return true
 }
 
-// How a port reaches an address, worst first. Ranks in between count the leading bits that source and destination share.
+// How a port reaches an address, worst first.
+// Ranks in between count the leading bits that source and destination share.
 const (
 	unreachable = iota << 8
 	byNetwork
@@ -164,7 +168,8 @@ func (m *Manager) rank(port *link.Port, src, dst netip.Addr) int {
 		return byNetwork + int(bit(!src.IsLinkLocalUnicast()))
 	case port.IndexOf(dst) >= 0 || port.Link == nil && len(m.peers(port, dst)) > 0:
 		return byLocalPeer + sharedBits(src, dst)
-	case port.Link != nil && src.IsLoopback() == dst.IsLoopback() && src.IsLinkLocalUnicast() == dst.IsLinkLocalUnicast():
+	case port.Link != nil && src.IsLoopback() == dst.IsLoopback() &&
+		src.IsLinkLocalUnicast() == dst.IsLinkLocalUnicast():
 		return byNetwork + sharedBits(src, dst)
 	}
 	return unreachable
@@ -198,17 +203,19 @@ func (m *Manager) peers(port *link.Port, gid netip.Addr) (found []*device.Device
 func (id *endpoint) whyUnreachable(pinned *device.Device) (syscall.Errno, ib.Reason) {
 	m, dst := id.manager(), id.remote.IP
 	down := id.firstDevice(func(d *device.Device) bool {
-		return !d.Port.Up() && (pinned == nil || d == pinned) &&
-			slices.ContainsFunc(d.Port.GIDs(), func(g link.GID) bool { return m.rank(d.Port, g.Addr, dst) != unreachable })
+		reaches := func(g link.GID) bool { return m.rank(d.Port, g.Addr, dst) != unreachable }
+		return !d.Port.Up() && (pinned == nil || d == pinned) && slices.ContainsFunc(d.Port.GIDs(), reaches)
 	})
 	switch {
 	case down != nil:
 		return syscall.ENETDOWN, ib.Because("%v cannot be resolved: the port of %s is down", dst, down.Name)
 	case !id.wildcard():
-		return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: there is no way to it from %v on %s", dst, id.local.IP, id.device.Name).
+		return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: there is no way to it from %v on %s",
+			dst, id.local.IP, id.device.Name).
 			Hint("Leave the source address open, or use one of a device that is on the destination's link.")
 	}
-	return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: no device of this daemon has that address, and none has a link that leads there", dst).
+	return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: no device of this daemon has that address, "+
+		"and none has a link that leads there", dst).
 		Hint("Use an address that rxed status lists. Another machine needs a device with link=udp or link=tap.")
 }
 
@@ -237,7 +244,8 @@ func (id *endpoint) planRoute() {
 		r.lifetime = min(*id.ackTimeout, 31) - 1
 	}
 	r.path.TrafficClass = id.trafficClass
-	r.path.FlowLabel = cmp.Or(id.local.Flow&flowLabelMask, (uint32(id.local.Port)*31+uint32(id.remote.Port))&flowLabelMask)
+	r.path.FlowLabel = cmp.Or(id.local.Flow&flowLabelMask,
+		(uint32(id.local.Port)*31+uint32(id.remote.Port))&flowLabelMask)
 	peers := id.manager().peers(port, r.path.Dst)
 	for _, peer := range peers {
 		r.mtu = min(r.mtu, peer.Port.MTU())

@@ -105,7 +105,8 @@ func (w *world) addDaemon(specs ...string) *daemon {
 				port.SetGIDs(append(port.GIDs(), link.GID{Addr: netip.MustParseAddr(word), Interface: "eth0"}))
 			}
 		}
-		devices = append(devices, &device.Device{Name: words[0], Model: m, Port: port, GUID: [8]byte{2, byte(len(w.daemons)), byte(i)}})
+		devices = append(devices,
+			&device.Device{Name: words[0], Model: m, Port: port, GUID: [8]byte{2, byte(len(w.daemons)), byte(i)}})
 	}
 	d.Manager = New(Config{
 		Clock: &w.clock, Fabric: fabric, Devices: devices,
@@ -325,12 +326,14 @@ func (p *program) listen(address string) abi.Handle {
 
 func (p *program) setOption(id abi.Handle, level, name uint32, value ...byte) error {
 	p.option.value = value
-	return try(p, abi.CMCmdSetOption, abi.CMSetOption{OptVal: 1, ID: id, Level: level, OptName: name, OptLen: uint32(len(value))})
+	return try(p, abi.CMCmdSetOption,
+		abi.CMSetOption{OptVal: 1, ID: id, Level: level, OptName: name, OptLen: uint32(len(value))})
 }
 
 func (p *program) resolveTo(id abi.Handle, a sockaddr.Addr) {
 	p.Helper()
-	p.must(try(p, abi.CMCmdResolveAddr, abi.CMResolveAddr{ID: id, DstAddr: a.Encode(), DstSize: uint16(a.Family.Size())}))
+	p.must(try(p, abi.CMCmdResolveAddr,
+		abi.CMResolveAddr{ID: id, DstAddr: a.Encode(), DstSize: uint16(a.Family.Size())}))
 }
 
 // routeTo resolves an address and a route, and takes the two events out of the queue wherever they stand.
@@ -338,7 +341,8 @@ func (p *program) routeTo(id abi.Handle, a sockaddr.Addr) abi.Handle {
 	p.Helper()
 	p.resolveTo(id, a)
 	p.must(try(p, abi.CMCmdResolveRoute, abi.CMOrder{ID: id}))
-	if got := p.ids.table[id].takeEvents(); len(got) != 2 || got[0].Event != abi.CMAddrResolved || got[1].Event != abi.CMRouteResolved {
+	if got := p.ids.table[id].takeEvents(); len(got) != 2 || got[0].Event != abi.CMAddrResolved ||
+		got[1].Event != abi.CMRouteResolved {
 		p.Fatalf("resolving %v gave %+v", a, got)
 	}
 	return id
@@ -346,7 +350,9 @@ func (p *program) routeTo(id abi.Handle, a sockaddr.Addr) abi.Handle {
 
 func (w *world) param(data string) abi.CMConnParam {
 	w.lastQPN++
-	param := abi.CMConnParam{Valid: 1, QPNum: w.lastQPN, RetryCount: 7, RNRRetryCount: 7, ResponderResources: 1, InitiatorDepth: 1}
+	param := abi.CMConnParam{
+		Valid: 1, QPNum: w.lastQPN, RetryCount: 7, RNRRetryCount: 7, ResponderResources: 1, InitiatorDepth: 1,
+	}
 	param.PrivateDataLen = uint8(copy(param.PrivateData[:], data))
 	return param
 }
@@ -409,7 +415,8 @@ func (p *program) next() abi.CMEvent {
 
 func (p *program) expect(kind abi.CMEventType, status int32) abi.CMEvent {
 	p.Helper()
-	if p.settle(); !p.readable() {
+	p.settle()
+	if !p.readable() {
 		p.Fatalf("no event, want %d", kind)
 	}
 	e := p.next()
@@ -421,7 +428,8 @@ func (p *program) expect(kind abi.CMEventType, status int32) abi.CMEvent {
 
 func (p *program) expectNothing() {
 	p.Helper()
-	if p.settle(); p.readable() {
+	p.settle()
+	if p.readable() {
 		p.Fatalf("unexpected event %d", p.next().Event)
 	}
 }

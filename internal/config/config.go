@@ -111,7 +111,8 @@ func (f *file) set(expression *unstable.Node) error {
 	}
 	name := strings.Join(parts, ".")
 	if expression.Kind != unstable.KeyValue {
-		return f.errorAt(key, `the file has no sections such as [%s]; write only lines like device = ["rxe,name=rxe0", "mlx4"]`, name)
+		return f.errorAt(key, `the file has no sections such as [%s]; `+
+			`write only lines like device = ["rxe,name=rxe0", "mlx4"]`, name)
 	}
 	flag := f.flags.Lookup(name)
 	if flag == nil || !settable(flag) {

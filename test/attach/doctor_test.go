@@ -35,11 +35,9 @@ func TestDoctorNotesAMissingLibrary(t *testing.T) {
 // inMountNamespace runs the doctor after some commands that change its view of the files.
 func inMountNamespace(t *testing.T, h *harness.Host, script string) harness.Command {
 	h.Binary()
-	const unshare = "unshare --map-root-user --mount "
-	if r := h.Command("sh", "-c", unshare+"mount -t tmpfs tmpfs /mnt").Result(); r.ExitCode != 0 {
-		t.Skipf("the test needs a mount namespace: %s", r.Stderr)
-	}
-	return h.Command("sh", "-c", unshare+`sh -c "$0"`, script+" && PATH=/nowhere exec "+h.Binary()+" doctor")
+	harness.NeedNamespaces(t)
+	script += " && PATH=/nowhere exec " + h.Binary() + " doctor"
+	return h.Command("unshare", "--map-root-user", "--mount", "sh", "-c", script)
 }
 
 func TestDoctorDoesWithoutADynamicShell(t *testing.T) {

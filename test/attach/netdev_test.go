@@ -9,15 +9,14 @@ import (
 
 func TestGIDTableNamesInterfacesThatTheClientHas(t *testing.T) {
 	t.Parallel()
+	harness.NeedNamespaces(t)
 	h := harness.New(t)
 	h.Binary()
 	program := h.CompileC("testdata/gid_table.c")
 	inNamespace := func(script string) harness.Command {
-		const setUp = "ip link set lo up && ip link add outer type veth peer name other && ip addr add 192.0.2.1/24 dev outer"
+		const setUp = "ip link set lo up && ip link add outer type veth peer name other && " +
+			"ip addr add 192.0.2.1/24 dev outer"
 		return h.Command("unshare", "--map-root-user", "--net", "sh", "-c", setUp+" && "+script, program)
-	}
-	if r := inNamespace("true").Result(); r.ExitCode != 0 {
-		t.Skipf("the test needs a network namespace: %s", r.Stderr)
 	}
 	beside := inNamespace(`rxed run --private "$0"`).Check().MustContain("outer\n")
 	apart := inNamespace(`rxed run --private unshare --net "$0"`).Check()

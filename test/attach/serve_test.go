@@ -49,7 +49,8 @@ func TestTerminatedDaemonFlushesFirst(t *testing.T) {
 	d.Stop()
 	for _, waiter := range waiters {
 		waiter.Wait().MustSucceed().MustContain(allWaitsFail...).
-			MustContain("completion: Work Request Flushed Error", "completion event", "async event: local catastrophic error")
+			MustContain("completion: Work Request Flushed Error", "completion event",
+				"async event: local catastrophic error")
 	}
 	if _, err := os.Stat(d.Socket); err == nil {
 		t.Error("the socket is still there")
@@ -78,7 +79,8 @@ func TestDetachedDaemonServesRunsUntilStopped(t *testing.T) {
 	settings := strings.Split(strings.TrimSpace(h.Rxed("env", "--plain").Check().Stdout), "\n")
 	h.Rxed("stop").Check()
 	h.Rxed("stop").Result().MustExit(1)
-	h.Command("sh", "-c", ": <>/dev/infiniband/rdma_cm").Env(settings...).Result().MustFail().MustContain("rxed: cannot use the daemon at")
+	h.Command("sh", "-c", ": <>/dev/infiniband/rdma_cm").Env(settings...).Result().MustFail().
+		MustContain("rxed: cannot use the daemon at")
 }
 
 func TestReadinessIsAnnounced(t *testing.T) {

@@ -25,7 +25,8 @@ func TestConfinedRunsGetDaemonsOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
 	_, ordinary := holdDaemon(h, "")
-	const describe = ` sh -c 'ulimit -Hn; ulimit -Hv; nice; grep NoNewPrivs /proc/self/status; readlink /proc/self/ns/pid'`
+	const describe = ` sh -c 'ulimit -Hn; ulimit -Hv; nice; ` +
+		`grep NoNewPrivs /proc/self/status; readlink /proc/self/ns/pid'`
 	usual := h.Command("sh", "-c", describe).Check().Stdout
 	for name, before := range map[string]string{
 		"descriptors":   "ulimit -n 200;",
@@ -66,7 +67,8 @@ func TestAutomaticDaemonShedsWhatItCan(t *testing.T) {
 		t.Errorf("the daemon has %d of %d processors, and policy %d", its.Count(), ours.Count(), scheduling.Policy)
 	}
 	state := h.Command("cat", fmt.Sprintf("/proc/%d/limits", daemon), fmt.Sprintf("/proc/%d/status", daemon)).Check()
-	if strings.Contains(state.Stdout, " 1000 ") || strings.Contains(state.Stdout, fmt.Sprintf("PPid:\t%d\n", run.Pid())) {
+	if strings.Contains(state.Stdout, " 1000 ") ||
+		strings.Contains(state.Stdout, fmt.Sprintf("PPid:\t%d\n", run.Pid())) {
 		t.Errorf("the daemon has the run's limit on time, or is its child:\n%s", state.Stdout)
 	}
 }
@@ -93,7 +95,10 @@ func TestAutomaticDaemonWaitsForItsPredecessor(t *testing.T) {
 		})
 	}
 	lock.Close()
-	daemon.Await("the socket", func() bool { return h.Rxed("status", "--socket", h.Path("auto.sock")).Result().ExitCode == 0 })
+	daemon.Await("the socket", func() bool {
+		return h.Rxed("status", "--socket", h.Path("auto.sock")).
+			Result().ExitCode == 0
+	})
 }
 
 // fullPipe makes a named pipe that is open, and that takes no more.

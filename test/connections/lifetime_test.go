@@ -25,9 +25,11 @@ func TestManyConnectionsLeaveNothingBehind(t *testing.T) {
 	server.AwaitOutput("1001 ended, at most 1 at once")
 	many.Args("crowd", "7471", "500").Check()
 	server.AwaitOutput("1501 ended, at most 500 at once")
-	s.daemon.Await("the daemon to have no more descriptors than before", func() bool { return s.daemon.OpenFiles() <= files })
+	s.daemon.Await("the daemon to have no more descriptors than before",
+		func() bool { return s.daemon.OpenFiles() <= files })
 	var left struct{ Objects map[string]int }
-	if clients := s.daemon.Status().Clients; len(clients) != 1 || json.Unmarshal(clients[0], &left) != nil || left.Objects["cm_id"] != 1 || left.Objects["qp"] != 0 {
+	if clients := s.daemon.Status().Clients; len(clients) != 1 || json.Unmarshal(clients[0], &left) != nil ||
+		left.Objects["cm_id"] != 1 || left.Objects["qp"] != 0 {
 		t.Errorf("want the server alone, with its listener and no QP: %s", clients)
 	}
 
@@ -58,18 +60,22 @@ func TestEventDescriptor(t *testing.T) {
 func TestFailuresAreExplained(t *testing.T) {
 	s := serve(harness.NewIsolated(t))
 	s.Run("rping", "-c", "-a", "127.0.0.1").Result().MustFail().
-		MustContain("RDMA_CM_EVENT_REJECTED, error 8", "the connection to 127.0.0.1:7174 was rejected: nothing listens on that port")
+		MustContain("RDMA_CM_EVENT_REJECTED, error 8",
+			"the connection to 127.0.0.1:7174 was rejected: nothing listens on that port")
 	s.Run("udaddy", "-s", "127.0.0.1").Result().MustFail().
-		MustContain("RDMA_CM_EVENT_UNREACHABLE, error: 1", "the datagram service at 127.0.0.1:7174 is unreachable: nothing listens")
+		MustContain("RDMA_CM_EVENT_UNREACHABLE, error: 1",
+			"the datagram service at 127.0.0.1:7174 is unreachable: nothing listens")
 	s.Run("rping", "-c", "-a", "10.9.0.9").Result().MustFail().
-		MustContain("RDMA_CM_EVENT_ADDR_ERROR", "10.9.0.9 cannot be resolved: no device of this daemon has that address")
+		MustContain("RDMA_CM_EVENT_ADDR_ERROR",
+			"10.9.0.9 cannot be resolved: no device of this daemon has that address")
 	s.Run("rping", "-s", "-a", "10.9.0.9").Result().MustFail().
 		MustContain("rdma_bind_addr: no device of this run has the address 10.9.0.9")
 }
 
 func TestCaptureHoldsBothDirections(t *testing.T) {
 	s := serve(harness.New(t))
-	pair := s.pair(t, s.Run("rdma_server").With("--pcap", s.Path("server.pcap")), s.Run("rdma_client").With("--pcap", s.Path("client.pcap")))
+	pair := s.pair(t, s.Run("rdma_server").With("--pcap", s.Path("server.pcap")), s.Run("rdma_client").
+		With("--pcap", s.Path("client.pcap")))
 	pair.Succeed()
 	for _, file := range []string{"server.pcap", "client.pcap"} {
 		s.Command("tshark", "-r", file, "-Y", "infiniband.mad").Check().

@@ -24,13 +24,17 @@ var (
 )
 
 func serve(h *harness.Host) station {
-	return station{h, h.Serve("--device", "rxe", "--device", "mlx4", "--device", "erdma", "--device", "mlx4,name=ib0,mode=infiniband")}
+	return station{h, h.Serve("--device", "rxe", "--device", "mlx4", "--device", "erdma", "--device",
+		"mlx4,name=ib0,mode=infiniband")}
 }
 
 // pair gives both commands "-p PORT".
 func (s station) pair(t *testing.T, server, client harness.Command) harness.Pair {
 	port := harness.FreePort(t)
-	return harness.Pair{Server: server.Args("-p", port.String()), Client: client.Args("-p", port.String()), Ready: s.daemon.Listening(port)}
+	return harness.Pair{
+		Server: server.Args("-p", port.String()), Client: client.Args("-p", port.String()),
+		Ready: s.daemon.Listening(port),
+	}
 }
 
 // onEach runs a test for each device, with both ends on it.
@@ -100,7 +104,9 @@ func TestUcmatoseByGID(t *testing.T) {
 func TestUdaddy(t *testing.T) {
 	onEach(t, datagramDevices, func(t *testing.T, s station, device string) {
 		udaddy := s.Run("udaddy", "-c", "2").With("--only", device)
-		server, client := harness.Pair{Server: udaddy, Client: udaddy.Args("-s", "127.0.0.1"), Ready: s.daemon.Listening(7174)}.Check()
+		server, client := harness.Pair{
+			Server: udaddy, Client: udaddy.Args("-s", "127.0.0.1"), Ready: s.daemon.Listening(7174),
+		}.Check()
 		server.MustContain("data transfers complete")
 		client.MustContain("data transfers complete")
 	})
@@ -127,7 +133,8 @@ func TestSynchronousExamples(t *testing.T) {
 
 func TestXRCExamples(t *testing.T) {
 	onEach(t, []string{"mlx4_0"}, func(t *testing.T, s station, device string) {
-		server, client := s.pair(t, s.Run("rdma_xserver", "-c", "x"), s.Run("rdma_xclient", "-c", "x")).With("--only", device).Check()
+		server, client := s.pair(t, s.Run("rdma_xserver", "-c", "x"), s.Run("rdma_xclient", "-c", "x")).
+			With("--only", device).Check()
 		server.MustContain("end 0")
 		client.MustContain("end 0")
 	})
@@ -148,7 +155,8 @@ func TestRcopy(t *testing.T) {
 		port := harness.FreePort(t)
 		server := s.Run("stdbuf", "-oL", "rcopy", "-p", port.String()).With("--only", device).Start()
 		s.daemon.Listening(port)(server)
-		s.Run("rcopy", s.WriteFile("original", data), "127.0.0.1:"+s.Path("copy"), "-p", port.String()).With("--only", device).Check()
+		s.Run("rcopy", s.WriteFile("original", data), "127.0.0.1:"+s.Path("copy"), "-p", port.String()).
+			With("--only", device).Check()
 		server.AwaitOutput("done")
 		if !bytes.Equal(s.ReadFile("copy"), data) {
 			t.Error("the copy differs")
@@ -159,7 +167,8 @@ func TestRcopy(t *testing.T) {
 func TestPerftest(t *testing.T) {
 	var cases []harness.Case
 	for _, operation := range []string{"send", "write", "read", "atomic"} {
-		cases = append(cases, harness.Case{Line: "ib_" + operation + "_bw"}, harness.Case{Line: "ib_" + operation + "_lat"})
+		cases = append(cases, harness.Case{Line: "ib_" + operation + "_bw"},
+			harness.Case{Line: "ib_" + operation + "_lat"})
 	}
 	harness.ForCasesAtOnce(t, 4, cases, func(t *testing.T, d harness.Device, argv []string) {
 		daemon := harness.New(t).Serve()
@@ -199,13 +208,15 @@ func TestGoExample(t *testing.T) {
 		ready, address := s.daemon.Listening(port), "127.0.0.1:"+port.String()
 
 		server, client := harness.Pair{
-			Server: example.Args("-listen", address), Client: s.Run("rdma_client", "-p", port.String()).With("--only", device), Ready: ready,
+			Server: example.Args("-listen", address), Client: s.Run("rdma_client", "-p", port.String()).
+				With("--only", device), Ready: ready,
 		}.Check()
 		server.MustContain("received 16 bytes from 127.0.0.1:")
 		client.MustContain("rdma_client: end 0")
 
 		server, client = harness.Pair{
-			Server: s.Run("rdma_server", "-p", port.String()).With("--only", device), Client: example.Args(address), Ready: ready,
+			Server: s.Run("rdma_server", "-p", port.String()).With("--only", device), Client: example.Args(address),
+			Ready: ready,
 		}.Check()
 		server.MustContain("rdma_server: end 0")
 		client.MustContain("received 16 bytes from " + address)

@@ -28,7 +28,8 @@ func TestStatusShowsWhoIsConnectedToWhom(t *testing.T) {
 		`(?m)^mlx4_0 +mlx4 +local +active +4096 +0 B +0 `,
 		`\[1\] 127\.0\.0\.1`,
 		`(?m)^`+strconv.Itoa(server)+` +verifier +context=1 cq=1 `,
-		`(?m)^0x\w+ +`+strconv.Itoa(client)+` +erdma_0 +RC +RTS +0x\w+ of pid `+strconv.Itoa(server)+` +\d+/\d+ +\d+/\d+ `)
+		`(?m)^0x\w+ +`+strconv.Itoa(client)+` +erdma_0 +RC +RTS +`+
+			`0x\w+ of pid `+strconv.Itoa(server)+` +\d+/\d+ +\d+/\d+ `)
 
 	type qp struct {
 		QPN                 int
@@ -49,12 +50,14 @@ func TestStatusShowsWhoIsConnectedToWhom(t *testing.T) {
 	}
 	for i, c := range status.Clients {
 		other := status.Clients[1-i]
-		if q := c.QPs[0]; q.State != "RTS" || q.Type != "RC" || q.Peer.PID != other.PID || q.Peer.QPN != other.QPs[0].QPN || q.SendQueue.Depth < 64 || q.BytesSent == 0 {
+		if q := c.QPs[0]; q.State != "RTS" || q.Type != "RC" || q.Peer.PID != other.PID ||
+			q.Peer.QPN != other.QPs[0].QPN || q.SendQueue.Depth < 64 || q.BytesSent == 0 {
 			t.Errorf("pid %d has %+v", c.PID, q)
 		}
 	}
 
-	watcher, rate := h.Rxed("status", "--watch", "--interval", "20ms").Start(), regexp.MustCompile(`(?m)^rxe0 .* [kMG]B/s +[1-9]\d*/s`)
+	watcher, rate := h.Rxed("status", "--watch", "--interval",
+		"20ms").Start(), regexp.MustCompile(`(?m)^rxe0 .* [kMG]B/s +[1-9]\d*/s`)
 	watcher.Await("a rate", func() bool { return rate.MatchString(watcher.Output()) })
 
 	// A stopped program keeps its failed QP.
@@ -93,7 +96,8 @@ func scrape(t *testing.T, port harness.Port) map[string]float64 {
 	}
 	series := map[string]float64{}
 	for _, match := range regexp.MustCompile(`(?m)^(rxed_\S+) (\S+)$`).FindAllStringSubmatch(string(body), -1) {
-		if series[match[1]], err = strconv.ParseFloat(match[2], 64); err != nil {
+		series[match[1]], err = strconv.ParseFloat(match[2], 64)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -151,7 +155,8 @@ func TestTheManualNamesEveryMetricAndCause(t *testing.T) {
 	}
 	names := regexp.MustCompile(`^(\w+)(?:\{cause="(\w+)")?`)
 	for series := range scrape(t, port) {
-		for _, name := range slices.DeleteFunc(names.FindStringSubmatch(series)[1:], func(s string) bool { return s == "" }) {
+		for _, name := range slices.DeleteFunc(names.FindStringSubmatch(series)[1:],
+			func(s string) bool { return s == "" }) {
 			if !strings.Contains(string(manual), "`"+name+"`") {
 				t.Fatalf("the manual lacks %s", name)
 			}

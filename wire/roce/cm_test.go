@@ -70,13 +70,21 @@ func TestKernelCMFields(t *testing.T) {
 	}{
 		{"cm-rping", 0, request},
 		{"cm-rping", 1, &roce.CMReply{
-			CommIDs: ids, QPN: 0x26, StartingPSN: 0x496fb3, ResponderResources: 1, InitiatorDepth: 1, AckDelay: 15, RNRRetry: 7,
-			GUID: [8]byte{0x50, 0x54, 0, 0xff, 0xfe, 0xb8, 0xf3, 0x28},
+			CommIDs: ids, QPN: 0x26, StartingPSN: 0x496fb3, ResponderResources: 1, InitiatorDepth: 1, AckDelay: 15,
+			RNRRetry: 7,
+			GUID:     [8]byte{0x50, 0x54, 0, 0xff, 0xfe, 0xb8, 0xf3, 0x28},
 		}},
-		{"cm-rping", 3, &roce.CMDisconnect{CommIDs: roce.CommIDs{Local: ids.Remote, Remote: ids.Local}, RemoteQPN: 0x26}},
+		{"cm-rping", 3, &roce.CMDisconnect{
+			CommIDs: roce.CommIDs{Local: ids.Remote, Remote: ids.Local}, RemoteQPN: 0x26,
+		}},
 		{"cm-reject-consumer", 1, refusal},
-		{"cm-sidr-udaddy", 1, &roce.CMLookupReply{Request: 0x6841e24e, QPN: 0x28, Service: 0x0111<<16 | 7174, QKey: 0x01234567}},
-		{"cm-sidr-no-listener", 1, &roce.CMLookupReply{Request: 0x6e41e24e, Status: roce.LookupNoListener, Service: 0x0111<<16 | 7174}},
+		{"cm-sidr-udaddy", 1, &roce.CMLookupReply{
+			Request: 0x6841e24e, QPN: 0x28, Service: 0x0111<<16 | 7174, QKey: 0x01234567,
+		}},
+		{
+			"cm-sidr-no-listener", 1,
+			&roce.CMLookupReply{Request: 0x6e41e24e, Status: roce.LookupNoListener, Service: 0x0111<<16 | 7174},
+		},
 	} {
 		if got := mustDecodeCM(t, kernelCM(t, c.capture)[c.index]).Body; !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s, message %d\n got %+v\nwant %+v", c.capture, c.index, got, c.want)
@@ -107,11 +115,25 @@ func TestCMLayouts(t *testing.T) {
 		body roce.CMBody
 		want map[int]byte
 	}{
-		{&roce.CMReceipt{Subject: roce.AboutReply, ServiceTimeout: 24, PrivateData: [222]byte{0: 1, 221: 2}}, map[int]byte{8: 0x40, 9: 0xc0, 10: 1, 231: 2}},
-		{&roce.CMRequest{VendorID: 0x010203, Transport: roce.CMTransportXRC, SRQ: true}, map[int]byte{5: 1, 6: 2, 7: 3, 43: 0x06, 51: 0x09}},
-		{&roce.CMRequest{Transport: roce.CMTransportUC, FlowControl: true, Alternate: roce.CMPath{SL: 3, SubnetLocal: true}}, map[int]byte{43: 0x03, 138: 0x38}},
-		{&roce.CMReply{VendorID: 0x010203, XRCQPN: 9, Failover: 1, SRQ: true}, map[int]byte{15: 1, 18: 9, 19: 2, 23: 3, 26: 0x02, 27: 0x10}},
-		{&roce.CMReject{Subject: roce.AboutOther, InfoLen: 8, Info: [72]byte{7}}, map[int]byte{8: 0x80, 9: 0x10, 12: 7}},
+		{
+			&roce.CMReceipt{Subject: roce.AboutReply, ServiceTimeout: 24, PrivateData: [222]byte{0: 1, 221: 2}},
+			map[int]byte{8: 0x40, 9: 0xc0, 10: 1, 231: 2},
+		},
+		{
+			&roce.CMRequest{VendorID: 0x010203, Transport: roce.CMTransportXRC, SRQ: true},
+			map[int]byte{5: 1, 6: 2, 7: 3, 43: 0x06, 51: 0x09},
+		},
+		{&roce.CMRequest{
+			Transport: roce.CMTransportUC, FlowControl: true, Alternate: roce.CMPath{SL: 3, SubnetLocal: true},
+		}, map[int]byte{43: 0x03, 138: 0x38}},
+		{
+			&roce.CMReply{VendorID: 0x010203, XRCQPN: 9, Failover: 1, SRQ: true},
+			map[int]byte{15: 1, 18: 9, 19: 2, 23: 3, 26: 0x02, 27: 0x10},
+		},
+		{
+			&roce.CMReject{Subject: roce.AboutOther, InfoLen: 8, Info: [72]byte{7}},
+			map[int]byte{8: 0x80, 9: 0x10, 12: 7},
+		},
 		{&roce.CMLookupReply{VendorID: 0x010203, PrivateData: [136]byte{4}}, map[int]byte{6: 1, 7: 2, 11: 3, 96: 4}},
 	} {
 		m := roce.CMMessage{Body: c.body}
@@ -129,7 +151,9 @@ func TestBadCMMessages(t *testing.T) {
 	if err := m.Decode(good[:roce.CMLen-4]); !errors.Is(err, roce.ErrLength) {
 		t.Errorf("short message: %v", err)
 	}
-	for offset, field := range map[int]string{0: "base version", 1: "class", 2: "class version", 3: "method", 17: "attribute"} {
+	for offset, field := range map[int]string{
+		0: "base version", 1: "class", 2: "class version", 3: "method", 17: "attribute",
+	} {
 		bad := bytes.Clone(good)
 		bad[offset] ^= 0x40
 		if err := m.Decode(bad); !errors.Is(err, roce.ErrNotCM) || m.Body != nil {

@@ -75,13 +75,15 @@ func TestKernelFields(t *testing.T) {
 	if p := packet("rc-read", 0); p.Length != 2501 {
 		t.Errorf("read request: %+v", p)
 	}
-	if p := packet("ud-send", 0); p.QKey != 0x11111111 || p.SrcQP != 0x1a || p.PSN != 0x100 || p.PKey != roce.DefaultPKey {
+	if p := packet("ud-send", 0); p.QKey != 0x11111111 || p.SrcQP != 0x1a || p.PSN != 0x100 ||
+		p.PKey != roce.DefaultPKey {
 		t.Errorf("datagram: %+v", p)
 	}
 	if f := mustDecodeFrame(t, kernelFrames(t, "ipv6-rc-send-tclass")[0]); f.Envelope.TrafficClass != 0x68 {
 		t.Errorf("IPv6 envelope: %+v", f.Envelope)
 	}
-	if f := mustDecodeFrame(t, kernelFrames(t, "ud-multicast-mckey")[0]); f.DstMAC != roce.MulticastMAC(f.Envelope.Dst) {
+	if f := mustDecodeFrame(t, kernelFrames(t,
+		"ud-multicast-mckey")[0]); f.DstMAC != roce.MulticastMAC(f.Envelope.Dst) {
 		t.Errorf("multicast MAC %v, want %v", roce.MulticastMAC(f.Envelope.Dst), f.DstMAC)
 	}
 }
@@ -90,7 +92,8 @@ func TestSourcePortsMatchTheKernel(t *testing.T) {
 	for name, flowLabel := range map[string]uint32{"rc-send": 0, "rc-write": 0, "rc-send-tclass": 0x12345} {
 		frames := kernelFrames(t, name)
 		request, ack := mustDecodeFrame(t, frames[0]), mustDecodeFrame(t, frames[len(frames)-1])
-		if got := roce.SourcePort(flowLabel, ack.Packet.DestQP, request.Packet.DestQP); got != request.Envelope.SrcPort {
+		if got := roce.SourcePort(flowLabel, ack.Packet.DestQP,
+			request.Packet.DestQP); got != request.Envelope.SrcPort {
 			t.Errorf("%s: port %d, want %d", name, got, request.Envelope.SrcPort)
 		}
 	}
@@ -106,11 +109,16 @@ func TestSourcePortsMatchTheKernel(t *testing.T) {
 func TestHeaderLayouts(t *testing.T) {
 	for want, p := range map[string]roce.Packet{
 		"ab f0 8001 c0000002 80000003 00000004 0000000000000005 00000006 00000007 00000008 09000000": {
-			Opcode: roce.XRC.Opcode(roce.WriteOnlyImmediate), Solicited: true, MigReq: true, FECN: true, BECN: true, AckReq: true,
-			PKey: 0x8001, DestQP: 2, PSN: 3, SRQ: 4, VA: 5, RKey: 6, Length: 7, Immediate: 8, Payload: []byte{9},
+			Opcode: roce.XRC.Opcode(roce.WriteOnlyImmediate), Solicited: true, MigReq: true, FECN: true, BECN: true,
+			AckReq: true,
+			PKey:   0x8001, DestQP: 2, PSN: 3, SRQ: 4, VA: 5, RKey: 6, Length: 7, Immediate: 8, Payload: []byte{9},
 		},
-		"b1 00 0000 00000000 00000000 62000005": {Opcode: roce.XRC.Opcode(roce.Acknowledge), Syndrome: roce.NakRemoteAccess, MSN: 5},
-		"17 00 0000 00000000 00000000 01020304": {Opcode: roce.RC.Opcode(roce.SendOnlyInvalidate), Invalidate: 0x01020304},
+		"b1 00 0000 00000000 00000000 62000005": {
+			Opcode: roce.XRC.Opcode(roce.Acknowledge), Syndrome: roce.NakRemoteAccess, MSN: 5,
+		},
+		"17 00 0000 00000000 00000000 01020304": {
+			Opcode: roce.RC.Opcode(roce.SendOnlyInvalidate), Invalidate: 0x01020304,
+		},
 		"1c 00 0000 00000000 00000000 00000012 0000000000000005 00000006 00000007": {
 			Opcode: roce.RC.Opcode(roce.Flush), Selectivity: 1, Placement: 2, VA: 5, RKey: 6, Length: 7,
 		},
@@ -155,7 +163,8 @@ func TestEveryBitIsCheckedButTheVariantOnes(t *testing.T) {
 				want = nil
 			}
 			e := f.Envelope
-			if whole, blind := new(roce.Frame).Decode(b), e.RecoverID(datagram); !errors.Is(whole, want) || !errors.Is(blind, want) {
+			if whole, blind := new(roce.Frame).Decode(b), e.RecoverID(datagram); !errors.Is(whole, want) ||
+				!errors.Is(blind, want) {
 				t.Errorf("%s, bit %d: %v and %v, want %v", name, bit, whole, blind, want)
 			}
 			datagram[bit/8] ^= 1 << (bit % 8)
@@ -174,7 +183,8 @@ func TestRecoverIDAtEveryLength(t *testing.T) {
 	for n := range payload {
 		sender.ID = uint16(n * 7919)
 		receiver := roce.Envelope{Src: sender.Src.Unmap(), Dst: sender.Dst.Unmap(), ID: 77}
-		if err := receiver.RecoverID(sender.AppendDatagram(nil, &roce.Packet{Payload: payload[:n]})); err != nil || receiver.ID != sender.ID {
+		if err := receiver.RecoverID(sender.AppendDatagram(nil, &roce.Packet{Payload: payload[:n]})); err != nil ||
+			receiver.ID != sender.ID {
 			t.Fatalf("%d bytes: ID %d, %v; want %d", n, receiver.ID, err, sender.ID)
 		}
 	}

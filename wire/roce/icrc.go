@@ -26,7 +26,8 @@ var wordTables = func() (t [4][256]uint32) {
 // word feeds four bytes, given as a big-endian number.
 func (r register) word(w uint32) register {
 	v := uint32(r) ^ bits.ReverseBytes32(w)
-	return register(wordTables[3][uint8(v)] ^ wordTables[2][uint8(v>>8)] ^ wordTables[1][uint8(v>>16)] ^ wordTables[0][v>>24])
+	return register(wordTables[3][uint8(v)] ^ wordTables[2][uint8(v>>8)] ^
+		wordTables[1][uint8(v>>16)] ^ wordTables[0][v>>24])
 }
 
 func (r register) words(b []byte) register {

@@ -44,7 +44,8 @@ func newFolder(top string, d *device.Device, index int) *folder {
 		// Bus 0 exists on any machine with PCI, so topology lookups find it.
 		const firstSlot, slots, functions = 0x10, 8, 8
 		domain := index / (slots * functions)
-		f.parent = fmt.Sprintf("devices/pci%04x:00/%04[1]x:00:%02x.%d", domain, firstSlot+index/functions%slots, index%functions)
+		f.parent = fmt.Sprintf("devices/pci%04x:00/%04[1]x:00:%02x.%d",
+			domain, firstSlot+index/functions%slots, index%functions)
 	}
 	return f
 }

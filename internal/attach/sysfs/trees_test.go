@@ -20,18 +20,29 @@ type model struct {
 func (m *model) Profile() *device.Profile { return &m.profile }
 
 func (*model) Counters(c *link.Counters) []device.Counter {
-	return []device.Counter{{Path: "hw_counters/sent_pkts", Value: c.Sent.Packets}, {Path: "hw_counters/rcvd_pkts", Value: c.Received.Packets}}
+	return []device.Counter{
+		{Path: "hw_counters/sent_pkts", Value: c.Sent.Packets},
+		{Path: "hw_counters/rcvd_pkts", Value: c.Received.Packets},
+	}
 }
 
 func newTrees(t testing.TB) (*Trees, []*device.Device) {
 	var devices []*device.Device
 	add := func(name string, p device.Profile) {
-		port := link.NewPort(name, []link.GID{{Addr: netip.IPv6Loopback(), Interface: "lo"}, {Addr: netip.MustParseAddr("127.0.0.1"), Interface: "lo"}}, 5)
-		devices = append(devices, &device.Device{Name: name, Model: &model{profile: p}, Port: port, GUID: [8]byte{2, 7: byte(len(devices))}})
+		port := link.NewPort(name, []link.GID{
+			{Addr: netip.IPv6Loopback(), Interface: "lo"}, {Addr: netip.MustParseAddr("127.0.0.1"), Interface: "lo"},
+		}, 5)
+		devices = append(devices,
+			&device.Device{Name: name, Model: &model{profile: p}, Port: port, GUID: [8]byte{2, 7: byte(len(devices))}})
 	}
 	add("rxe0", device.Profile{ABIVersion: 2})
-	add("mlx4_0", device.Profile{ABIVersion: 4, Firmware: 2<<32 | 42<<16 | 5000, PCI: &device.PCI{Vendor: 0x15b3, Device: 0x1007, Class: 0x028000, Driver: "mlx4_core"}})
-	add("erdma_0", device.Profile{ABIVersion: 1, RNIC: true, PCI: &device.PCI{Vendor: 0x1ded, Device: 0x107f, Driver: "erdma"}})
+	add("mlx4_0", device.Profile{
+		ABIVersion: 4, Firmware: 2<<32 | 42<<16 | 5000,
+		PCI: &device.PCI{Vendor: 0x15b3, Device: 0x1007, Class: 0x028000, Driver: "mlx4_core"},
+	})
+	add("erdma_0", device.Profile{
+		ABIVersion: 1, RNIC: true, PCI: &device.PCI{Vendor: 0x1ded, Device: 0x107f, Driver: "erdma"},
+	})
 	trees := New(filepath.Join(t.TempDir(), "sysfs"), devices)
 	t.Cleanup(trees.Close)
 	return trees, devices
@@ -79,7 +90,8 @@ func TestContents(t *testing.T) {
 		"erdma_0/node_type":              "4: RNIC",
 		"erdma_0/device/vendor":          "0x1ded",
 	})
-	if driver, err := filepath.EvalSymlinks(root + "/sys/class/infiniband/mlx4_0/device/driver"); filepath.Base(driver) != "mlx4_core" {
+	driver, err := filepath.EvalSymlinks(root + "/sys/class/infiniband/mlx4_0/device/driver")
+	if filepath.Base(driver) != "mlx4_core" {
 		t.Errorf("the driver is %q (%v)", driver, err)
 	}
 }

@@ -139,6 +139,15 @@ func (m Method[Request, Response]) Handle(mux Mux, handler func(*Session, Reques
 	}
 }
 
+func (mux Mux) answer(s *Session, request envelope) (json.RawMessage, error) {
+	handler := mux[request.Method]
+	if handler == nil {
+		return nil, fmt.Errorf("this daemon does not know the request %q; it may be older than this command",
+			request.Method)
+	}
+	return handler(s, request.Body)
+}
+
 // Session is the daemon's end of a connection.
 type Session struct {
 	conn    *Conn
@@ -173,9 +182,8 @@ func (s *Session) Serve(mux Mux) {
 			return
 		}
 		var reply envelope
-		if handler := mux[request.Method]; handler == nil {
-			reply.Error = fmt.Sprintf("this daemon does not know the request %q; it may be older than this command", request.Method)
-		} else if reply.Body, err = handler(s, request.Body); err != nil {
+		reply.Body, err = mux.answer(s, request)
+		if err != nil {
 			reply.Error = err.Error()
 		}
 		if s.conn.send(reply) != nil {

@@ -197,7 +197,9 @@ func (c *Capture) writeHeader(w io.Writer) (file *pcapgo.NgWriter, err error) {
 	// pcapgo adopts this buffer in place of its small one.
 	w = bufio.NewWriterSize(w, 64<<10)
 	for i, port := range c.ports {
-		described := pcapgo.NgInterface{Name: port.Name, LinkType: layers.LinkTypeEthernet, TimestampResolution: nanoseconds}
+		described := pcapgo.NgInterface{
+			Name: port.Name, LinkType: layers.LinkTypeEthernet, TimestampResolution: nanoseconds,
+		}
 		if i == 0 {
 			file, err = pcapgo.NewNgWriterInterface(w, described, options)
 		} else {
@@ -214,7 +216,9 @@ func (b batch) write(file *pcapgo.NgWriter) error {
 	frames := b.frames
 	for _, r := range b.records {
 		n := int(r.length)
-		info := gopacket.CaptureInfo{Timestamp: time.Unix(0, r.unixNano), CaptureLength: n, Length: n, InterfaceIndex: int(r.port)}
+		info := gopacket.CaptureInfo{
+			Timestamp: time.Unix(0, r.unixNano), CaptureLength: n, Length: n, InterfaceIndex: int(r.port),
+		}
 		if err := file.WritePacket(info, frames[:n]); err != nil {
 			return err
 		}

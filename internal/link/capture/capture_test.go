@@ -111,7 +111,8 @@ func TestARunSeesOnlyItsPackets(t *testing.T) {
 	} {
 		f := newFabric(ours)
 		capture := Start(f, new(clock.Clock), ours.Run)
-		f.Send(f.Ports[1], &link.Path{Src: loopback, Dst: netip.MustParseAddr(c.dst), Sender: c.sender}, []roce.Packet{{DestQP: c.dest}})
+		f.Send(f.Ports[1], &link.Path{Src: loopback, Dst: netip.MustParseAddr(c.dst), Sender: c.sender},
+			[]roce.Packet{{DestQP: c.dest}})
 		if frames, _, _ := read(t, finish(t, capture)); len(frames) != c.want {
 			t.Errorf("%s: %d frames, want %d", c.name, len(frames), c.want)
 		}
@@ -129,7 +130,8 @@ func TestAStalledReaderLosesPacketsAndIsTold(t *testing.T) {
 	}
 	totals := c.Stop()
 	frames, _, dropped := read(t, r)
-	if dropped == 0 || totals != (Totals{uint64(len(frames)), dropped}) || len(frames)+int(dropped) != bursts*len(burst) {
+	if dropped == 0 || totals != (Totals{uint64(len(frames)), dropped}) ||
+		len(frames)+int(dropped) != bursts*len(burst) {
 		t.Errorf("totals are %+v; the file has %d frames and tells of %d drops", totals, len(frames), dropped)
 	}
 }

@@ -73,13 +73,16 @@ func (s *station) answerARP(arp *layers.ARP) {
 }
 
 func (s *station) answerIPv4(from roce.MAC, ip *layers.IPv4, inner gopacket.Layer) {
-	if ip.Protocol == layers.IPProtocolIGMP && len(ip.Payload) > 0 && layers.IGMPType(ip.Payload[0]) == layers.IGMPMembershipQuery {
+	if ip.Protocol == layers.IPProtocolIGMP && len(ip.Payload) > 0 &&
+		layers.IGMPType(ip.Payload[0]) == layers.IGMPMembershipQuery {
 		s.reportMemberships(netip.Addr.Is4)
 	}
 	src, dst := addrOf(ip.SrcIP), addrOf(ip.DstIP)
 	if ping, ok := inner.(*layers.ICMPv4); ok && ping.TypeCode.Type() == layers.ICMPv4TypeEchoRequest && s.owns(dst) {
 		s.emit(from, layers.EthernetTypeIPv4, ipv4(dst, src, layers.IPProtocolICMPv4, pingHopLimit),
-			&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoReply, 0), Id: ping.Id, Seq: ping.Seq},
+			&layers.ICMPv4{
+				TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoReply, 0), Id: ping.Id, Seq: ping.Seq,
+			},
 			gopacket.Payload(ping.Payload))
 	}
 }
@@ -105,7 +108,8 @@ func (s *station) answerIPv6(from roce.MAC, ip *layers.IPv6, icmp *layers.ICMPv6
 		}
 	}
 	if na, ok := packet.Layer(layers.LayerTypeICMPv6NeighborAdvertisement).(*layers.ICMPv6NeighborAdvertisement); ok {
-		s.neighbours.learn(addrOf(na.TargetAddress), linkAddress(na.Options, layers.ICMPv6OptTargetAddress, from), false)
+		s.neighbours.learn(addrOf(na.TargetAddress), linkAddress(na.Options, layers.ICMPv6OptTargetAddress, from),
+			false)
 	}
 }
 
@@ -125,7 +129,8 @@ func (s *station) solicit(addr netip.Addr) {
 		return
 	}
 	group := solicitedNode(addr)
-	s.sendICMPv6(roce.MulticastMAC(group), s.sourceFor(addr), group, discoveryHopLimit, layers.ICMPv6TypeNeighborSolicitation,
+	s.sendICMPv6(roce.MulticastMAC(group), s.sourceFor(addr), group, discoveryHopLimit,
+		layers.ICMPv6TypeNeighborSolicitation,
 		&layers.ICMPv6NeighborSolicitation{
 			TargetAddress: addr.AsSlice(),
 			Options:       layers.ICMPv6Options{{Type: layers.ICMPv6OptSourceAddress, Data: s.mac[:]}},
@@ -175,7 +180,8 @@ func (s *station) reportMembership(group netip.Addr) {
 		icmp := icmpv6(ip, layers.ICMPv6TypeMLDv1MulticastListenerReportMessage)
 		ip.NextHeader = layers.IPProtocolIPv6HopByHop
 		routerAlert := gopacket.Payload{byte(layers.IPProtocolICMPv6), 0, 5, 2, 0, 0, 1, 0}
-		s.emit(to, layers.EthernetTypeIPv6, ip, routerAlert, icmp, gopacket.Payload(append(make([]byte, 4), group.AsSlice()...)))
+		s.emit(to, layers.EthernetTypeIPv6, ip, routerAlert, icmp,
+			gopacket.Payload(append(make([]byte, 4), group.AsSlice()...)))
 		return
 	}
 	// gopacket cannot write IGMP, but ICMP has the same header and checksum.
@@ -212,7 +218,9 @@ func ipv4(src, dst netip.Addr, protocol layers.IPProtocol, ttl uint8) *layers.IP
 }
 
 func ipv6(src, dst netip.Addr, hopLimit uint8) *layers.IPv6 {
-	return &layers.IPv6{Version: 6, HopLimit: hopLimit, NextHeader: layers.IPProtocolICMPv6, SrcIP: src.AsSlice(), DstIP: dst.AsSlice()}
+	return &layers.IPv6{
+		Version: 6, HopLimit: hopLimit, NextHeader: layers.IPProtocolICMPv6, SrcIP: src.AsSlice(), DstIP: dst.AsSlice(),
+	}
 }
 
 func icmpv6(ip *layers.IPv6, kind uint8) *layers.ICMPv6 {
@@ -223,9 +231,13 @@ func icmpv6(ip *layers.IPv6, kind uint8) *layers.ICMPv6 {
 
 // emit sends a control frame. All these protocols recover from losing one.
 func (s *station) emit(to roce.MAC, kind layers.EthernetType, stack ...gopacket.SerializableLayer) {
-	ethernet := &layers.Ethernet{DstMAC: net.HardwareAddr(to[:]), SrcMAC: net.HardwareAddr(s.mac[:]), EthernetType: kind}
-	buffer, options := gopacket.NewSerializeBuffer(), gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
-	if gopacket.SerializeLayers(buffer, options, slices.Insert(stack, 0, gopacket.SerializableLayer(ethernet))...) == nil {
+	ethernet := &layers.Ethernet{
+		DstMAC: net.HardwareAddr(to[:]), SrcMAC: net.HardwareAddr(s.mac[:]), EthernetType: kind,
+	}
+	buffer := gopacket.NewSerializeBuffer()
+	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+	stack = slices.Insert(stack, 0, gopacket.SerializableLayer(ethernet))
+	if gopacket.SerializeLayers(buffer, options, stack...) == nil {
 		_ = s.transmit(buffer.Bytes())
 	}
 }

@@ -24,7 +24,8 @@ func parseIdentity(config link.Config) (id identity, err error) {
 	if config.Argument == "" || strings.Contains(config.Argument, "%") {
 		return id, errors.New("link=tap needs an interface's name, as in link=tap:tap0")
 	}
-	if id.prefixes = config.Addresses; len(id.prefixes) == 0 {
+	id.prefixes = config.Addresses
+	if len(id.prefixes) == 0 {
 		return id, errors.New("link=tap needs an address for the device, as in addr=10.9.0.2/24")
 	}
 	for _, addr := range id.addresses() {
@@ -40,23 +41,28 @@ func parseIdentity(config link.Config) (id identity, err error) {
 		}
 		id.mac = roce.MAC(mac)
 	}
-	if id.gateway4, err = id.parseGateway(config, "gateway", "IPv4", netip.Addr.Is4); err == nil {
+	id.gateway4, err = id.parseGateway(config, "gateway", "IPv4", netip.Addr.Is4)
+	if err == nil {
 		id.gateway6, err = id.parseGateway(config, "gateway6", "IPv6", netip.Addr.Is6)
 	}
 	return id, err
 }
 
-func (id *identity) parseGateway(config link.Config, key, kind string, isKind func(netip.Addr) bool) (netip.Addr, error) {
+func (id *identity) parseGateway(
+	config link.Config, key, kind string, isKind func(netip.Addr) bool,
+) (netip.Addr, error) {
 	text, given := config.Options[key]
 	if !given {
 		return netip.Addr{}, nil
 	}
 	addr, err := netip.ParseAddr(text)
 	if err != nil || !isKind(addr) || addr.Zone() != "" {
-		return addr, fmt.Errorf("%s=%s is not an %s address; gateway is for IPv4 and gateway6 for IPv6", key, text, kind)
+		return addr, fmt.Errorf("%s=%s is not an %s address; gateway is for IPv4 and gateway6 for IPv6",
+			key, text, kind)
 	}
 	if !id.onLink(addr) {
-		return addr, fmt.Errorf("%s=%s is outside the device's networks; give addr a prefix length that covers it", key, text)
+		return addr, fmt.Errorf("%s=%s is outside the device's networks; give addr a prefix length that covers it",
+			key, text)
 	}
 	return addr, nil
 }
@@ -77,11 +83,13 @@ func (id *identity) linkLocal() netip.Addr {
 }
 
 func (id *identity) owns(addr netip.Addr) bool {
-	return slices.ContainsFunc(id.prefixes, func(p netip.Prefix) bool { return p.Addr() == addr }) || addr == id.linkLocal()
+	return slices.ContainsFunc(id.prefixes, func(p netip.Prefix) bool { return p.Addr() == addr }) ||
+		addr == id.linkLocal()
 }
 
 func (id *identity) onLink(addr netip.Addr) bool {
-	return addr.IsLinkLocalUnicast() || slices.ContainsFunc(id.prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return addr.IsLinkLocalUnicast() ||
+		slices.ContainsFunc(id.prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 // nextHop returns the neighbour that takes packets for dst. Without a gateway, every address is asked for directly.

@@ -77,7 +77,8 @@ func (t *neighbours) ask(addr netip.Addr, n *neighbour) {
 func (t *neighbours) askAgain() {
 	for addr, n := range t.table {
 		if n.asks == maxAsks {
-			t.station.fabric.Log.Warn("no station answers for an address", "device", t.station.port.Name, "address", addr,
+			t.station.fabric.Log.Warn("no station answers for an address",
+				"device", t.station.port.Name, "address", addr,
 				"remedy", "check the bridge, and gateway= if the address is on another network")
 			t.forget(addr)
 		} else if n.asks > 0 {

@@ -49,7 +49,8 @@ func (s *station) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
 	}
 	for i := range packets {
 		frame.Packet = packets[i]
-		if s.scratch = frame.Append(s.scratch[:0]); awaited != nil {
+		s.scratch = frame.Append(s.scratch[:0])
+		if awaited != nil {
 			s.neighbours.hold(awaited, s.scratch)
 		} else {
 			s.sendCounted(s.scratch)

@@ -64,7 +64,8 @@ func (h *hub) run(d time.Duration) {
 
 func (s *host) sendTo(dst string, packets []roce.Packet) {
 	to := netip.MustParseAddr(dst)
-	from := s.prefixes[slices.IndexFunc(s.prefixes, func(p netip.Prefix) bool { return p.Addr().Is4() == to.Is4() })].Addr()
+	from := s.prefixes[slices.IndexFunc(s.prefixes,
+		func(p netip.Prefix) bool { return p.Addr().Is4() == to.Is4() })].Addr()
 	s.Send(s.port, &link.Path{Src: from, Dst: to}, packets)
 }
 
@@ -96,7 +97,8 @@ func TestAbsentNeighboursCostBoundedMemory(t *testing.T) {
 		t.Errorf("%d neighbours hold %d bytes", len(a.neighbours.table), a.neighbours.heldBytes)
 	}
 	h.run(time.Minute)
-	if drops := a.port.Counters.Drops[link.DropNoRoute]; drops != 3*maxNeighbours || len(a.neighbours.table) != 0 || a.neighbours.heldBytes != 0 {
+	if drops := a.port.Counters.Drops[link.DropNoRoute]; drops != 3*maxNeighbours || len(a.neighbours.table) != 0 ||
+		a.neighbours.heldBytes != 0 {
 		t.Errorf("%d drops; %d neighbours still hold %d bytes", drops, len(a.neighbours.table), a.neighbours.heldBytes)
 	}
 }

@@ -50,7 +50,8 @@ func attach(l *loop.Loop, f *link.Fabric, port *link.Port, config link.Config) e
 		return err
 	}
 	c := &cable{name: config.Argument, maxMTU: config.MTU, frames: make([]byte, 4*maxFrame)}
-	if c.fd, err = openTAP(c.name); err != nil {
+	c.fd, err = openTAP(c.name)
+	if err != nil {
 		return err
 	}
 	c.station = newStation(f, port, &l.Clock, id, c.write)
@@ -69,10 +70,12 @@ func attach(l *loop.Loop, f *link.Fabric, port *link.Port, config link.Config) e
 }
 
 func (c *cable) start(l *loop.Loop) (err error) {
-	if c.watch, err = l.Watch(c.fd, unix.EPOLLIN, c.read); err != nil {
+	c.watch, err = l.Watch(c.fd, unix.EPOLLIN, c.read)
+	if err != nil {
 		return err
 	}
-	if c.follower, err = hostnet.Follow(l, c.update); err != nil {
+	c.follower, err = hostnet.Follow(l, c.update)
+	if err != nil {
 		return err
 	}
 	interfaces, err := hostnet.Read()
@@ -83,8 +86,10 @@ func (c *cable) start(l *loop.Loop) (err error) {
 	if ours == nil {
 		return unix.ENODEV
 	}
-	if c.ifindex = ours.Index; !ours.Enabled {
-		c.fabric.Log.Warn("the port is down until its interface is up", "device", c.port.Name, "remedy", "ip link set "+c.name+" up")
+	c.ifindex = ours.Index
+	if !ours.Enabled {
+		c.fabric.Log.Warn("the port is down until its interface is up", "device", c.port.Name,
+			"remedy", "ip link set "+c.name+" up")
 	}
 	c.update(interfaces)
 	return nil
@@ -97,7 +102,8 @@ func (c *cable) update(interfaces hostnet.Interfaces) {
 		if i.Index == c.ifindex {
 			wasUp := c.port.Up()
 			c.port.SetMTU(link.FitMTU(i.MTU, c.maxMTU))
-			if c.port.SetDown(link.NoCarrier, !i.Enabled); !wasUp && c.port.Up() {
+			c.port.SetDown(link.NoCarrier, !i.Enabled)
+			if !wasUp && c.port.Up() {
 				c.announce()
 			}
 		}
@@ -147,11 +153,13 @@ func openTAP(name string) (int, error) {
 	}
 	fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return -1, fmt.Errorf("open %s: %w; a container needs --device %[1]s, and link=udp needs nothing", clonePath, err)
+		return -1, fmt.Errorf("open %s: %w; a container needs --device %[1]s, and link=udp needs nothing",
+			clonePath, err)
 	}
 	_, absent := netlink.LinkByName(name)
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
-	if err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err == nil && absent != nil {
+	err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
+	if err == nil && absent != nil {
 		err = netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: name}})
 	}
 	if err != nil {
@@ -167,11 +175,14 @@ func explain(name string, exists bool, err error) error {
 	case errors.Is(err, unix.EPERM) && exists:
 		return fmt.Errorf("the TAP interface %s belongs to another user or group; delete it, then: %s", name, create)
 	case errors.Is(err, unix.EPERM):
-		return fmt.Errorf("there is no interface %s, and creating one needs CAP_NET_ADMIN; make it first: %s", name, create)
+		return fmt.Errorf("there is no interface %s, and creating one needs CAP_NET_ADMIN; make it first: %s",
+			name, create)
 	case errors.Is(err, unix.EBUSY):
-		return fmt.Errorf("the TAP interface %s is in use; give each device one of its own, and join them with a bridge", name)
+		return fmt.Errorf("the TAP interface %s is in use; "+
+			"give each device one of its own, and join them with a bridge", name)
 	case errors.Is(err, unix.EINVAL) && exists:
-		return fmt.Errorf("%s is not a single-queue TAP interface; to use an ordinary interface, say link=udp:%[1]s", name)
+		return fmt.Errorf("%s is not a single-queue TAP interface; to use an ordinary interface, say link=udp:%[1]s",
+			name)
 	}
 	return fmt.Errorf("create the TAP interface %q: %w", name, err)
 }

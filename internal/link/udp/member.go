@@ -44,12 +44,15 @@ func newMember(port *link.Port, config link.Config) (*member, error) {
 	}
 	if value, given := config.Options["buffer"]; given {
 		size, err := strconv.ParseInt(value, 10, 32)
-		if m.buffer = int(size); err != nil || size < minBuffer {
-			return nil, fmt.Errorf("buffer is %q, and must be a number of bytes from %d to %d", value, minBuffer, math.MaxInt32)
+		m.buffer = int(size)
+		if err != nil || size < minBuffer {
+			return nil, fmt.Errorf("buffer is %q, and must be a number of bytes from %d to %d",
+				value, minBuffer, math.MaxInt32)
 		}
 	}
 	if (m.ifname == "") == (len(config.Addresses) == 0) {
-		return nil, errors.New("link=udp needs either addr=IP, or link=udp:INTERFACE for all of an interface's addresses")
+		return nil, errors.New("link=udp needs either addr=IP, " +
+			"or link=udp:INTERFACE for all of an interface's addresses")
 	}
 	for _, prefix := range config.Addresses {
 		m.fixed = append(m.fixed, prefix.Addr())

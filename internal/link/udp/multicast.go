@@ -50,7 +50,8 @@ func (n *network) reconcileGroups() (err error) {
 		}
 	}
 	for key, l := range n.groups {
-		if l.port = wanted[key]; l.port == nil {
+		l.port = wanted[key]
+		if l.port == nil {
 			l.close()
 			delete(n.groups, key)
 		}

@@ -32,13 +32,16 @@ type parts struct {
 func (m *message) point(p *parts, data []byte, controlLen int) {
 	p.iovec.Base = &data[0]
 	p.iovec.SetLen(len(data))
-	m.header = unix.Msghdr{Name: &p.peer[0], Namelen: uint32(len(p.peer)), Iov: &p.iovec, Iovlen: 1, Control: &p.control[0]}
+	m.header = unix.Msghdr{
+		Name: &p.peer[0], Namelen: uint32(len(p.peer)), Iov: &p.iovec, Iovlen: 1, Control: &p.control[0],
+	}
 	m.header.SetControllen(controlLen)
 }
 
 // transfer makes a sendmmsg or recvmmsg call. The socket never blocks, so the Go scheduler need not know.
 func transfer(call uintptr, fd int, messages []message) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
+	n, _, errno := unix.RawSyscall6(call,
+		uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}

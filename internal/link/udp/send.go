@@ -48,7 +48,8 @@ func (n *network) Send(from *link.Port, path *link.Path, packets []roce.Packet) 
 		// The route may be unable to segment, or a flow label may need a lease.
 		packets, envelope.FlowLabel = packets[sent:], 0
 		cause := errno
-		if sent, errno = n.sender.send(fd, &envelope, &peer, packets, false); errno == 0 && cause == unix.EIO {
+		sent, errno = n.sender.send(fd, &envelope, &peer, packets, false)
+		if errno == 0 && cause == unix.EIO {
 			e.canGSO = false
 			n.fabric.Log.Info("the network interface cannot segment UDP; sending packets one by one", "address", e.addr)
 		}
@@ -59,7 +60,9 @@ func (n *network) Send(from *link.Port, path *link.Path, packets []roce.Packet) 
 }
 
 // send returns how many packets the kernel took before the first error.
-func (s *sender) send(fd int, envelope *roce.Envelope, peer *sockaddr, packets []roce.Packet, gso bool) (sent int, _ unix.Errno) {
+func (s *sender) send(
+	fd int, envelope *roce.Envelope, peer *sockaddr, packets []roce.Packet, gso bool,
+) (sent int, _ unix.Errno) {
 	for sent < len(packets) {
 		staged := s.stage(envelope, peer, packets[sent:], gso)
 		for done := 0; done < staged; {
@@ -140,7 +143,8 @@ func (n *network) failed(m *member, path *link.Path, packets int, errno unix.Err
 	cause, remedy := link.DropSendFailed, ""
 	switch errno {
 	case unix.ENETUNREACH, unix.EHOSTUNREACH, unix.EINVAL:
-		cause, remedy = link.DropNoRoute, "check \"ip route get DESTINATION from SOURCE\"; a loopback address reaches only this machine"
+		cause = link.DropNoRoute
+		remedy = "check \"ip route get DESTINATION from SOURCE\"; a loopback address reaches only this machine"
 	case unix.EMSGSIZE:
 		remedy = "the route's MTU is too small for the path MTU; give the devices a smaller mtu="
 	case unix.EPERM:

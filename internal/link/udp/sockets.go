@@ -93,9 +93,11 @@ func openSocket(addr netip.Addr, port uint16, ifindex int, options ...option) (i
 
 // listen opens the listener's socket and has the loop serve it.
 func (n *network) listen(l *listener, ifindex, buffer int, options ...option) (err error) {
-	options = append(options, option{unix.SOL_SOCKET, unix.SO_RCVBUF, buffer}, option{unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1})
+	options = append(options, option{unix.SOL_SOCKET, unix.SO_RCVBUF, buffer},
+		option{unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1})
 	if l.addr.Is4() {
-		options = append(options, option{unix.IPPROTO_IP, unix.IP_RECVTOS, 1}, option{unix.IPPROTO_IP, unix.IP_RECVTTL, 1})
+		options = append(options, option{unix.IPPROTO_IP, unix.IP_RECVTOS, 1},
+			option{unix.IPPROTO_IP, unix.IP_RECVTTL, 1})
 	} else {
 		options = append(options,
 			option{unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, 1},
@@ -103,11 +105,13 @@ func (n *network) listen(l *listener, ifindex, buffer int, options ...option) (e
 			option{unix.IPPROTO_IPV6, ipv6FlowInfo, 1},
 			option{unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1}) // RoCE senders leave the checksum zero
 	}
-	if l.fd, err = openSocket(l.addr, roce.Port, ifindex, options...); err != nil {
+	l.fd, err = openSocket(l.addr, roce.Port, ifindex, options...)
+	if err != nil {
 		return err
 	}
 	_ = unix.SetsockoptInt(l.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1) // without it datagrams come one by one
-	if l.watch, err = n.loop.Watch(l.fd, unix.EPOLLIN, func(uint32) { n.receive(l) }); err != nil {
+	l.watch, err = n.loop.Watch(l.fd, unix.EPOLLIN, func(uint32) { n.receive(l) })
+	if err != nil {
 		unix.Close(l.fd)
 	}
 	return err
@@ -120,8 +124,9 @@ func (n *network) endpointAt(p placement, buffer int) (*endpoint, error) {
 	e := &endpoint{listener: listener{addr: p.addr}, ifindex: p.on.Index, flows: map[uint16]*flow{}}
 	switch err := n.listen(&e.listener, e.ifindex, buffer); {
 	case errors.Is(err, unix.EADDRINUSE):
-		return nil, fmt.Errorf("UDP port %d of %v is in use, by another rxed daemon or by the kernel's rdma_rxe module; "+
-			"stop that, or choose another address (on one machine, each daemon can take a 127.0.0.x)", roce.Port, p.addr)
+		return nil, fmt.Errorf("UDP port %d of %v is in use, "+
+			"by another rxed daemon or by the kernel's rdma_rxe module; stop that, or choose another address "+
+			"(on one machine, each daemon can take a 127.0.0.x)", roce.Port, p.addr)
 	case err != nil:
 		return nil, fmt.Errorf("listen on UDP port %d of %v: %w", roce.Port, p.addr, err)
 	}
@@ -156,7 +161,8 @@ func (e *endpoint) socketFor(wanted uint16) (fd int, port uint16) {
 		if fd, err := openSocket(e.addr, wanted, e.ifindex, option{unix.SOL_SOCKET, unix.SO_RCVBUF, 0}); err == nil {
 			f.fd, f.port = fd, wanted
 		}
-		if e.flows[wanted] = f; !e.sweeper.Pending() {
+		e.flows[wanted] = f
+		if !e.sweeper.Pending() {
 			e.sweeper.Set(flowIdle)
 		}
 	}

@@ -29,7 +29,8 @@ const (
 
 // Driver returns the driver of link=udp, whose sockets the loop watches.
 func Driver(l *loop.Loop) link.Driver {
-	return link.Driver{Keys: []string{"gso", "buffer"}, Attach: func(f *link.Fabric, port *link.Port, config link.Config) error {
+	keys := []string{"gso", "buffer"}
+	return link.Driver{Keys: keys, Attach: func(f *link.Fabric, port *link.Port, config link.Config) error {
 		return attach(l, f, port, config)
 	}}
 }
@@ -76,7 +77,9 @@ func networkOf(l *loop.Loop, f *link.Fabric) (n *network, err error) {
 			return n, nil
 		}
 	}
-	n = &network{loop: l, fabric: f, endpoints: map[netip.Addr]*endpoint{}, groups: map[groupKey]*listener{}, budget: maxBudget}
+	n = &network{
+		loop: l, fabric: f, endpoints: map[netip.Addr]*endpoint{}, groups: map[groupKey]*listener{}, budget: maxBudget,
+	}
 	n.sender.init()
 	n.receiver.init(f)
 	n.follower, err = hostnet.Follow(l, func(interfaces hostnet.Interfaces) {

@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -24,12 +25,21 @@ type station struct {
 	addr netip.Addr
 }
 
-func freeAddress() netip.Addr {
-	return netip.AddrFrom4([4]byte{127, 1 + rand.N[byte](250), rand.N[byte](255), 1 + rand.N[byte](250)})
+func freeAddress(tb testing.TB) netip.Addr {
+	addr := netip.AddrFrom4([4]byte{127, 1 + rand.N[byte](250), rand.N[byte](255), 1 + rand.N[byte](250)})
+	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, roce.Port)))
+	if errors.Is(err, unix.EADDRINUSE) {
+		tb.Skipf("something else, such as kernel Soft-RoCE, holds RoCE's port (%v)", err)
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	_ = conn.Close()
+	return addr
 }
 
 func newStation(tb testing.TB, options map[string]string) station {
-	s := station{Node: linktest.NewNode(tb, nil), addr: freeAddress()}
+	s := station{Node: linktest.NewNode(tb, nil), addr: freeAddress(tb)}
 	config := linktest.Addresses(s.addr.String())
 	config.Options = options
 	s.port = s.Attach(Driver, config)
@@ -132,14 +142,18 @@ func TestSendsOneByOneWhenSegmentationIsRefused(t *testing.T) {
 }
 
 func TestBadDatagramsAreCountedByCause(t *testing.T) {
-	b, from := newStation(t, nil), freeAddress()
+	b, from := newStation(t, nil), freeAddress(t)
 	conn := listenAt(t, from, 0)
-	envelope := roce.Envelope{Src: from, Dst: b.addr, SrcPort: conn.LocalAddr().(*net.UDPAddr).AddrPort().Port(), ID: 0x1234}
+	envelope := roce.Envelope{
+		Src: from, Dst: b.addr, SrcPort: conn.LocalAddr().(*net.UDPAddr).AddrPort().Port(), ID: 0x1234,
+	}
 	packets := linktest.Write(100, 256)
 	good := envelope.AppendDatagram(nil, &packets[0])
 	damaged := slices.Clone(good)
 	damaged[50] ^= 1
-	for _, datagram := range [][]byte{{}, good[:7], damaged, envelope.AppendDatagram(nil, &roce.Packet{Opcode: 0xff}), good} {
+	for _, datagram := range [][]byte{
+		{}, good[:7], damaged, envelope.AppendDatagram(nil, &roce.Packet{Opcode: 0xff}), good,
+	} {
 		if _, err := conn.WriteToUDPAddrPort(datagram, netip.AddrPortFrom(b.addr, roce.Port)); err != nil {
 			t.Fatal(err)
 		}
@@ -198,7 +212,8 @@ func TestPortsShareAnAddress(t *testing.T) {
 	config.MTU = ib.MTU512
 	second := b.Attach(Driver, config)
 	b.Do(func() {
-		if second.Link != b.port.Link || second.MTU() != ib.MTU512 || b.port.MTU() != ib.MTU4096 || second.IndexOf(b.addr) != 0 {
+		if second.Link != b.port.Link || second.MTU() != ib.MTU512 || b.port.MTU() != ib.MTU4096 ||
+			second.IndexOf(b.addr) != 0 {
 			t.Errorf("the second port is %+v", second)
 		}
 		b.port.Link.Detach(b.port)
@@ -210,7 +225,7 @@ func TestPortsShareAnAddress(t *testing.T) {
 }
 
 func TestMistakesAreExplained(t *testing.T) {
-	taken := freeAddress()
+	taken := freeAddress(t)
 	listenAt(t, taken, roce.Port)
 	node := linktest.NewNode(t, nil)
 	for want, config := range map[string]link.Config{
@@ -220,7 +235,7 @@ func TestMistakesAreExplained(t *testing.T) {
 		"gso is on or off":                      {Argument: "lo", Options: map[string]string{"gso": "no"}},
 		"0.0.0.0 is not an address of this":     linktest.Addresses("0.0.0.0"),
 		"203.0.113.9 is not an address of this": linktest.Addresses("203.0.113.9"),
-		"is in use, by another rxed daemon":     linktest.Addresses(freeAddress().String(), taken.String()),
+		"is in use, by another rxed daemon":     linktest.Addresses(freeAddress(t).String(), taken.String()),
 	} {
 		if _, err := node.TryAttach(Driver, config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v gave %v, want %q", config, err, want)

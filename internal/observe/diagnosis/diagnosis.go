@@ -55,7 +55,8 @@ func (r *Report) Add(f ib.Finding) {
 	}
 	r.index[key] = len(r.findings)
 	r.findings = append(r.findings, report.Finding{
-		Severity: f.Severity, PID: f.Owner.PID, Command: f.Owner.Command, Device: f.Device, QPN: f.QPN, Message: f.Text, Remedy: f.Remedy, Count: 1,
+		Severity: f.Severity, PID: f.Owner.PID, Command: f.Owner.Command, Device: f.Device, QPN: f.QPN, Message: f.Text,
+		Remedy: f.Remedy, Count: 1,
 	})
 	r.announce()
 }
@@ -92,7 +93,8 @@ func (r *Report) Follow(stop <-chan struct{}, pass func(report.Finding) error) {
 				return
 			}
 		}
-		if next += len(fresh); ended {
+		next += len(fresh)
+		if ended {
 			return
 		}
 		select {
@@ -120,7 +122,8 @@ func (l *Log) Add(f ib.Finding) {
 		}
 		l.since, l.lines, l.dropped = now, 0, 0
 	}
-	if l.lines++; l.lines > linesPerSecond {
+	l.lines++
+	if l.lines > linesPerSecond {
 		l.dropped++
 		return
 	}

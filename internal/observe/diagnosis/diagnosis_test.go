@@ -103,7 +103,8 @@ func TestLogIsBoundedAndSaysWhatItDropped(t *testing.T) {
 		t.Fatalf("the log has %d lines", len(lines))
 	}
 	for i, want := range []string{
-		"level=WARN msg=wrong pid=7 command=server device=rxe0 qp=0x12", "dropped=3", "level=INFO msg=left pid=7 command=server",
+		"level=WARN msg=wrong pid=7 command=server device=rxe0 qp=0x12", "dropped=3",
+		"level=INFO msg=left pid=7 command=server",
 	} {
 		if line := lines[linesPerSecond-1+i]; !strings.HasSuffix(line, want) {
 			t.Errorf("got %s, want %s", line, want)

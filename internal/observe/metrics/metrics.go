@@ -40,8 +40,9 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	packets     = describe("packets_total", "Packets that the device has sent or received.", "direction")
-	payload     = describe("payload_bytes_total", "Payload of the packets that the device has sent or received.", "direction")
+	packets = describe("packets_total", "Packets that the device has sent or received.", "direction")
+	payload = describe("payload_bytes_total", "Payload of the packets that the device has sent or received.",
+		"direction")
 	naks        = describe("naks_total", "Negative acknowledgements.", "direction", "kind")
 	completions = describe("completions_total", "Finished work requests, signalled or not.", "queue", "status")
 
@@ -59,7 +60,10 @@ var (
 		{report.PacketsRetransmitted, describe("retransmitted_packets_total", "Packets that were sent again."), nil},
 		{report.AckTimeouts, describe("ack_timeouts_total", "Waits for an acknowledgement that ran out."), nil},
 		{report.DuplicateRequests, describe("duplicate_requests_total", "Request packets that arrived again."), nil},
-		{report.UnorderedRequests, describe("out_of_sequence_requests_total", "Request packets that arrived after a gap."), nil},
+		{
+			report.UnorderedRequests,
+			describe("out_of_sequence_requests_total", "Request packets that arrived after a gap."), nil,
+		},
 		{report.CQOverruns, describe("cq_overruns_total", "Completions that were lost to a full CQ."), nil},
 		{report.LinkDowns, describe("link_downs_total", "Times that the port has gone down."), nil},
 	}
@@ -147,7 +151,9 @@ func Serve(listener net.Listener, status func() (report.Status, error)) (stop fu
 	registry.MustRegister(collector(status), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
-	server := &http.Server{Handler: mux, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, IdleTimeout: 10 * httpTimeout}
+	server := &http.Server{
+		Handler: mux, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, IdleTimeout: 10 * httpTimeout,
+	}
 	ended := make(chan error, 1)
 	go func() { ended <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
 	return func() error {

@@ -42,7 +42,8 @@ func Render(now, before *report.Status) string {
 	uptime := time.Duration(now.UptimeSeconds) * time.Second
 	sections := []string{
 		fmt.Sprintf("pid %d, up %v, at %s\n", now.PID, uptime, printable(now.Socket)),
-		v.devices(), v.gids(), v.troubles(), cmp.Or(v.clients(), "No clients.\n"), v.queuePairs(), v.listeners(), Faults(now.Faults),
+		v.devices(), v.gids(), v.troubles(), cmp.Or(v.clients(), "No clients.\n"), v.queuePairs(), v.listeners(),
+		Faults(now.Faults),
 	}
 	return strings.Join(slices.DeleteFunc(sections, func(s string) bool { return s == "" }), "\n")
 }
@@ -55,7 +56,8 @@ func (v view) devices() string {
 			port = "active"
 		}
 		growth := func(name string) uint64 { return d.Counters[name] - v.counters[d.Name][name] }
-		t.add(d.Name, d.Model, d.Link, port, strconv.Itoa(d.MTU), v.bytes(growth(report.BytesSent)), v.count(growth(report.PacketsSent)),
+		t.add(d.Name, d.Model, d.Link, port, strconv.Itoa(d.MTU),
+			v.bytes(growth(report.BytesSent)), v.count(growth(report.PacketsSent)),
 			v.bytes(growth(report.BytesReceived)), v.count(growth(report.PacketsReceived)))
 	}
 	return t.String()
@@ -126,9 +128,10 @@ func (v view) queuePairs() string {
 		for _, qp := range c.QPs {
 			number, earlier := fmt.Sprintf("%#x", uint32(qp.QPN)), v.qps[qp.QPN]
 			// A new QP may have taken the number of the earlier one.
-			sent, received := qp.BytesSent-min(qp.BytesSent, earlier.BytesSent), qp.BytesReceived-min(qp.BytesReceived, earlier.BytesReceived)
-			t.add(number, strconv.Itoa(c.PID), qp.Device, qp.Type, qp.State, peer(qp.Peer), fill(qp.SendQueue), fill(qp.ReceiveQueue),
-				v.bytes(sent), v.bytes(received))
+			sent := qp.BytesSent - min(qp.BytesSent, earlier.BytesSent)
+			received := qp.BytesReceived - min(qp.BytesReceived, earlier.BytesReceived)
+			t.add(number, strconv.Itoa(c.PID), qp.Device, qp.Type, qp.State, peer(qp.Peer),
+				fill(qp.SendQueue), fill(qp.ReceiveQueue), v.bytes(sent), v.bytes(received))
 			if qp.LastError != "" {
 				failures.add(number, qp.LastError)
 			}
@@ -232,7 +235,8 @@ func (t *table) String() string {
 
 // printable quotes text that a terminal would obey rather than show: a process chooses its own name.
 func printable(text string) string {
-	if strings.ToValidUTF8(text, "") != text || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+	if strings.ToValidUTF8(text, "") != text ||
+		strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) }) {
 		return strconv.Quote(text)
 	}
 	return text

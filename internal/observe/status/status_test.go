@@ -74,7 +74,8 @@ func TestEmptyTablesAreLeftOut(t *testing.T) {
 }
 
 func TestScreenShowsWhatFits(t *testing.T) {
-	got := strings.NewReplacer("\x1b[H", "", "\x1b[K", "", "\x1b[J", "").Replace(Screen("µµµµµµµµµµµµ\nb\nc\nd\n", 10, 3))
+	got := strings.NewReplacer("\x1b[H", "", "\x1b[K", "", "\x1b[J",
+		"").Replace(Screen("µµµµµµµµµµµµ\nb\nc\nd\n", 10, 3))
 	if want := "µµµµµµµµµ\n... and 3\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

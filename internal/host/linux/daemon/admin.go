@@ -118,7 +118,9 @@ func (d *Daemon) addFaults(s *admin.Session, request admin.NewFaults) ([]report.
 }
 
 func (d *Daemon) serveStatus() {
-	admin.GetStatus.Handle(d.mux, func(_ *admin.Session, withQPs bool) (report.Status, error) { return d.Status(withQPs) })
+	admin.GetStatus.Handle(d.mux, func(_ *admin.Session, withQPs bool) (report.Status, error) {
+		return d.Status(withQPs)
+	})
 }
 
 // Status describes the daemon. Listing QPs costs time in proportion.
