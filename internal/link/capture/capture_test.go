@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,7 +14,6 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
-	"github.com/rxed-project/rxed/internal/link/linktest"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -38,6 +38,18 @@ func newFabric(owner *ib.Owner) *link.Fabric {
 	gids := []link.GID{{Addr: loopback}}
 	ports := []*link.Port{link.NewPort("a0", gids, ib.MTU4096), link.NewPort("b0", gids, ib.MTU4096)}
 	return &link.Fabric{Ports: ports, Receiver: transport{owner, ports[0]}}
+}
+
+// sends returns packets that carry size bytes between them.
+func sends(size, mtu int) (packets []roce.Packet) {
+	data := make([]byte, size)
+	for i := range data {
+		data[i] = byte(i % 251)
+	}
+	for payload := range slices.Chunk(data, mtu) {
+		packets = append(packets, roce.Packet{Opcode: roce.RC.Opcode(roce.SendOnly), Payload: payload})
+	}
+	return packets
 }
 
 // read decodes a capture, which checks each ICRC.
@@ -71,7 +83,7 @@ func finish(t *testing.T, c *Capture) io.Reader {
 }
 
 func TestEveryKindOfPathMakesAFrame(t *testing.T) {
-	f, packets, six := newFabric(nil), linktest.Write(301, 256), netip.IPv6Loopback()
+	f, packets, six := newFabric(nil), sends(301, 256), netip.IPv6Loopback()
 	c := Start(f, new(clock.Clock), nil)
 	f.Send(f.Ports[1], &link.Path{Src: six, Dst: six, FlowLabel: 5}, packets)
 	f.Send(f.Ports[0], &link.Path{SLID: 1, DLID: 2}, packets)
@@ -120,7 +132,7 @@ func TestARunSeesOnlyItsPackets(t *testing.T) {
 }
 
 func TestAStalledReaderLosesPacketsAndIsTold(t *testing.T) {
-	f, burst := newFabric(nil), linktest.Write(1<<20, 4096)
+	f, burst := newFabric(nil), sends(1<<20, 4096)
 	c := Start(f, new(clock.Clock), nil)
 	r, w := io.Pipe()
 	go func() { w.CloseWithError(c.Write(w)) }()
@@ -141,7 +153,7 @@ func TestTheClockDecidesEveryTime(t *testing.T) {
 		f, now := newFabric(nil), new(clock.Clock)
 		c := Start(f, now, nil)
 		now.Advance(clock.Time(time.Hour))
-		f.Send(f.Ports[0], &link.Path{Src: loopback, Dst: loopback}, linktest.Write(8, 256))
+		f.Send(f.Ports[0], &link.Path{Src: loopback, Dst: loopback}, sends(8, 256))
 		file, _ := io.ReadAll(finish(t, c))
 		return file
 	}
