@@ -38,6 +38,8 @@ type Config struct {
 	// Links holds the drivers of the network links, by the name that link= gives.
 	Links   link.Drivers
 	Machine Machine
+	// Doorbells says whether all clients announce their posts, which spares the timer that polls for them.
+	Doorbells doorbell.Mode
 }
 
 // Machine is what the devices take from the machine that they seem to be in.
@@ -89,7 +91,7 @@ func New(config Config) (*Core, error) {
 		}
 	}
 	c.faults = fault.NewInjector(c.fabric, c.clock, faultSystem{c})
-	c.doorbells = doorbell.NewWatcher(c.clock)
+	c.doorbells = doorbell.NewWatcher(c.clock, config.Doorbells)
 	c.nodes = node.NewTable(c.report)
 	c.objects = objects.NewRegistry(objects.Config{
 		Clock: c.clock, Engine: c.engine, Devices: c.devices, Report: c.report, Fault: c.faults.Verb,

@@ -1,11 +1,11 @@
 package core
 
 import (
-	"github.com/rxed-project/rxed/emulator/erdmamodel"
-	"github.com/rxed-project/rxed/emulator/mlx4model"
-	"github.com/rxed-project/rxed/emulator/rxe"
 	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/model/erdma"
+	"github.com/rxed-project/rxed/internal/model/mlx4"
+	"github.com/rxed-project/rxed/internal/model/rxe"
 )
 
 // kinds lists the device models, in the order of the default devices.
-func kinds() []*device.Kind { return []*device.Kind{rxe.Kind(), mlx4model.Kind(), erdmamodel.Kind()} }
+func kinds() []*device.Kind { return []*device.Kind{rxe.Kind(), mlx4.Kind(), erdma.Kind()} }

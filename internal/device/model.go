@@ -6,23 +6,13 @@ package device
 import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
 )
-
-// Kind is a family of devices, as MODEL names it in a specification.
-type Kind struct {
-	Name string
-	// Prefix and a number make a device's default name.
-	Prefix string
-	// Keys are the model's own keys in a specification.
-	Keys []string
-	// New makes one device. It refuses a name or an option that cannot work.
-	New func(name string, options map[string]string) (Model, error)
-}
 
 // Model is one emulated device.
 type Model interface {
@@ -63,6 +53,8 @@ type Env struct {
 	// File is the command descriptor's content, which the provider maps.
 	File  memory.Arena
 	Clock *clock.Clock
+	// Doorbells polls and rescans for a model whose doorbells are plain stores.
+	Doorbells *doorbell.Context
 	// Address looks up an address handle for a QP, or says why it cannot.
 	Address func(qp roce.QPN, number uint32) (*ib.Address, *ib.Refusal)
 	// Report tells the client's author of a mistake.
@@ -86,28 +78,6 @@ type Context interface {
 	Close()
 }
 
-// Poller is a Context whose doorbells are plain stores.
-type Poller interface {
-	// Poll rings the QPs that may have new work. It is called whenever the
-	// client wakes the loop, and on a timer that backs off while it finds nothing.
-	Poll() PollResult
-	// PollAll does the same, and hurries the search for overwritten doorbells. It comes before each command.
-	PollAll()
-}
-
-// PollResult says how soon to poll again.
-type PollResult uint8
-
-// The results of a poll.
-const (
-	// PollUnneeded stops the timer until the context's next command.
-	PollUnneeded PollResult = iota
-	// PollIdle lets the timer back off.
-	PollIdle
-	// PollActive means that a doorbell had rung, or that a rescan is unfinished.
-	PollActive
-)
-
 // CQSpec describes a new completion queue.
 type CQSpec struct {
 	// Number is unique within the process.
@@ -123,6 +93,7 @@ type CQSpec struct {
 // CQ is a completion ring.
 type CQ interface {
 	transport.CompletionRing
+	doorbell.Prompter
 	// Depth is what the provider is told.
 	Depth() uint32
 	// Arm serves the notification command, for providers that send it.
@@ -138,14 +109,15 @@ type QPSpec struct {
 	Capacities ib.Capacities
 	// NoReceiveQueue is set for XRC initiators and for QPs on an SRQ.
 	NoReceiveQueue bool
-	// Ring tells the transport to look at the QP's queues soon.
-	Ring func()
+	// Schedule asks the transport to give the QP a turn soon.
+	Schedule func()
 }
 
 // QP is the rings of a queue pair. They are not read in the RESET state.
 type QP interface {
 	transport.SendQueue
 	transport.ReceiveQueue
+	doorbell.Prompter
 	// Capacities is what the provider is told.
 	Capacities() ib.Capacities
 	// Waiting returns how many posted entries the transport has not yet taken, for status displays.
@@ -153,12 +125,6 @@ type QP interface {
 	// Reset forgets all entries, as the QP enters the RESET state.
 	Reset()
 	Close()
-}
-
-// Prompter is a QP of a [Poller] that also takes its client's bell as a doorbell. The
-// bell names every QP that has rung, which spares it the wait for a rescan.
-type Prompter interface {
-	Prompt()
 }
 
 // SRQSpec describes a new shared receive queue.

@@ -44,15 +44,17 @@ func (c *Context) Start(driver *device.DriverData) (node.Descriptor, error) {
 	if err != nil {
 		return nil, err
 	}
+	doorbells := c.client.doorbells.NewContext(process.Memory())
 	model, err := c.Device.Model.Open(device.Env{
-		Memory: process.Memory(), File: c.file, Clock: c.client.registry.config.Clock, Address: c.addressFor, Report: c.report,
+		Doorbells: doorbells,
+		Memory:    process.Memory(), File: c.file, Clock: c.client.registry.config.Clock, Address: c.addressFor, Report: c.report,
 	}, driver)
 	if err != nil {
 		events.Close()
 		descriptor.Close()
 		return nil, err
 	}
-	c.model, c.events, c.doorbells = model, events, c.client.doorbells.Watch(model)
+	c.model, c.events, c.doorbells = model, events, doorbells
 	return descriptor, nil
 }
 
@@ -80,9 +82,6 @@ func (c *Context) Fault(verb Verb) error {
 
 // Settle follows each request, and makes what it caused visible before the answer.
 func (c *Context) Settle() {
-	if c.doorbells != nil {
-		c.doorbells.Resume()
-	}
 	c.engine.Settle()
 }
 

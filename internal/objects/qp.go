@@ -181,7 +181,7 @@ func (c *Context) CheckCapacities(caps ib.Capacities) error {
 
 func (c *Context) makeRings(caps ib.Capacities, shared *sharedQP, config *transport.QPConfig, driver *device.DriverData) error {
 	spec := device.QPSpec{
-		QPN: config.QPN, Type: config.Type, Capacities: caps, Ring: shared.schedule,
+		QPN: config.QPN, Type: config.Type, Capacities: caps, Schedule: shared.schedule,
 		NoReceiveQueue: config.SRQ != nil || config.Type == ib.XRCInitiator,
 	}
 	if spec.NoReceiveQueue {
@@ -205,7 +205,7 @@ func (c *Context) addQP(source eventSource, shared *sharedQP, uses dependencies)
 	qp := &QP{source, shared, uses}
 	shared.handles = append(shared.handles, qp)
 	c.client.qps.put(qp)
-	c.doorbells.AddQP(qp.handle, shared.rings, shared.schedule)
+	c.doorbells.AddQP(qp.handle, shared.rings)
 	uses.add(KindQP, +1)
 	return qp
 }

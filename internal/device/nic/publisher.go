@@ -16,15 +16,15 @@ type Publisher struct {
 	// Next is the index of the entry that Stage gives next.
 	Next uint32
 
-	host        *Host
+	dma         *DMA
 	ownerOffset int
 	staged      []byte
 	owner       [1]byte
 }
 
 // NewPublisher returns a publisher for entries whose owner bit is the top bit of the byte at ownerOffset.
-func NewPublisher(host *Host, ring Ring, ownerOffset int) Publisher {
-	return Publisher{Ring: ring, host: host, ownerOffset: ownerOffset}
+func NewPublisher(dma *DMA, ring Ring, ownerOffset int) Publisher {
+	return Publisher{Ring: ring, dma: dma, ownerOffset: ownerOffset}
 }
 
 // Stage returns the zeroed entry Next, to be filled in whole, and advances Next.
@@ -60,10 +60,10 @@ func (p *Publisher) Flush() error {
 func (p *Publisher) write(addr uint64, run []byte) error {
 	p.owner[0] = run[p.ownerOffset]
 	run[p.ownerOffset] ^= ownerBit
-	h := p.host
-	h.spans = append(h.spans[:0],
+	d := p.dma
+	d.spans = append(d.spans[:0],
 		memory.Span{Addr: addr, Data: run},
 		memory.Span{Addr: addr + uint64(p.ownerOffset), Data: p.owner[:], Last: true})
-	_, err := h.space.Write(h.spans)
+	_, err := d.space.Write(d.spans)
 	return err
 }

@@ -20,9 +20,9 @@ func numbered(count, stride uint32) (*nictest.Memory, nic.Ring) {
 	return m, nic.Ring{Base: nictest.Base, Count: count, Stride: stride}
 }
 
-func TestWindowUnrollsAWrapInOneRead(t *testing.T) {
+func TestPrefetchUnrollsAWrapInOneRead(t *testing.T) {
 	m, ring := numbered(8, 2)
-	w := nic.NewWindow(nic.NewHost(m), ring)
+	w := nic.NewPrefetch(nic.NewDMA(m), ring)
 	const first = 1<<32 - 2
 	if err := w.Load(first, 4); err != nil || m.Reads != 1 {
 		t.Fatalf("Load: %v, in %d reads", err, m.Reads)
@@ -38,22 +38,22 @@ func TestWindowUnrollsAWrapInOneRead(t *testing.T) {
 	}
 }
 
-func TestWindowIsBounded(t *testing.T) {
+func TestPrefetchIsBounded(t *testing.T) {
 	for _, c := range []struct{ count, stride, asked, want uint32 }{
 		{8, 32, 100, 8}, {1024, 32, 1000, 128}, {4, 8192, 4, 1}, {8, 32, 0, 1},
 	} {
 		m, ring := numbered(c.count, c.stride)
-		w := nic.NewWindow(nic.NewHost(m), ring)
+		w := nic.NewPrefetch(nic.NewDMA(m), ring)
 		if err := w.Load(3, c.asked); err != nil || len(w.From(3)) != int(c.want*c.stride) {
 			t.Errorf("%+v: got %d bytes, %v", c, len(w.From(3)), err)
 		}
 	}
 }
 
-func TestWindowIsEmptyAfterAFailure(t *testing.T) {
+func TestPrefetchIsEmptyAfterAFailure(t *testing.T) {
 	m, ring := numbered(8, 2)
 	m.Bytes = m.Bytes[:8]
-	w := nic.NewWindow(nic.NewHost(m), ring)
+	w := nic.NewPrefetch(nic.NewDMA(m), ring)
 	if err := w.Load(2, 4); !errors.Is(err, memory.ErrFault) || len(w.From(2)) > 0 {
 		t.Errorf("got %v and %v", w.From(2), err)
 	}
@@ -63,7 +63,7 @@ func TestPublisherShowsNoEntryBeforeItIsWhole(t *testing.T) {
 	const count, stride, ownerAt = 8, 4, 3
 	m := &nictest.Memory{Bytes: make([]byte, count*stride)}
 	ring := nic.Ring{Base: nictest.Base, Count: count, Stride: stride}
-	p := nic.NewPublisher(nic.NewHost(m), ring, ownerAt)
+	p := nic.NewPublisher(nic.NewDMA(m), ring, ownerAt)
 	entry := func(index uint32) []byte { return []byte{byte(index), 1, 2, byte(^index&count)<<4 | 5} }
 
 	var polled uint32
@@ -88,7 +88,7 @@ func TestPublisherShowsNoEntryBeforeItIsWhole(t *testing.T) {
 
 func TestPublisherDropsWhatItCannotWrite(t *testing.T) {
 	m := &nictest.Memory{}
-	p := nic.NewPublisher(nic.NewHost(m), nic.Ring{Base: nictest.Base, Count: 2, Stride: 2}, 0)
+	p := nic.NewPublisher(nic.NewDMA(m), nic.Ring{Base: nictest.Base, Count: 2, Stride: 2}, 0)
 	p.Stage()[1] = 1
 	if err := p.Flush(); !errors.Is(err, memory.ErrFault) {
 		t.Fatalf("got %v", err)
@@ -99,4 +99,3 @@ func TestPublisherDropsWhatItCannotWrite(t *testing.T) {
 		t.Errorf("the ring holds %v: %v", m.Bytes, err)
 	}
 }
-

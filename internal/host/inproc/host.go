@@ -17,6 +17,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/node"
 )
@@ -63,6 +64,7 @@ func Start(config Config) (*Host, error) {
 	var err error
 	h.core, err = core.New(core.Config{
 		Clock: &h.clock, Log: slog.New(slog.DiscardHandler), Seed: config.Seed, Devices: config.Devices,
+		Doorbells: doorbell.Announced,
 		Machine: core.Machine{Addresses: []link.GID{
 			{Addr: netip.IPv6Loopback(), Interface: core.LoopbackInterface},
 			{Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: core.LoopbackInterface},

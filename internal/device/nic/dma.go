@@ -1,0 +1,53 @@
+// Package nic holds what the models of PCI adapters share. Their rings and
+// records lie in the client's private memory, where each access is a system
+// call, so everything here works in batches and allocates only to grow.
+package nic
+
+import (
+	"github.com/rxed-project/rxed/internal/memory"
+)
+
+// maxRecord is the size of the largest doorbell record.
+const maxRecord = 16
+
+// DMA reads and writes the memory of one context's client.
+type DMA struct {
+	space memory.Space
+	// Arguments of an interface's methods escape, so they are kept here.
+	spans  []memory.Span
+	record [maxRecord]byte
+}
+
+// NewDMA returns a DMA that reaches the given address space.
+func NewDMA(space memory.Space) *DMA { return &DMA{space: space} }
+
+// Record reads up to 16 bytes. They are valid until the next call.
+func (d *DMA) Record(addr uint64, size int) ([]byte, error) {
+	d.spans = append(d.spans[:0], memory.Span{Addr: addr, Data: d.record[:size]})
+	_, err := d.space.Read(d.spans)
+	return d.record[:size], err
+}
+
+// Shares reports whether the daemon has the memory at an address mapped, as it has the rings of the Go library.
+func (d *DMA) Shares(addr uint64) bool { return d.space.View(addr, 1) != nil }
+
+// Write stores data at addr.
+func (d *DMA) Write(addr uint64, data []byte) error {
+	d.spans = append(d.spans[:0], memory.Span{Addr: addr, Data: data})
+	_, err := d.space.Write(d.spans)
+	return err
+}
+
+// Ring is where a ring lies. Count is a power of two, and indices run free.
+type Ring struct {
+	Base          uint64
+	Count, Stride uint32
+}
+
+// Addr returns the address of an entry.
+func (r Ring) Addr(index uint32) uint64 {
+	return r.Base + uint64(index&(r.Count-1))*uint64(r.Stride)
+}
+
+// beforeEnd returns how many of the n entries from index come before the ring wraps.
+func (r Ring) beforeEnd(index, n uint32) uint32 { return min(n, r.Count-index&(r.Count-1)) }

@@ -1,0 +1,90 @@
+package doorbell
+
+import (
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/memory"
+)
+
+// Poller is the doorbells of a model that are plain stores.
+type Poller interface {
+	// Poll empties the doorbells and prompts the queues that they name. It reports whether a QP's had rung.
+	Poll() (rung bool)
+}
+
+// Context is the doorbells of one open device.
+type Context struct {
+	process *Process
+	// poller is nil unless there are doorbells to poll.
+	poller Poller
+	active bool
+	// announces says that the process has used its bell for this context, so the timer can stay slow.
+	announces bool
+	rescanner *rescanner
+}
+
+// NewContext returns the doorbells of a device that the process opens. Its rings lie in space.
+func (p *Process) NewContext(space memory.Space) *Context {
+	return &Context{process: p, rescanner: newRescanner(space, p.watcher.clock)}
+}
+
+// Watch starts to poll a model's doorbells.
+func (c *Context) Watch(poller Poller) {
+	p, w := c.process, c.process.watcher
+	c.poller = poller
+	if w.mode == Announced {
+		return
+	}
+	p.polled, w.polled = append(p.polled, c), append(w.polled, c)
+	if !w.timer.Pending() {
+		w.timer.Set(fastestPoll)
+	}
+}
+
+// Unwatch undoes Watch, if that was called.
+func (c *Context) Unwatch() {
+	p, w := c.process, c.process.watcher
+	c.poller = nil
+	p.polled, w.polled = without(p.polled, c), without(w.polled, c)
+	if len(w.polled) == 0 {
+		w.timer.Stop()
+	}
+}
+
+// Polled reports whether the device's doorbells are plain stores, so that a post cannot fail for the QP's state.
+func (c *Context) Polled() bool { return c.poller != nil }
+
+// Announced reports whether the host vouches that the process announces every post.
+func (c *Context) Announced() bool { return c.process.watcher.mode == Announced }
+
+// Rescan arranges a look at all the queues of a group. named is one that has been prompted already, or nil.
+func (c *Context) Rescan(g *Group, named Queue) { c.rescanner.start(g, named) }
+
+// AddQP makes the bell's bit for a handle stand for a QP's rings, which are nil if it has none.
+func (c *Context) AddQP(handle abi.Handle, rings Prompter) {
+	c.process.qps.set(handle, entry{c, rings})
+	c.SetState(handle, proto.BellSlow)
+}
+
+// SetState tells the process how to announce work on a QP.
+func (c *Context) SetState(handle abi.Handle, state proto.BellState) {
+	c.process.bell.States[handle] = state
+}
+
+// RemoveQP undoes AddQP.
+func (c *Context) RemoveQP(handle abi.Handle) { c.process.qps.set(handle, entry{}) }
+
+// AddCQ makes the bell's bit for a handle stand for a CQ's ring.
+func (c *Context) AddCQ(handle abi.Handle, ring Prompter) {
+	c.process.cqs.set(handle, entry{c, ring})
+	c.process.bell.States[proto.FirstCQ+handle] = proto.BellSlow
+}
+
+// RemoveCQ undoes AddCQ.
+func (c *Context) RemoveCQ(handle abi.Handle) { c.process.cqs.set(handle, entry{}) }
+
+// Close stops watching the context.
+func (c *Context) Close() {
+	c.Unwatch()
+	c.rescanner.timer.Stop()
+}

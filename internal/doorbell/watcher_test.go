@@ -1,0 +1,144 @@
+package doorbell_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/device/nic/nictest"
+	"github.com/rxed-project/rxed/internal/doorbell"
+)
+
+// rig is a process with one context.
+type rig struct {
+	*doorbell.Context
+	watcher *doorbell.Watcher
+	process *doorbell.Process
+	bell    proto.Bell
+	memory  nictest.Memory
+	clock   clock.Clock
+}
+
+func newRig(mode doorbell.Mode) *rig {
+	r := &rig{}
+	r.watcher = doorbell.NewWatcher(&r.clock, mode)
+	r.process = r.watcher.Attach(&r.bell)
+	r.Context = r.process.NewContext(&r.memory)
+	return r
+}
+
+// announce rings the bell as a client does, and reports whether that took a wake-up.
+func (r *rig) announce(handle abi.Handle) bool {
+	wake := r.bell.Ring(handle)
+	if wake {
+		r.process.Wake()
+	}
+	return wake
+}
+
+// pass runs the timers that are due within a time.
+func (r *rig) pass(d time.Duration) {
+	end := r.clock.Now().Add(d)
+	for r.clock.Next() <= end {
+		r.clock.Advance(r.clock.Next())
+	}
+	r.clock.Set(end)
+}
+
+type prompts int
+
+func (p *prompts) Prompt() { *p++ }
+
+// word is a doorbell that is a plain store.
+type word struct {
+	rung  bool
+	polls int
+}
+
+func (w *word) Poll() bool {
+	rung := w.rung
+	w.rung = false
+	w.polls++
+	return rung
+}
+
+func TestABellIsServedWithoutATimer(t *testing.T) {
+	r := newRig(doorbell.Announced)
+	var qp, cq prompts
+	r.Watch(&word{})
+	r.AddQP(5, &qp)
+	r.AddCQ(5, &cq)
+	if !r.announce(5) || r.announce(5) || !r.watcher.Work() || r.watcher.Work() || qp != 1 || cq != 0 {
+		t.Fatalf("two rings for a QP prompted it %d times, and a CQ %d times", qp, cq)
+	}
+	r.announce(proto.FirstCQ + 5)
+	if r.watcher.Park() || !r.watcher.Work() || !r.watcher.Park() || cq != 1 {
+		t.Fatalf("a ring just before parking prompted the CQ %d times", cq)
+	}
+	if !r.announce(5) || r.clock.Next() != clock.Never {
+		t.Error("a parked watcher needs no wake-up, or has a timer")
+	}
+}
+
+func TestABellNamesOnlyLiveQueues(t *testing.T) {
+	r := newRig(doorbell.Polled)
+	var gone prompts
+	r.AddQP(1, nil)
+	r.AddQP(2, &gone)
+	r.AddCQ(2, &gone)
+	r.RemoveQP(2)
+	r.RemoveCQ(2)
+	for _, handle := range []abi.Handle{0, 1, 2, 3, proto.FirstCQ - 1, proto.FirstCQ + 2, proto.MaxQPs - 1} {
+		r.announce(handle)
+	}
+	r.process.Collect()
+	if gone != 0 || r.watcher.Work() {
+		t.Errorf("%d prompts, or the bell is not empty", gone)
+	}
+}
+
+func TestEachNewCQMustAnnounceItself(t *testing.T) {
+	r := newRig(doorbell.Polled)
+	for range 2 {
+		r.AddCQ(0, new(prompts))
+		before := r.bell.States[proto.FirstCQ]
+		r.announce(proto.FirstCQ)
+		r.process.Collect()
+		if after := r.bell.States[proto.FirstCQ]; before != proto.BellSlow || after != proto.BellReady {
+			t.Errorf("the state went from %d to %d", before, after)
+		}
+		r.RemoveCQ(0)
+	}
+}
+
+func TestTheTimerIsFastOnlyForWhatNoBellAnnounces(t *testing.T) {
+	for _, announces := range []bool{false, true} {
+		r, w := newRig(doorbell.Polled), &word{}
+		r.pass(time.Hour)
+		r.Watch(w)
+		r.pass(time.Second)
+		if w.polls < 50 || w.polls > 70 {
+			t.Errorf("an idle second took %d polls", w.polls)
+		}
+		if announces {
+			r.AddQP(0, new(prompts))
+			r.announce(0)
+			r.process.Collect()
+		}
+		w.rung = true
+		r.clock.Advance(r.clock.Next())
+		if wait := r.clock.Next().Sub(r.clock.Now()); w.rung || (wait > time.Millisecond) != announces {
+			t.Errorf("announces: %v: the next poll comes after %v", announces, wait)
+		}
+		w.rung = true
+		if !r.watcher.Work() || r.watcher.Work() {
+			t.Error("a doorbell that has just rung is not polled in the next round, or is for ever")
+		}
+		r.Close()
+		if r.clock.Next() != clock.Never {
+			t.Error("the timer outlives the last context")
+		}
+	}
+}

@@ -1,0 +1,87 @@
+// Package mlx4 is the Mellanox ConnectX-3 Pro, as libmlx4 sees it. Its rings
+// and records lie in the client's own memory, and its doorbells are plain stores.
+package mlx4
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/queue/mlx4ring"
+)
+
+const (
+	vendor = 0x15b3
+	part   = 0x1007
+
+	// maxSendSlots includes the slots that stay spare.
+	maxSendSlots = 1 << 14
+	// clockMHz is the hardware's, so that code which takes ticks for nanoseconds goes wrong here too.
+	clockMHz = 427
+)
+
+// Kind returns the family of mlx4 devices.
+func Kind() *device.Kind {
+	return &device.Kind{Name: "mlx4", Prefix: "mlx4_", Keys: []string{"mode", "cqe"}, Configure: newModel}
+}
+
+type model struct {
+	profile device.Profile
+	cqeSize uint32
+}
+
+func newModel(options map[string]string) (device.Model, error) {
+	m := &model{profile: ethernetProfile()}
+	switch mode := cmp.Or(options["mode"], "roce"); mode {
+	case "roce":
+	case "infiniband":
+		useInfiniBand(&m.profile)
+	default:
+		return nil, fmt.Errorf("mode is %q; mlx4 has roce and infiniband", mode)
+	}
+	switch size := cmp.Or(options["cqe"], "64"); size {
+	case "32":
+		m.cqeSize = 32
+	case "64":
+		m.cqeSize = 64
+	default:
+		return nil, fmt.Errorf("cqe is %q; an mlx4 completion entry has 32 or 64 bytes", size)
+	}
+	return m, nil
+}
+
+func ethernetProfile() device.Profile {
+	const fourLanes, tenGigabits, networkController = 2, 4, 0x028000
+	return device.Profile{
+		ABIVersion: abi.Mlx4Version, Description: "ConnectX-3 Pro, emulated by rxed", BoardID: "MT_1090111019",
+		Firmware: 2<<32 | 42<<16 | 5000, VendorID: 0x02c9, PartID: part,
+		PCI: &device.PCI{Vendor: vendor, Device: part, SubsystemVendor: vendor, SubsystemDevice: 0x0003, Class: networkController, Driver: "mlx4_core"},
+
+		PortCaps: abi.PortCapCM | abi.PortCapIPBasedGIDs,
+		Width:    fourLanes, Speed: tenGigabits, Rate: "40 Gb/sec (4X QDR)",
+
+		Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent | abi.CapSysImageGUID |
+			abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B | abi.CapMemoryManagement | abi.CapXRC,
+		QPTypes:            []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
+		BlocksOwnMulticast: true, Reregister: true, IndexedWork: true,
+		TimestampMask: mlx4ring.TimestampMask, ClockKHz: clockMHz * 1000,
+
+		MaxSendDepth: 16351, MaxReceiveDepth: 16351,
+		MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 30,
+		MaxInline:   mlx4ring.Shape{Stride: mlx4ring.MaxSendStride}.SendCapacities(ib.RC).Inline,
+		MaxCQDepth:  1<<22 - 1,
+		MaxSRQDepth: 1<<14 - 1, MaxSRQSGEs: 31,
+		MaxInitiatorReads: 128, MaxResponderReads: 16, MaxMessage: 1 << 30,
+		ZeroReadDepthIsOne: true, BoundRegionIsBusy: true,
+	}
+}
+
+func useInfiniBand(p *device.Profile) {
+	const fourteenGigabits = 16
+	p.InfiniBand, p.PortCaps = true, abi.PortCapCM
+	p.Speed, p.Rate = fourteenGigabits, "56 Gb/sec (4X FDR)"
+}
+
+func (m *model) Profile() *device.Profile { return &m.profile }

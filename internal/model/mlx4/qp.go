@@ -1,0 +1,92 @@
+package mlx4
+
+import (
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/queue/mlx4ring"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+type queuePair struct {
+	sendQueue
+	receiveQueue
+	context    *context
+	qpn        roce.QPN
+	capacities ib.Capacities
+}
+
+func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.QP, error) {
+	request, err := requestOf[abi.Mlx4CreateQP](data)
+	if err != nil {
+		return nil, err
+	}
+	sends := mlx4ring.Shape{Count: 1 << request.LogSQBBCount, Stride: 1 << request.LogSQStride}
+	if err := checkSendShape(sends, &request); err != nil {
+		return nil, err
+	}
+	var receives mlx4ring.Shape
+	if !spec.NoReceiveQueue {
+		receives = mlx4ring.ReceiveShape(spec.Capacities.ReceiveDepth, spec.Capacities.ReceiveSGEs)
+		if err := c.checkRecord(request.DBAddr, mlx4ring.ReceiveRecordSize); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.checkBuffer(request.BufAddr, sends.Size()+receives.Size()); err != nil {
+		return nil, err
+	}
+
+	sendOffset, receiveOffset := mlx4ring.Offsets(sends, receives)
+	qp := &queuePair{context: c, qpn: spec.QPN, capacities: sends.SendCapacities(spec.Type)}
+	qp.capacities.ReceiveDepth, qp.capacities.ReceiveSGEs = receives.Count, receives.ReceiveSGEs()
+	qp.sendQueue = sendQueue{
+		shape: sends, format: mlx4ring.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand}, schedule: spec.Schedule,
+		prefetch: nic.NewPrefetch(c.dma, ringAt(request.BufAddr+uint64(sendOffset), sends)),
+	}
+	qp.receives = c.newReceives(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, receives.Count)
+	c.sendQueues[spec.QPN] = &qp.sendQueue
+	c.group.Add(&qp.sendQueue)
+	return qp, nil
+}
+
+func checkSendShape(sends mlx4ring.Shape, request *abi.Mlx4CreateQP) error {
+	switch {
+	case request.InlRecvSz != 0:
+		return ib.Refuse(syscall.EINVAL, "inline receive was asked for, and the device reports none").Blamed(ib.MaybeProbe)
+	case sends.Stride < mlx4ring.MinSendStride || sends.Stride > mlx4ring.MaxSendStride:
+		return ib.Refuse(syscall.EINVAL, "the send queue needs entries of 2^%d bytes, and the device takes %d to %d",
+			request.LogSQStride, mlx4ring.MinSendStride, mlx4ring.MaxSendStride).Hint("Ask for less inline data.").Blamed(ib.MaybeProbe)
+	case sends.Count == 0 || sends.Count > maxSendSlots:
+		return ib.Refuse(syscall.EINVAL, "the send queue needs 2^%d entries, and the device takes up to %d",
+			request.LogSQBBCount, maxSendSlots).Blamed(ib.MaybeProbe)
+	}
+	return nil
+}
+
+// Prompt implements [doorbell.Prompter]. A busy context gets a finer clock than the poll timer gives.
+func (qp *queuePair) Prompt() {
+	qp.context.tick()
+	qp.sendQueue.Prompt()
+}
+
+func (qp *queuePair) Capacities() ib.Capacities { return qp.capacities }
+
+func (qp *queuePair) Waiting() (sends, receives uint32) {
+	if qp.capacities.ReceiveDepth > 0 {
+		receives = qp.receives.waiting()
+	}
+	return qp.waiting(qp.context.dma), receives
+}
+
+func (qp *queuePair) Reset() {
+	qp.sendProgress, qp.receiveProgress = sendProgress{}, receiveProgress{}
+}
+
+func (qp *queuePair) Close() {
+	c := qp.context
+	c.group.Remove(&qp.sendQueue)
+	delete(c.sendQueues, qp.qpn)
+}
