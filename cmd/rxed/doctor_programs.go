@@ -137,7 +137,12 @@ func (l *lease) try(argv, only []string, settings ...string) outcome {
 	}
 	findings, err := admin.EndRun.Call(run.conn, run.token)
 	for _, f := range findings {
-		lines = append(lines, strings.TrimSpace(f.Message+". "+f.Remedy))
+		if !strings.Contains(lines[0], f.Message) {
+			lines = append(lines, f.Message+".")
+		}
+		if f.Remedy != "" {
+			lines = append(lines, f.Remedy)
+		}
 	}
 	if err != nil {
 		lines = append(lines, err.Error())

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/clock"
@@ -60,9 +61,16 @@ func (f *Follower) notified(uint32) {
 
 // read leaves the loop, because a dump takes time for each interface and waits for the kernel's routing lock.
 func (f *Follower) read() {
+	// The socket is opened here, since other threads may be in another network namespace.
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		f.timer.Set(retry)
+		return
+	}
 	f.reading, f.stale = true, false
 	go func() {
-		all, err := Read()
+		all, err := read(handle)
+		handle.Close()
 		_ = f.loop.Do(func() { f.deliver(all, err) }) // A loop that has stopped needs no report.
 	}()
 }

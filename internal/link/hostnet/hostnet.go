@@ -56,9 +56,11 @@ func (all Interfaces) Owner(addr netip.Addr) (owner *Interface, tentative bool) 
 }
 
 // Read returns the present state.
-func Read() (all Interfaces, err error) {
+func Read() (Interfaces, error) { return read(new(netlink.Handle)) }
+
+func read(handle *netlink.Handle) (all Interfaces, err error) {
 	for range 10 {
-		all, err = readOnce()
+		all, err = readOnce(handle)
 		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
@@ -69,12 +71,12 @@ func Read() (all Interfaces, err error) {
 	return all, nil
 }
 
-func readOnce() (Interfaces, error) {
-	links, err := netlink.LinkList()
+func readOnce(handle *netlink.Handle) (Interfaces, error) {
+	links, err := handle.LinkList()
 	if err != nil {
 		return nil, err
 	}
-	addresses, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	addresses, err := handle.AddrList(nil, netlink.FAMILY_ALL)
 	if err != nil {
 		return nil, err
 	}
