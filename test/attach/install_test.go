@@ -70,6 +70,7 @@ func TestGoInstall(t *testing.T) {
 	// These two settings let the build share its cache with make's.
 	inCheckout(t, "env", "GOBIN="+h.Path("gobin"), "CGO_ENABLED=0", "go", "install", "-trimpath", "./cmd/rxed")
 	rxed := h.Path("gobin/rxed")
-	h.Command(rxed, "run", "true").Env("CC=no-such-compiler").Result().MustExit(125).MustContain("needs a C compiler", "apt install")
+	h.Command(rxed, "run", "true").Env("CC=no-such-compiler").Result().MustExit(125).
+		MustContain("needs a C compiler", "apt install")
 	mustWork(h, rxed, "HOME=/") // which is read-only
 }

@@ -51,7 +51,8 @@ func TestStreamsAndStatusPassThrough(t *testing.T) {
 	}
 	mustPrint(t, h.Command("sh", "-c", `rxed run --private sh -c 'echo fifth >&5' 5>&1`).Check(), "fifth\n")
 	// The shell names a signal only if its own child died of it.
-	h.Command("sh", "-c", `rxed run --private sh -c 'kill -SEGV $$'; echo $?`).Check().MustContain("Segmentation fault", "139")
+	h.Command("sh", "-c", `rxed run --private sh -c 'kill -SEGV $$'; echo $?`).Check().
+		MustContain("Segmentation fault", "139")
 	if left, _ := filepath.Glob(h.Path("run/rxed/private-*")); len(left) > 0 {
 		t.Errorf("the runs left %q", left)
 	}
@@ -74,7 +75,8 @@ func TestCommandsThatCannotRun(t *testing.T) {
 		run.Env("RXED_MEMORY=dma").Result().MustExit(125).MustContain(`rxed: RXED_MEMORY is "dma"`)
 	}
 	h.Run("true").Env("RXED_SOCKET=gone.sock").Result().MustExit(125).MustContain("no daemon listens", "RXED_SOCKET")
-	h.Run("true").With("--device", "rxe").Env("RXED_SOCKET=gone.sock").Result().MustExit(125).MustContain("add --private")
+	h.Run("true").With("--device", "rxe").Env("RXED_SOCKET=gone.sock").Result().MustExit(125).
+		MustContain("add --private")
 }
 
 func TestSignalsArePassedOn(t *testing.T) {
@@ -108,7 +110,8 @@ func TestCtrlCArrivesOnce(t *testing.T) {
 	keys, err := os.OpenFile(h.Path("keys"), os.O_RDWR, 0)
 	must(t, err)
 	defer keys.Close()
-	p := h.Command("sh", "-c", `exec script -qec "exec $0 run --private $1" /dev/null <keys`, h.Binary(), program).Start()
+	p := h.Command("sh", "-c", `exec script -qec "exec $0 run --private $1" /dev/null <keys`, h.Binary(),
+		program).Start()
 	p.AwaitOutput("ready")
 	for i := range 3 {
 		_, err = keys.WriteString("\x03")
@@ -129,7 +132,8 @@ const listDevices = "cd /sys/class/infiniband && echo *"
 func TestDevicesOfARun(t *testing.T) {
 	h := harness.New(t)
 	mustPrint(t, private(h, "sh", "-c", listDevices).With("--only", "rxe0,erdma_0").Check(), "erdma_0 rxe0\n")
-	mustPrint(t, private(h, "sh", "-c", listDevices).With("--device", "rxe,name=rxe_a", "--device", "rxe,name=rxe_b").Check(), "rxe_a rxe_b\n")
+	mustPrint(t, private(h, "sh", "-c", listDevices).With("--device", "rxe,name=rxe_a", "--device", "rxe,name=rxe_b").
+		Check(), "rxe_a rxe_b\n")
 	nested := private(h, "rxed", "run", "--private", "--device", "rxe,name=rxe_inner", "sh", "-c", listDevices)
 	mustPrint(t, nested.Check(), "rxe_inner\n")
 }
@@ -169,7 +173,8 @@ func TestRunsShareAnAutomaticDaemon(t *testing.T) {
 	for _, run := range runs {
 		run.AwaitOutput("up\n")
 		lines := strings.SplitAfter(run.Output(), "\n")
-		if first = cmp.Or(first, lines[0]); tokens[lines[1]] || lines[0] != first {
+		first = cmp.Or(first, lines[0])
+		if tokens[lines[1]] || lines[0] != first {
 			t.Fatalf("want a new token and the socket %s, got %q", first, lines)
 		}
 		tokens[lines[1]] = true
@@ -220,7 +225,8 @@ func TestFindingsArePrintedOnceAndReported(t *testing.T) {
 	if !slices.Contains(report.Command, "errs") || report.ExitStatus == nil || len(report.Findings) != 1 {
 		t.Fatalf("the report is %s", h.ReadFile("report.json"))
 	}
-	if f := report.Findings[0]; f.Severity != "error" || f.Device != "rxe0" || f.Count != 3 || !strings.Contains(lines[0], f.Message) {
+	if f := report.Findings[0]; f.Severity != "error" || f.Device != "rxe0" || f.Count != 3 ||
+		!strings.Contains(lines[0], f.Message) {
 		t.Errorf("the reported finding is %+v", f)
 	}
 }
@@ -229,7 +235,8 @@ func TestStrictFindingFailsTheRun(t *testing.T) {
 	h := harness.New(t)
 	scribbles := private(h, habits(h), "scribbles")
 	scribbles.Result().MustSucceed()
-	scribbles.With("--strict").Result().MustExit(3).MustContain("scribbles: done", "send buffer", "--strict found 1 mistake")
+	scribbles.With("--strict").Result().MustExit(3).
+		MustContain("scribbles: done", "send buffer", "--strict found 1 mistake")
 	private(h, "sh", "-c", "habits scribbles; exit 7").With("--strict").Result().MustExit(7)
 }
 
