@@ -13,13 +13,17 @@ static atomic_bool opened_here[4096];
 
 static bool in_table(int fd) { return (size_t)fd < sizeof(opened_here) / sizeof(*opened_here); }
 
-void forget_nodes(void)
+void forget_nodes(unsigned first, unsigned last)
 {
-	for (int fd = 0; in_table(fd); fd++)
+	for (unsigned fd = first; fd <= last && in_table(fd); fd++)
 		atomic_store_explicit(&opened_here[fd], false, memory_order_relaxed);
 }
 
-static bool marked(mode_t mode) { return (mode & 07777) == MARKER_MODE && (S_ISREG(mode) || S_ISFIFO(mode)); }
+static bool marked(mode_t mode)
+{
+	mode_t permissions = mode & 07777;
+	return (permissions == MARKER_MODE || permissions == MARKER_MODE_NOEXEC) && (S_ISREG(mode) || S_ISFIFO(mode));
+}
 
 uint64_t file_of(int fd)
 {
@@ -28,12 +32,6 @@ uint64_t file_of(int fd)
 	bool is_node = raw_fstat(fd, &st) == 0 && marked(st.st_mode) && attached();
 	errno = saved;
 	return is_node ? st.st_ino : 0;
-}
-
-static int fail(int error)
-{
-	errno = error;
-	return -1;
 }
 
 /* Returns the length of the name of the device behind uverbsN, or -1. */
@@ -55,6 +53,8 @@ int open_node(const char *node, int flags)
 	char name[128] = NODE_CM;
 	bool cm = strcmp(node, NODE_CM) == 0;
 	long length = cm ? (long)strlen(name) : device_name(node, name, sizeof(name));
+	if (length < 0 && errno == EMFILE)
+		report_limit(EMFILE);
 	if (length < 0)
 		return -1;
 	struct answer a;
@@ -131,12 +131,28 @@ static bool rang_doorbell(int fd, const void *data, size_t length)
 	return true;
 }
 
-static bool waits_for_event(int fd, const void *data, size_t length)
+static uint32_t command_of(const void *data, size_t length)
 {
 	uint32_t command = 0;
 	if (length >= sizeof(command) && data)
 		memcpy(&command, data, sizeof(command));
-	return command == COMMAND_GET_CM_EVENT && !(syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK);
+	return command;
+}
+
+static bool waits_for_event(int fd, const void *data, size_t length)
+{
+	return command_of(data, length) == COMMAND_GET_CM_EVENT && !(syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK);
+}
+
+/*
+ * A provider that cannot map a ring destroys its queue at once, with errno still
+ * set. That is the only sign, short of a hook on mmap, which allocators and
+ * middleware hook too.
+ */
+static bool destroys_queue(const void *data, size_t length)
+{
+	uint32_t command = command_of(data, length);
+	return command == COMMAND_DESTROY_CQ || command == COMMAND_DESTROY_QP || command == COMMAND_DESTROY_SRQ;
 }
 
 /* The real write goes first: it cannot succeed on a node, and so all other writes cost nothing more. */
@@ -151,6 +167,8 @@ EXPORT ssize_t write(int fd, const void *data, size_t length)
 	uint64_t file = file_of(fd);
 	if (!file)
 		return -1;
+	if (saved == ENOMEM && destroys_queue(data, length))
+		report_limit(ENOMEM);
 	bool waits = waits_for_event(fd, data, length);
 	int error = forward(fd, file, data, length);
 	/* The kernel keeps a file open for a call under way, so closing a channel does not end another thread's wait. */
@@ -171,11 +189,12 @@ EXPORT int close(int fd)
 {
 	if (!connected())
 		return NEXT(close)(fd);
-	if (connection_owns(fd))
+	if (is_own_fd(fd))
 		return fail(EBADF);
 	uint64_t file = file_of(fd);
-	if (in_table(fd))
-		opened_here[fd] = false;
+	if (file && errno == ENOMEM) /* as after a doorbell page could not be mapped */
+		report_limit(ENOMEM);
+	forget_nodes(fd, fd);
 	int result = NEXT(close)(fd);
 	if (file)
 		report_closed(file);
@@ -193,7 +212,9 @@ EXPORT int close(int fd)
 	}
 
 HOOK_FSTAT(fstat, (int fd, struct stat *st), (fd, st))
+#ifdef __GLIBC__
 HOOK_FSTAT(fstat64, (int fd, struct stat64 *st), (fd, st))
 /* Programs built for glibc before 2.33 call these instead. */
 HOOK_FSTAT(__fxstat, (int version, int fd, struct stat *st), (version, fd, st))
 HOOK_FSTAT(__fxstat64, (int version, int fd, struct stat64 *st), (version, fd, st))
+#endif

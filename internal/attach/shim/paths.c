@@ -28,7 +28,9 @@ static size_t room_for(const char *given)
 	/* libc's declarations promise the compiler a path, but callers do pass NULL. */
 	const char *volatile unpromised = given;
 	const char *path = unpromised;
-	if (!path || !(after(path, "/sys/class/infiniband") || after(path, "/sys/class/misc/rdma_cm") || after(path, NODES)))
+	if (!path)
+		return 1;
+	if (!after(path, "/sys/class/infiniband") && !after(path, "/sys/class/misc/rdma_cm") && !after(path, NODES))
 		return 1;
 	return attached() ? strlen(settings()->sysfs) + strnlen(path, PATH_MAX) + 1 : 1;
 }
@@ -99,41 +101,20 @@ static const char *node_name(const char *path, int flags)
 	}
 
 HOOK_OPEN(open, (const char *path, int flags, ...), (path, flags, mode))
-HOOK_OPEN(open64, (const char *path, int flags, ...), (path, flags, mode))
 HOOK_OPEN(openat, (int dir, const char *path, int flags, ...), (dir, path, flags, mode))
-HOOK_OPEN(openat64, (int dir, const char *path, int flags, ...), (dir, path, flags, mode))
-HOOK_FORTIFIED_OPEN(__open_2, (const char *path, int flags), (path, flags))
-HOOK_FORTIFIED_OPEN(__open64_2, (const char *path, int flags), (path, flags))
-HOOK_FORTIFIED_OPEN(__openat_2, (int dir, const char *path, int flags), (dir, path, flags))
-HOOK_FORTIFIED_OPEN(__openat64_2, (int dir, const char *path, int flags), (dir, path, flags))
 
 /* libc's own calls of open pass by the hooks above. */
 HOOK_READER(FILE *, fopen, (const char *path, const char *mode), (path, mode))
-HOOK_READER(FILE *, fopen64, (const char *path, const char *mode), (path, mode))
 HOOK_READER(DIR *, opendir, (const char *path), (path))
 HOOK_READER(int, chdir, (const char *path), (path))
 HOOK(int, scandir,
      (const char *path, struct dirent ***list, int (*keep)(const struct dirent *),
       int (*order)(const struct dirent **, const struct dirent **)),
      (path, list, keep, order))
-HOOK(int, scandir64,
-     (const char *path, struct dirent64 ***list, int (*keep)(const struct dirent64 *),
-      int (*order)(const struct dirent64 **, const struct dirent64 **)),
-     (path, list, keep, order))
 
 HOOK(int, stat, (const char *path, struct stat *st), (path, st))
-HOOK(int, stat64, (const char *path, struct stat64 *st), (path, st))
 HOOK(int, lstat, (const char *path, struct stat *st), (path, st))
-HOOK(int, lstat64, (const char *path, struct stat64 *st), (path, st))
 HOOK(int, fstatat, (int dir, const char *path, struct stat *st, int flags), (dir, path, st, flags))
-HOOK(int, fstatat64, (int dir, const char *path, struct stat64 *st, int flags), (dir, path, st, flags))
-HOOK(int, statx, (int dir, const char *path, int flags, unsigned mask, struct statx *st), (dir, path, flags, mask, st))
-HOOK(int, __xstat, (int version, const char *path, struct stat *st), (version, path, st))
-HOOK(int, __xstat64, (int version, const char *path, struct stat64 *st), (version, path, st))
-HOOK(int, __lxstat, (int version, const char *path, struct stat *st), (version, path, st))
-HOOK(int, __lxstat64, (int version, const char *path, struct stat64 *st), (version, path, st))
-HOOK(int, __fxstatat, (int version, int dir, const char *path, struct stat *st, int flags), (version, dir, path, st, flags))
-HOOK(int, __fxstatat64, (int version, int dir, const char *path, struct stat64 *st, int flags), (version, dir, path, st, flags))
 
 HOOK(int, access, (const char *path, int mode), (path, mode))
 HOOK(int, eaccess, (const char *path, int mode), (path, mode))
@@ -144,14 +125,15 @@ HOOK(ssize_t, lgetxattr, (const char *path, const char *name, void *out, size_t 
 HOOK(ssize_t, listxattr, (const char *path, char *out, size_t size), (path, out, size))
 HOOK(ssize_t, llistxattr, (const char *path, char *out, size_t size), (path, out, size))
 
-HOOK(char *, canonicalize_file_name, (const char *path), (path))
-HOOK(char *, __realpath_chk, (const char *path, char *out, size_t room), (path, out, room))
+/* Only glibc has it. */
+char *canonicalize_file_name(const char *path);
 
 /* Before glibc 2.36, RTLD_NEXT finds the oldest realpath, which cannot allocate its result. */
 EXPORT char *realpath(const char *path, char *out)
 {
 	REDIRECT(path)
-	return out ? NEXT(realpath)(path, out) : NEXT(canonicalize_file_name)(path);
+	__typeof__(&canonicalize_file_name) allocating = out ? NULL : NEXT(canonicalize_file_name);
+	return allocating ? allocating(path) : NEXT(realpath)(path, out);
 }
 
 /* Returns the length of the path that the link leads to, which it leaves in out, or else the given length. */
@@ -176,4 +158,32 @@ __attribute__((noinline)) static ssize_t resolve_link(const char *link, char *ou
 
 HOOK_READLINK(readlink, (const char *path, char *out, size_t size), (path, out, size))
 HOOK_READLINK(readlinkat, (int dir, const char *path, char *out, size_t size), (dir, path, out, size))
+
+#ifdef __GLIBC__
+HOOK_OPEN(open64, (const char *path, int flags, ...), (path, flags, mode))
+HOOK_OPEN(openat64, (int dir, const char *path, int flags, ...), (dir, path, flags, mode))
+HOOK_FORTIFIED_OPEN(__open_2, (const char *path, int flags), (path, flags))
+HOOK_FORTIFIED_OPEN(__open64_2, (const char *path, int flags), (path, flags))
+HOOK_FORTIFIED_OPEN(__openat_2, (int dir, const char *path, int flags), (dir, path, flags))
+HOOK_FORTIFIED_OPEN(__openat64_2, (int dir, const char *path, int flags), (dir, path, flags))
+HOOK_READER(FILE *, fopen64, (const char *path, const char *mode), (path, mode))
+HOOK(int, scandir64,
+     (const char *path, struct dirent64 ***list, int (*keep)(const struct dirent64 *),
+      int (*order)(const struct dirent64 **, const struct dirent64 **)),
+     (path, list, keep, order))
+HOOK(int, stat64, (const char *path, struct stat64 *st), (path, st))
+HOOK(int, lstat64, (const char *path, struct stat64 *st), (path, st))
+HOOK(int, fstatat64, (int dir, const char *path, struct stat64 *st, int flags), (dir, path, st, flags))
+HOOK(int, statx, (int dir, const char *path, int flags, unsigned mask, struct statx *st), (dir, path, flags, mask, st))
+HOOK(int, __xstat, (int version, const char *path, struct stat *st), (version, path, st))
+HOOK(int, __xstat64, (int version, const char *path, struct stat64 *st), (version, path, st))
+HOOK(int, __lxstat, (int version, const char *path, struct stat *st), (version, path, st))
+HOOK(int, __lxstat64, (int version, const char *path, struct stat64 *st), (version, path, st))
+HOOK(int, __fxstatat, (int version, int dir, const char *path, struct stat *st, int flags),
+     (version, dir, path, st, flags))
+HOOK(int, __fxstatat64, (int version, int dir, const char *path, struct stat64 *st, int flags),
+     (version, dir, path, st, flags))
+HOOK(char *, canonicalize_file_name, (const char *path), (path))
+HOOK(char *, __realpath_chk, (const char *path, char *out, size_t room), (path, out, room))
 HOOK_READLINK(__readlink_chk, (const char *path, char *out, size_t size, size_t room), (path, out, size, room))
+#endif

@@ -1,12 +1,12 @@
 /* The process's environment, and hooks that concern the process as a whole. */
 #include "shim.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 static bool join_list(char *out, size_t size, const char *part, va_list rest)
@@ -32,8 +32,14 @@ bool join(char *out, size_t size, ...)
 	return whole;
 }
 
+static struct stat first_stderr;
+
 void complain(const char *first, ...)
 {
+	/* A program that has closed its standard error may have any file under that number. */
+	struct stat now;
+	if (raw_fstat(STDERR_FILENO, &now) != 0 || now.st_dev != first_stderr.st_dev || now.st_ino != first_stderr.st_ino)
+		return;
 	char line[1024] = "rxed: ";
 	size_t length = strlen(line);
 	va_list rest;
@@ -55,22 +61,43 @@ const struct settings *settings(void)
 		join(copy.sysfs, sizeof(copy.sysfs), getenv(ENV_SYSFS), NULL);
 		join(copy.token, sizeof(copy.token), getenv(ENV_TOKEN), NULL);
 		copy.token_length = strlen(copy.token);
+		raw_fstat(STDERR_FILENO, &first_stderr);
 		loaded = true;
 	}
 	return &copy;
 }
 
-/* Servers clear their environment, or overwrite it with a process title. */
-__attribute__((constructor)) static void load_settings(void) { settings(); }
-
-void *find_next(void *_Atomic *cache, const char *name)
+void *find_next(struct hidden_function *function)
 {
-	void *next = atomic_load_explicit(cache, memory_order_relaxed);
+	void *next = atomic_load_explicit(&function->address, memory_order_relaxed);
 	if (!next) {
-		next = dlsym(RTLD_NEXT, name);
-		atomic_store_explicit(cache, next, memory_order_relaxed);
+		next = dlsym(RTLD_NEXT, function->name);
+		atomic_store_explicit(&function->address, next, memory_order_relaxed);
 	}
 	return next;
+}
+
+/* The linker defines these around the section that NEXT fills. */
+extern struct hidden_function __start_hidden_functions[] __attribute__((visibility("hidden")));
+extern struct hidden_function __stop_hidden_functions[] __attribute__((visibility("hidden")));
+
+__attribute__((constructor)) static void start(void)
+{
+	int saved = errno;
+	settings(); /* Servers clear their environment, or overwrite it with a process title. */
+	for (struct hidden_function *f = __start_hidden_functions; f < __stop_hidden_functions; f++)
+		find_next(f);
+	/* No libc has them all, and the program must not find our error. */
+	while (dlerror())
+		continue;
+	errno = saved;
+}
+
+uint64_t soft_limit(int resource)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+	syscall(SYS_prlimit64, 0, resource, NULL, &limit);
+	return limit.rlim_cur;
 }
 
 int raw_open(const char *path, int flags) { return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0); }
@@ -78,10 +105,8 @@ int raw_open(const char *path, int flags) { return syscall(SYS_openat, AT_FDCWD,
 /* libibverbs scans sysfs only if this socket fails, which it does not where ib_core is loaded. */
 EXPORT int socket(int domain, int type, int protocol)
 {
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && attached()) {
-		errno = EPROTONOSUPPORT;
-		return -1;
-	}
+	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && attached())
+		return fail(EPROTONOSUPPORT);
 	return NEXT(socket)(domain, type, protocol);
 }
 
@@ -107,5 +132,5 @@ void allow_tracer(pid_t daemon)
 		syscall(SYS_prctl, PR_SET_PTRACER, (long)daemon, 0L, 0L, 0L);
 }
 
-/* AddressSanitizer refuses to start unless it is the first library. This holds even if a script replaces ASAN_OPTIONS. */
+/* AddressSanitizer insists on being the first library. This stops it, even if a script replaces ASAN_OPTIONS. */
 EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }

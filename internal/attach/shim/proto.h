@@ -9,9 +9,20 @@
 #define ENV_SYSFS "RXED_SYSFS"
 #define NODE_CM "rdma_cm"
 
-enum { PROTO_VERSION = 1, MAX_MESSAGE = 8192, MARKER_MODE = 01613, MAX_QPS = 64 * 64 * 64 };
+enum { PROTO_VERSION = 1, MAX_MESSAGE = 8192, MAX_QPS = 64 * 64 * 64, GUARD_ALIGNMENT = 1 << 16 };
+enum { MARKER_MODE = 01613, MARKER_MODE_NOEXEC = 01602 };
 
-enum op { OP_HELLO = 1, OP_OPEN = 3, OP_WRITE, OP_CLOSED, OP_SYNC_COUNTERS, OP_POSTED = 11, OP_REFUSED_QP };
+enum op {
+	OP_HELLO = 1,
+	OP_OPEN = 3,
+	OP_WRITE,
+	OP_CLOSED,
+	OP_SYNC_COUNTERS,
+	OP_POSTED = 11,
+	OP_REFUSED_QP,
+	OP_REFILL,
+	OP_CLIENT_LIMIT,
+};
 
 struct request {
 	uint32_t op;
@@ -38,3 +49,13 @@ struct bell {
 	_Atomic uint64_t rung[64 * 64];
 	_Atomic uint8_t states[MAX_QPS];
 };
+
+struct shared {
+	struct bell bell;
+	_Atomic uint32_t event_epoch;
+};
+
+enum { EVENTS_WITHHELD = 1 };
+
+/* These mirror internal/abi. */
+enum { COMMAND_DESTROY_CQ = 20, COMMAND_DESTROY_QP = 27, COMMAND_DESTROY_SRQ = 35 };

@@ -1,10 +1,11 @@
 /*
- * The library that "rxed run" preloads. It forwards what a program would ask of
- * the kernel's RDMA subsystem to the daemon, and holds no RDMA logic.
+ * The library that "rxed run" preloads. It redirects the RDMA parts of /sys and
+ * /dev, and carries commands and doorbells to the daemon. It also hides RDMA
+ * netlink, and wraps a few of libibverbs' functions (verbs.c).
  *
- * It is loaded into every process of a run, so it allocates nothing, starts no
- * thread and does nothing until a device is touched. It is linked without libc,
- * which leaves its references unversioned: one build serves older glibcs too.
+ * It is loaded into every process of a run, so it starts no thread, and opens and
+ * maps nothing until a device is touched. It is linked without libc, which leaves
+ * its references unversioned: one build serves older glibcs and musl too.
  */
 #pragma once
 
@@ -16,6 +17,7 @@
 #undef _FILE_OFFSET_BITS
 #undef _TIME_BITS
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
@@ -29,6 +31,9 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+/* NULL under musl, which has no symbol versions. */
+extern void *dlvsym(void *library, const char *name, const char *version) __attribute__((weak));
+
 /* process.c: what the process inherited. */
 
 struct settings {
@@ -39,14 +44,25 @@ struct settings {
 const struct settings *settings(void);
 /* Without a daemon in the environment, every hook passes its call on. */
 static inline bool attached(void) { return settings()->socket[0] && settings()->sysfs[0]; }
-/* Prints the strings, up to a NULL, as one line of standard error. */
+/* Prints the strings, up to a NULL, as one line of the standard error that the process started with. */
 void complain(const char *first, ...) __attribute__((sentinel));
 /* Lets the daemon reach our memory under Yama. */
 void allow_tracer(pid_t daemon);
+/* Returns the soft limit on a resource, such as RLIMIT_NOFILE. */
+uint64_t soft_limit(int resource);
 
-void *find_next(void *_Atomic *cache, const char *name);
-/* The function that a hook hides. */
-#define NEXT(name) ({ static void *_Atomic cache; (__typeof__(&name))find_next(&cache, #name); })
+/* The function that a hook hides. All are looked up at the start, since a signal handler may not call dlsym. */
+struct hidden_function {
+	void *_Atomic address;
+	const char *name;
+};
+
+void *find_next(struct hidden_function *function);
+#define NEXT(name)                                                                                       \
+	({                                                                                               \
+		static struct hidden_function next __attribute__((section("hidden_functions"))) = {NULL, #name}; \
+		(__typeof__(&name))find_next(&next);                                                     \
+	})
 
 /* The shim's own I/O passes by all hooks, sanitizers and cancellation points. */
 static inline void raw_close(int fd) { syscall(SYS_close, fd); }
@@ -55,7 +71,20 @@ int raw_open(const char *path, int flags);
 /* Joins the strings, up to a NULL. Returns false if they had to be cut short. */
 bool join(char *out, size_t size, ...) __attribute__((sentinel));
 
-/* connection.c: the one connection to the daemon. */
+static inline int fail(int error)
+{
+	errno = error;
+	return -1;
+}
+
+/* lock.c: the lock on the connection. Signals are blocked while it is held. */
+
+void lock_connection(void);
+void unlock_connection(void);
+/* For a forked child, in which the holder does not exist. */
+void reset_connection_lock(void);
+
+/* messages.c: requests and replies on a socket. Each function returns 0 or an errno. */
 
 struct message {
 	struct request request;
@@ -70,20 +99,56 @@ struct answer {
 	int fds[2], fd_count;
 };
 
+int connect_to(int socket, const char *path);
+/* Gives ECONNRESET if the connection has ended. */
+int send_message(int socket, const struct message *message);
+/* Gives ECONNRESET likewise, and EAGAIN if the daemon is slow to reply. */
+int receive_answer(int socket, struct answer *answer);
+void close_passed_fds(struct answer *answer);
+
+/* greeting.c: the first request of a connection. */
+
+/* Needs the lock. */
+int send_greeting(int socket);
+/* For a forked child, which does not inherit the guard page. */
+void forget_guard(void);
+
+/* descriptors.c: the shim's own descriptors, which live among the program's. */
+
+enum own_fd { OWN_SOCKET, OWN_WAKE, OWN_FDS };
+
+/* Takes over a descriptor. Needs the lock. Returns 0 or an errno. */
+int adopt_fd(enum own_fd which, int fd);
+/* Closes the descriptor if it is still ours. Needs the lock. */
+void release_fd(enum own_fd which);
+/* Returns the number, or -1 if the program has closed it. It stays ours while the lock is held. */
+int own_fd(enum own_fd which);
+/* The same without the lock. Call return_fd afterwards, whatever the result. */
+int borrow_fd(enum own_fd which);
+void return_fd(void);
+/* For a forked child, in which the borrowers do not exist. */
+void forget_borrowers(void);
+bool is_own_fd(int fd);
+
+/* connection.c: the one connection to the daemon. */
+
 /* Returns 0, or the errno of the daemon or of the connection; then the answer holds no descriptor. */
 int call_daemon(const struct message *message, struct answer *answer);
 bool connected(void);
-/* Whether the descriptor belongs to the connection, and so not to the program. */
-bool connection_owns(int fd);
-/* Whether a daemon that we were connected to has gone. Costs a system call. */
+/* Whether a daemon that we were connected to is out of reach. Costs two system calls. */
 bool daemon_gone(void);
+/* Has the daemon name the limit behind an EMFILE or an ENOMEM of this process. */
+void report_limit(int error);
 enum bell_state bell_state(uint32_t qp_handle);
 void ring_bell(uint32_t qp_handle);
+/* Returns the shared word of that name, or 0 without a connection. */
+uint32_t event_epoch(void);
 
 /* nodes.c: descriptors that stand for device nodes. */
 
 int open_node(const char *name, int flags);
-void forget_nodes(void);
+/* Says that the descriptors from first to last, if they were nodes, no longer are. */
+void forget_nodes(unsigned first, unsigned last);
 /* Returns the daemon's name for the descriptor, or 0 if it is no node. */
 uint64_t file_of(int fd);
 

@@ -6,9 +6,12 @@
 // Closing the connection destroys all that the process created through it.
 package proto
 
-import "structs"
+import (
+	"structs"
+	"sync/atomic"
+)
 
-// Version changes whenever a message or the bell page does.
+// Version changes only if a client of the last version could no longer be served.
 const Version = 1
 
 // MaxMessage bounds a request or a reply, header included.
@@ -25,6 +28,33 @@ const (
 // write() fails on both, and only then does the shim look for the marker.
 const MarkerMode = 0o1613
 
+// MarkerModeNoexec stands in for [MarkerMode] where vm.memfd_noexec forbids execute bits.
+const MarkerModeNoexec = 0o1602
+
+// GuardAlignment is a multiple of every page size.
+//
+// A guard page lets the daemon copy to and from a process by its pid. The process maps it privately, with
+// MADV_DONTFORK, at a random address between 1/2 and 5/8 of its address space, where the kernel puts
+// nothing of its own accord, and stores that address in the page's first eight bytes. Each copy starts with
+// those bytes, so it fails at once in the program that the process execs, and in the pid's next owner.
+const GuardAlignment = 1 << 16
+
+// Shared is the memory that comes with the reply to [OpHello].
+type Shared struct {
+	_    structs.HostLayout
+	Bell Bell
+	// EventEpoch has [EventsWithheld] set while one of the process's event pipes may be empty although events wait,
+	// and changes whenever a pipe starts or ends that. If it is set, or has changed during a read
+	// that found a pipe empty, [OpRefill] tells whether there is an event.
+	EventEpoch atomic.Uint32
+}
+
+// EventsWithheld is the lowest bit of [Shared.EventEpoch].
+const EventsWithheld = 1
+
+// CloseAtOnce is an Arg of [OpClosed].
+const CloseAtOnce = 1
+
 // NodeCM is the name under which [OpOpen] finds the connection manager.
 const NodeCM = "rdma_cm"
 
@@ -34,9 +64,9 @@ type Op uint32
 // The requests.
 const (
 	// OpHello must come first. Arg is [Version] and the payload is the run's
-	// token, if any. It carries descriptors of /proc/self/mem and
-	// /proc/self/maps, or none if they cannot be opened. The reply carries the
-	// memfd of the [Bell] and the eventfd that wakes the daemon.
+	// token, if any. File is the address of the process's guard page (see [GuardAlignment]),
+	// or 0. It carries descriptors of those of its mem and maps files in /proc that it could
+	// open. The reply carries the memfd of [Shared] and the eventfd that wakes the daemon.
 	OpHello Op = iota + 1
 	// OpAdmin comes first instead of OpHello, with the same Arg. After the reply
 	// the connection belongs to package admin.
@@ -47,7 +77,7 @@ const (
 	// OpWrite is a write() of the payload on File.
 	OpWrite
 	// OpClosed says that the process closed one descriptor of File. The file goes
-	// away once no descriptor and no mapping of it is left, or at once if Arg is 1.
+	// away once no descriptor and no mapping of it is left, or at once if Arg is [CloseAtOnce].
 	OpClosed
 	// OpSyncCounters brings the counter files of the sysfs tree up to date.
 	OpSyncCounters
@@ -65,6 +95,11 @@ const (
 	OpPosted
 	// OpRefusedQP says that ibv_create_qp failed on File. The payload is the struct ibv_qp_cap that was asked for.
 	OpRefusedQP
+	// OpRefill succeeds if File is an event pipe of the process that has a record in it now, and else gives EAGAIN.
+	OpRefill
+	// OpClientLimit says that a call in the process failed with Arg, which is EMFILE or ENOMEM, so that the daemon
+	// names the limit. The payload is the process's limit on open files or on address space, as a uint64.
+	OpClientLimit
 )
 
 // Request starts every message to the daemon. The payload follows.

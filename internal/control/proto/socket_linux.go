@@ -14,6 +14,9 @@ import (
 // maxFDs is the most descriptors that a message carries.
 const maxFDs = 2
 
+// ErrTooManyFDs is the error of a message with more descriptors than any may carry.
+var ErrTooManyFDs = errors.New("the message carries too many descriptors")
+
 // Dial connects to the daemon's socket and returns a blocking descriptor.
 func Dial(path string) (int, error) {
 	return socketAt(path, 0, unix.Connect)
@@ -37,7 +40,7 @@ func socketAt(path string, flags int, attach func(int, unix.Sockaddr) error) (in
 			return -1, err
 		}
 		defer CloseAll(dir)
-		path = fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path))
+		path = fmt.Sprintf("/proc/thread-self/fd/%d/%s", dir, filepath.Base(path))
 	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|flags, 0)
 	if err != nil {
@@ -62,14 +65,15 @@ func Send(socket int, message []byte, fds ...int) error {
 		rights = unix.UnixRights(fds...)
 	}
 	for {
-		if err := unix.Sendmsg(socket, message, rights, nil, unix.MSG_NOSIGNAL); !errors.Is(err, unix.EINTR) {
+		err := unix.Sendmsg(socket, message, rights, nil, unix.MSG_NOSIGNAL)
+		if !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}
 }
 
 // Receive reads one message into buf. It gives ECONNRESET when the peer has
-// gone, EMSGSIZE for a message that does not fit, and EMFILE for descriptors that do not.
+// gone, EMSGSIZE for a message that does not fit, and EMFILE if this process has no number left for a descriptor.
 func Receive(socket int, buf []byte) (message []byte, fds []int, err error) {
 	rights := make([]byte, unix.CmsgSpace(4*maxFDs))
 	n, rightsLen, flags, _, err := unix.Recvmsg(socket, buf, rights, unix.MSG_CMSG_CLOEXEC)
@@ -89,6 +93,8 @@ func Receive(socket int, buf []byte) (message []byte, fds []int, err error) {
 		err = unix.ECONNRESET
 	case flags&unix.MSG_TRUNC != 0:
 		err = unix.EMSGSIZE
+	case flags&unix.MSG_CTRUNC != 0 && len(fds) >= maxFDs:
+		err = ErrTooManyFDs
 	case flags&unix.MSG_CTRUNC != 0:
 		err = unix.EMFILE
 	default:

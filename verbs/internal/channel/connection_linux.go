@@ -13,6 +13,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/host/linux/limits"
 )
 
 // connections holds the process's connection to each daemon.
@@ -72,15 +73,19 @@ func (c *connection) hungUp() bool {
 func (c *connection) greet() error {
 	socket, err := proto.Dial(c.host.Socket)
 	if err != nil {
-		return err
+		return limits.Explain(limits.Client, err, 0)
 	}
 	c.turn.Lock()
 	c.socket = socket
 	c.turn.Unlock()
 
-	self := openSelf()
+	self, err := openSelf()
+	if err != nil {
+		return limits.Explain(limits.Client, err, 0)
+	}
 	defer proto.CloseAll(self...)
-	answer, err := c.call(proto.Request{Op: proto.OpHello, Arg: proto.Version}, []byte(c.host.Token), self...)
+	hello := proto.Request{Op: proto.OpHello, Arg: proto.Version, File: guardPage()}
+	answer, err := c.call(hello, []byte(c.host.Token), self...)
 	if err != nil {
 		return err
 	}
@@ -91,24 +96,10 @@ func (c *connection) greet() error {
 	defer proto.CloseAll(answer.FDs[0])
 	c.wakeFD = answer.FDs[1]
 	if c.bellMemory, err = mapShared(answer.FDs[0], 0, abi.Size[proto.Bell]()); err != nil {
-		return err
+		return limits.Explain(limits.Client, err, abi.Size[proto.Bell]())
 	}
 	c.bell = abi.At[proto.Bell](c.bellMemory.Bytes, 0)
 	return nil
-}
-
-// openSelf opens the files through which a daemon that may not trace this process still reaches its memory.
-func openSelf() []int {
-	mem, err := unix.Open("/proc/self/mem", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	maps, err := unix.Open("/proc/self/maps", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		proto.CloseAll(mem)
-		return nil
-	}
-	return []int{mem, maps}
 }
 
 func (c *connection) retain() {
@@ -149,7 +140,7 @@ func (c *connection) call(request proto.Request, payload []byte, fds ...int) (pr
 		proto.CloseAll(answer.FDs...)
 		return answer, &Refusal{syscall.Errno(answer.Errno), answer.Text, int(answer.Arg)}
 	}
-	return answer, err
+	return answer, limits.Explain(limits.Client, err, 0)
 }
 
 func (c *connection) list() (devices []proto.Device, err error) {

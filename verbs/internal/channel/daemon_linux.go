@@ -14,6 +14,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/host/linux/limits"
 )
 
 // daemonFile is a node that the daemon emulates.
@@ -98,10 +99,19 @@ func (f *daemonFile) Describe() (proto.Device, error) {
 }
 
 func (f *daemonFile) Map(offset uint64, size int) (*Memory, error) {
-	return mapShared(f.fd, offset, size)
+	mapping, err := mapShared(f.fd, offset, size)
+	return mapping, limits.Explain(limits.Client, err, size)
 }
 
 func (f *daemonFile) Alloc(size int) (*Memory, error) {
+	memory, err := f.allocShared(size)
+	if _, refused := errors.AsType[*Refusal](err); refused {
+		return nil, err
+	}
+	return memory, limits.Explain(limits.Client, err, size)
+}
+
+func (f *daemonFile) allocShared(size int) (*Memory, error) {
 	pages := (size + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1)
 	fd, err := unix.MemfdCreate("verbs", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
@@ -119,10 +129,12 @@ func (f *daemonFile) Alloc(size int) (*Memory, error) {
 		return nil, err
 	}
 	shared := proto.Range{Addr: abi.Address(mapping.Bytes), Length: uint64(pages)}
-	if _, err := f.conn.call(proto.Request{Op: proto.OpShare}, abi.Bytes(&shared), fd); errors.Is(err, unix.ENOMEM) {
+	_, err = f.conn.call(proto.Request{Op: proto.OpShare}, abi.Bytes(&shared), fd)
+	if errors.Is(err, unix.ENOMEM) {
 		// The daemon limits what it maps. It reaches the rest as it does any other memory.
 		return &Memory{Bytes: mapping.Bytes[:size:size], free: mapping.Free}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		mapping.Free()
 		return nil, err
 	}
@@ -171,7 +183,8 @@ func (f *daemonFile) Close() {
 	if f.closed.Swap(true) {
 		return
 	}
-	_, _ = f.conn.call(proto.Request{Op: proto.OpClosed, Arg: 1, File: f.inode}, nil) // fails only if the daemon has gone
+	// It fails only if the daemon has gone.
+	_, _ = f.conn.call(proto.Request{Op: proto.OpClosed, Arg: proto.CloseAtOnce, File: f.inode}, nil)
 	f.node.Close()
 	connections.Lock()
 	i := slices.Index(f.conn.files, f.node.Name())

@@ -33,7 +33,7 @@ type Worker interface {
 	Park() bool
 }
 
-// Loop is an event loop. Only Do and Stop may be called from other goroutines while it runs.
+// Loop is an event loop. Only Do, Post and Stop may be called from other goroutines while it runs.
 type Loop struct {
 	Clock clock.Clock
 
@@ -116,7 +116,7 @@ func (w *Watch) Stop() {
 // Do runs f on the loop and waits for it. It must not be called on the loop.
 func (l *Loop) Do(f func()) error {
 	ran := make(chan struct{})
-	l.post(func() { f(); close(ran) })
+	l.Post(func() { f(); close(ran) })
 	select {
 	case <-ran:
 		return nil
@@ -131,9 +131,10 @@ func (l *Loop) Do(f func()) error {
 }
 
 // Stop makes Run return.
-func (l *Loop) Stop() { l.post(func() { l.stopping = true }) }
+func (l *Loop) Stop() { l.Post(func() { l.stopping = true }) }
 
-func (l *Loop) post(f func()) {
+// Post has the loop run f soon, unless it has ended. It may be called on the loop too.
+func (l *Loop) Post(f func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.closed {

@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/internal/memory"
-
+	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 const (
@@ -26,21 +27,29 @@ type Quota struct {
 // of pages. It is sealed against shrinking, so the client cannot fault the daemon.
 // It is mapped in few large chunks, because the number of mappings is limited.
 type Arena struct {
-	fd     int
-	quota  *Quota
-	size   int64
-	chunks [][]byte
-	rest   memory.Block
-	// free holds released blocks by the logarithm of their capacity.
-	free    [bits.UintSize][]memory.Block
+	fd      int
+	quota   *Quota
+	size    int64
+	chunks  [][]byte
+	rest    memory.Block
 	retired bool
+
+	// clearing counts the goroutines that are giving the pages of large blocks back.
+	clearing sync.WaitGroup
+	mu       sync.Mutex
+	// free holds cleared blocks by the logarithm of their capacity.
+	free [bits.UintSize][]memory.Block
 }
 
 // NewArena returns an empty arena. Its first block will be at offset 0.
 func NewArena(name string, quota *Quota) (*Arena, error) {
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
-		return nil, fmt.Errorf("create shared memory: %w", err)
+		return nil, limits.Explain(limits.Daemon, fmt.Errorf("create shared memory: %w", err), 0)
+	}
+	if err := limits.CheckDescriptor(fd); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
 	}
 	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL); err != nil {
 		_ = unix.Close(fd)
@@ -57,27 +66,42 @@ func (a *Arena) Alloc(size int) (memory.Block, error) {
 	page := os.Getpagesize()
 	size = (max(size, 1) + page - 1) &^ (page - 1)
 	if a.quota.Used+size > a.quota.Limit {
-		return memory.Block{}, ib.Refuse(unix.ENOMEM, "%d more bytes of rings would pass the limit of %d MiB for one process",
-			size, a.quota.Limit>>20)
+		return memory.Block{}, ib.Refuse(unix.ENOMEM,
+			"%d more bytes of rings would pass the limit of %d MiB for one process", size, a.quota.Limit>>20)
 	}
 	class := bits.Len(uint(size - 1))
 	block, err := a.take(class)
 	if err != nil {
-		return memory.Block{}, fmt.Errorf("map %d bytes of shared memory: %w", size, err)
+		return memory.Block{}, err
 	}
 	a.quota.Used += size
 	block.Bytes = block.Bytes[:size]
 	return block, nil
 }
 
+func (a *Arena) reuse(class int) (block memory.Block, found bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	free := a.free[class]
+	if len(free) == 0 {
+		return memory.Block{}, false
+	}
+	a.free[class] = free[:len(free)-1]
+	return free[len(free)-1], true
+}
+
 func (a *Arena) take(class int) (memory.Block, error) {
-	if free := a.free[class]; len(free) > 0 {
-		a.free[class] = free[:len(free)-1]
-		return free[len(free)-1], nil
+	if block, found := a.reuse(class); found {
+		return block, nil
 	}
 	capacity := 1 << class
 	if len(a.rest.Bytes) < capacity {
-		if err := a.grow(max(capacity, min(max(int(a.size), minChunk), maxChunk))); err != nil {
+		err := a.grow(max(capacity, min(max(int(a.size), minChunk), maxChunk)))
+		if err != nil {
+			// Near a limit of the machine, a smaller chunk may still fit.
+			err = a.grow(max(capacity, minChunk))
+		}
+		if err != nil {
 			return memory.Block{}, err
 		}
 	}
@@ -89,9 +113,9 @@ func (a *Arena) take(class int) (memory.Block, error) {
 func (a *Arena) grow(size int) error {
 	// EPERM is the seal's answer if the client has made the file larger still.
 	if err := unix.Ftruncate(a.fd, a.size+int64(size)); err != nil && !os.IsPermission(err) {
-		return err
+		return limits.Explain(limits.Daemon, fmt.Errorf("grow shared memory: %w", err), 0)
 	}
-	chunk, err := unix.Mmap(a.fd, a.size, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	chunk, err := mapShared(a.fd, a.size, size)
 	if err != nil {
 		return err
 	}
@@ -110,11 +134,21 @@ func (a *Arena) Free(block memory.Block) {
 	if a.retired {
 		return
 	}
+	a.clearing.Add(1)
+	release(len(block.Bytes), func() {
+		defer a.clearing.Done()
+		a.recycle(block)
+	})
+}
+
+func (a *Arena) recycle(block memory.Block) {
 	const punch = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
 	if unix.Fallocate(a.fd, punch, int64(block.Offset), int64(len(block.Bytes))) != nil {
 		clear(block.Bytes)
 	}
 	class := bits.Len(uint(cap(block.Bytes) - 1))
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	a.free[class] = append(a.free[class], block)
 }
 
@@ -124,8 +158,9 @@ func (a *Arena) Retire() { a.retired = true }
 
 // Close unmaps the arena. The client's mappings stay valid.
 func (a *Arena) Close() {
-	for _, chunk := range a.chunks {
-		_ = unix.Munmap(chunk)
-	}
-	_ = unix.Close(a.fd)
+	release(int(a.size), func() {
+		a.clearing.Wait()
+		unmap(a.chunks...)
+		_ = unix.Close(a.fd)
+	})
 }

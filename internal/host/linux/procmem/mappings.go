@@ -11,8 +11,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 )
+
+// maxLookups bounds the mappings that one check looks at, to about a millisecond's worth.
+const maxLookups = 2048
 
 // mapping is a line of a maps file.
 type mapping struct {
@@ -20,32 +25,48 @@ type mapping struct {
 	readable, writable bool
 }
 
-func isProcessFile(fd int) bool {
-	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC {
-		return false
-	}
-	target, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+// lookup is the result of looking for the mapping that covers an address.
+type lookup uint8
+
+const (
+	found lookup = iota
+	unmapped
+	// unknown is for a process with very many mappings, and for the maps file of a thread that has ended.
+	unknown
+)
+
+// procFileName returns the last part of the name of a file in /proc, or "" for any other file.
+func procFileName(fd int) string {
+	target, _ := os.Readlink("/proc/thread-self/fd/" + strconv.Itoa(fd))
 	name := filepath.Base(strings.TrimSuffix(target, " (deleted)"))
-	return err == nil && (name == "mem" || name == "maps")
+	var fs unix.Statfs_t
+	if name != "mem" && name != "maps" || unix.Fstatfs(fd, &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC {
+		return ""
+	}
+	return name
 }
 
-// CheckRange refuses a range that is not mapped with the needed protection. It touches no page.
+// CheckRange refuses a range that is not mapped with the needed protection.
+// It touches no page, unless the mappings cannot be looked up.
 func (p *Process) CheckRange(addr, length uint64, write bool) error {
 	if length == 0 || length <= math.MaxInt && p.View(addr, int(length)) != nil {
 		return nil
 	}
-	if p.maps < 0 {
-		return ib.Refuse(unix.EPERM, "the process could not open /proc/self/maps").
-			Hint("Mount /proc, and keep the process dumpable: no setuid bit, file capability or PR_SET_DUMPABLE.")
+	const remedy = "Mount /proc, and keep the process dumpable: no setuid bit, file capability or PR_SET_DUMPABLE."
+	switch {
+	case p.method == Descriptor && p.mem < 0:
+		return ib.Refuse(unix.EPERM, "%v", errUnreachable).Hint(remedy)
+	case p.maps < 0:
+		return ib.Refuse(unix.EPERM, "the process could not open /proc/self/maps").Hint(remedy)
 	}
-	find := p.mappingFinder()
+	finder := mappingFinder{maps: p.maps}
 	for at, end := addr, addr+length; at < end; {
-		m, found := find(at)
+		m, result := finder.find(at)
 		switch {
-		case !found:
-			return ib.Refuse(unix.EFAULT, "address %#x of the range %#x..%#x is not mapped", at, addr, end).
-				Hint("Check the address and the length.")
+		case result == unknown:
+			return p.checkEnds(addr, end)
+		case result == unmapped:
+			return notMapped(at, addr, end)
 		case write && !m.writable:
 			return ib.Refuse(unix.EFAULT, "%#x..%#x is not writable, and the access flags allow writing", m.start, m.end).
 				Hint("Register read-only memory without the write and atomic flags.")
@@ -57,39 +78,80 @@ func (p *Process) CheckRange(addr, length uint64, write bool) error {
 	return nil
 }
 
-// mappingFinder returns a function that finds the mappings that cover ascending addresses.
-func (p *Process) mappingFinder() func(addr uint64) (mapping, bool) {
-	var lines *bufio.Scanner
-	return func(addr uint64) (mapping, bool) {
-		if lines == nil {
-			m, errno := queryMapping(p.maps, addr)
-			if errno == 0 || errno == unix.ENOENT {
-				return m, errno == 0
-			}
-			lines = bufio.NewScanner(io.NewSectionReader(descriptor(p.maps), 0, math.MaxInt64))
-		}
-		return scanMappings(lines, addr)
-	}
+func notMapped(at, start, end uint64) error {
+	return ib.Refuse(unix.EFAULT, "address %#x of the range %#x..%#x is not mapped", at, start, end).
+		Hint("Check the address and the length.")
 }
 
-func scanMappings(lines *bufio.Scanner, addr uint64) (mapping, bool) {
-	for lines.Scan() {
-		from, rest, _ := strings.Cut(lines.Text(), "-")
-		to, rights, _ := strings.Cut(rest, " ")
-		start, _ := strconv.ParseUint(from, 16, 64)
-		if end, _ := strconv.ParseUint(to, 16, 64); end > addr && len(rights) > 1 {
-			return mapping{start, end, rights[0] == 'r', rights[1] == 'w'}, start <= addr
+// checkEnds reads the first and the last byte of a range. A fault between them fails the request that meets it.
+func (p *Process) checkEnds(start, end uint64) error {
+	ends := []memory.Span{{Addr: start, Data: []byte{0}}, {Addr: end - 1, Data: []byte{0}}}
+	n, err := p.Read(ends)
+	if err != nil {
+		return notMapped(ends[n].Addr, start, end)
+	}
+	return nil
+}
+
+// mappingFinder finds the mappings that cover ascending addresses.
+type mappingFinder struct {
+	maps    int
+	lookups int
+	// lines is nil for as long as the kernel answers queries, as it does from Linux 6.11 on.
+	lines *bufio.Scanner
+}
+
+func (f *mappingFinder) find(addr uint64) (mapping, lookup) {
+	for f.lookups < maxLookups {
+		f.lookups++
+		if f.lines == nil {
+			switch m, errno := queryMapping(f.maps, addr); errno {
+			case 0:
+				return m, found
+			case unix.ENOENT:
+				return m, unmapped
+			}
+			f.lines = bufio.NewScanner(readFromStart(f.maps))
+		}
+		if !f.lines.Scan() {
+			if f.lines.Err() != nil {
+				break
+			}
+			return mapping{}, unmapped
+		}
+		start, end, rights := limits.ParseMapping(f.lines.Text())
+		switch {
+		case start > addr:
+			return mapping{}, unmapped
+		case end > addr:
+			return mapping{start, end, strings.HasPrefix(rights, "r"), len(rights) > 1 && rights[1] == 'w'}, found
 		}
 	}
-	return mapping{}, false
+	return mapping{}, unknown
 }
+
+// OpenMaps returns the text of the process's maps file, which another goroutine may read.
+func (p *Process) OpenMaps() (io.ReadCloser, error) {
+	fd, err := unix.FcntlInt(uintptr(p.maps), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{readFromStart(fd), descriptor(fd)}, nil
+}
+
+func readFromStart(fd int) io.Reader { return io.NewSectionReader(descriptor(fd), 0, math.MaxInt64) }
 
 type descriptor int
 
 func (d descriptor) ReadAt(b []byte, offset int64) (int, error) {
 	n, err := unix.Pread(int(d), b, offset)
-	if n <= 0 {
-		return 0, io.EOF
+	if n == 0 && err == nil {
+		err = io.EOF
 	}
-	return n, err
+	return max(n, 0), err
 }
+
+func (d descriptor) Close() error { return unix.Close(int(d)) }

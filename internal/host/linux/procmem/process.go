@@ -2,11 +2,15 @@
 package procmem
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"runtime"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
 )
 
@@ -17,65 +21,114 @@ type Method string
 const (
 	// Best is CrossMemory for as long as the kernel allows it, then Descriptor.
 	Best Method = ""
-	// CrossMemory is process_vm_readv and process_vm_writev.
+	// CrossMemory is process_vm_readv and process_vm_writev. It needs a guard page.
 	CrossMemory Method = "vm"
 	// Descriptor is the /proc/self/mem that the client passed.
 	Descriptor Method = "fd"
 )
 
-// Process is the [memory.Space] of a running process.
-type Process struct {
+// Config says how a process can be reached.
+type Config struct {
+	// PID is what the kernel gives as the peer's pid, or 0. It is used only if the guard page is found there.
+	PID int
+	// Guard is the address of the process's guard page, or 0.
+	Guard uint64
+	// Files holds the descriptors of those of its mem and maps files that the process could open.
+	Files  []int
+	Method Method
+	// KeepProcessor hides copies from Go's scheduler, which suits a process that does nothing else.
+	KeepProcessor bool
 	// OnGone, if set, runs when an access finds that the process has exited or called exec.
 	OnGone func()
-
-	pid       int
-	mem, maps int
-	method    Method
-	gone      bool
-	shared    []sharedRange
-	vectors   vectors
 }
 
-// NewProcess takes over the descriptors of a process's mem and maps files, each
-// of which may be -1. pid is 0 if the process is outside our PID namespace.
-func NewProcess(pid, mem, maps int, method Method) (*Process, error) {
-	p := &Process{pid: pid, mem: mem, maps: maps, method: method}
-	if pid == 0 {
+// Process is the [memory.Space] of a running process.
+type Process struct {
+	// mem and maps may be -1. Both stay with the address space in which they were opened.
+	mem, maps int
+	method    Method
+	byPID     crossMemory
+	onGone    func()
+	gone      bool
+
+	shared      []sharedRange
+	sharedBytes uint64
+	fenceWord   atomic.Uint32
+}
+
+// NewProcess takes over the files, unless it fails.
+func NewProcess(config Config) (*Process, error) {
+	p := &Process{
+		mem: -1, maps: -1, method: config.Method, onGone: config.OnGone,
+		byPID: crossMemory{pid: config.PID, guard: config.Guard, keepProcessor: config.KeepProcessor},
+	}
+	for _, fd := range config.Files {
+		switch name := procFileName(fd); {
+		case name == "mem" && p.mem < 0:
+			p.mem = fd
+		case name == "maps" && p.maps < 0:
+			p.maps = fd
+		default: // Any other file could block the loop for ever.
+			return nil, ib.Refuse(unix.EBADF, "the descriptors of the greeting are not a process's mem and maps files")
+		}
+	}
+	if !p.pidLeadsToGuard() {
 		p.method = Descriptor
 	}
-	for _, fd := range []int{mem, maps} {
-		// Any other file could block the loop for ever.
-		if fd >= 0 && !isProcessFile(fd) {
-			p.Close()
-			return nil, errors.New("the descriptors of the greeting are not a process's mem and maps files")
-		}
+	if p.method == Descriptor && p.mem >= 0 && config.Guard != 0 && !p.memShowsGuard() {
+		return nil, ib.Refuse(unix.EFAULT, "the process's addresses are not those of its /proc/self/mem, so the daemon "+
+			"cannot reach its memory; under qemu-user, set QEMU_GUEST_BASE=0")
 	}
 	return p, nil
 }
 
-// Method says how private memory is being reached.
-func (p *Process) Method() Method {
-	if p.method == Best {
-		return CrossMemory
+// pidLeadsToGuard is false for a peer in another PID namespace, under gVisor, which
+// gives the daemon's own pid, and for a client that sends no guard.
+func (p *Process) pidLeadsToGuard() bool {
+	if p.method == Descriptor || p.byPID.pid == 0 || p.byPID.guard == 0 {
+		return false
 	}
-	return p.method
+	_, err := p.byPID.transfer(nil, reading)
+	// Whoever forces the method wants to hear of a refusal, which each access will repeat.
+	return err == nil || p.method == CrossMemory && errors.Is(err, unix.EPERM)
 }
 
-// Forget makes every later access fail, so that a reused pid is never touched.
+func (p *Process) memShowsGuard() bool {
+	var word [guardSize]byte
+	n, _ := unix.Pread(p.mem, word[:], int64(p.byPID.guard))
+	return n == guardSize && binary.NativeEndian.Uint64(word[:]) == p.byPID.guard
+}
+
+// Forget makes every later access fail.
 func (p *Process) Forget() { p.gone = true }
 
 // Close forgets the process and releases what reached it.
 func (p *Process) Close() {
 	p.Forget()
-	for _, r := range p.shared {
-		_ = unix.Munmap(r.bytes)
-	}
+	shared := p.shared
+	release(int(p.sharedBytes), func() {
+		for _, r := range shared {
+			unmap(r.bytes)
+		}
+	})
 	for _, fd := range []int{p.mem, p.maps} {
 		if fd >= 0 {
 			_ = unix.Close(fd)
 		}
 	}
-	p.shared, p.mem, p.maps = nil, -1, -1
+	p.shared, p.sharedBytes, p.mem, p.maps = nil, 0, -1, -1
+}
+
+// stronglyOrdered says that the processor keeps loads in order, and stores too.
+const stronglyOrdered = runtime.GOARCH == "amd64"
+
+// fence keeps earlier accesses before later ones where the processor would not.
+// On arm64 the addition is a release and the load an acquire, which no access can pass as a pair.
+func (p *Process) fence() {
+	if !stronglyOrdered {
+		p.fenceWord.Add(1)
+		p.fenceWord.Load()
+	}
 }
 
 type direction bool
@@ -101,53 +154,45 @@ func (p *Process) move(spans []memory.Span, d direction) (done int, err error) {
 			continue
 		}
 		var n int
-		n, err = p.movePrivate(spans[done:done+p.privateRun(spans[done:], d)], d)
+		n, err = p.movePrivate(spans[done:done+p.privateRun(spans[done:])], d)
 		done += n
 	}
-	if err != nil && (errors.Is(err, memory.ErrGone) || p.vanished()) {
-		if p.gone, err = true, memory.ErrGone; p.OnGone != nil {
-			p.OnGone()
+	if errors.Is(err, memory.ErrGone) {
+		p.gone = true
+		if p.onGone != nil {
+			p.onGone()
 		}
 	}
 	return done, err
 }
 
-// vanished tells an exec, after which the pid has other memory, from a bad
-// address: the descriptor stays with the old memory, and reads as empty once that has gone.
-func (p *Process) vanished() bool {
-	var probe [1]byte
-	n, err := unix.Pread(p.mem, probe[:], 0)
-	return n == 0 && err == nil
-}
-
-// privateRun returns how many spans, from the first, one system call can take.
-func (p *Process) privateRun(spans []memory.Span, d direction) int {
-	spans = spans[:min(len(spans), maxVectors)]
-	if len(p.shared) == 0 && (storesInOrder || d == reading) {
+// privateRun returns how many spans, from the first, one system call can take. A fence comes before each call.
+func (p *Process) privateRun(spans []memory.Span) int {
+	spans = spans[:min(len(spans), maxSpans)]
+	if len(p.shared) == 0 && stronglyOrdered {
 		return len(spans)
 	}
 	n := 1
-	for n < len(spans) && p.View(spans[n].Addr, len(spans[n].Data)) == nil && (storesInOrder || !spans[n].Last) {
+	for n < len(spans) && p.View(spans[n].Addr, len(spans[n].Data)) == nil && (stronglyOrdered || !spans[n].Last) {
 		n++
 	}
 	return n
 }
 
 func (p *Process) movePrivate(spans []memory.Span, d direction) (int, error) {
-	if !storesInOrder {
-		fence()
-	}
+	p.fence()
 	if p.method != Descriptor {
-		moved, errno := p.vectors.transfer(p.pid, spans, d)
+		moved, err := p.byPID.transfer(spans, d)
+		mayFallBack := p.method == Best && p.mem >= 0
 		switch {
-		case errno == 0 || errno == unix.EFAULT:
+		case err == nil:
 			return wholeSpans(spans, moved)
-		case p.method == CrossMemory && errno == unix.ESRCH:
+		case errors.Is(err, errNoGuard), errors.Is(err, unix.ESRCH) && !mayFallBack:
 			return 0, memory.ErrGone
-		case p.method == CrossMemory:
-			return 0, fmt.Errorf("the kernel refuses access to the process's memory: %w", errno)
+		case !mayFallBack:
+			return 0, fmt.Errorf("the kernel refuses access to the process's memory: %w", err)
 		}
-		// Yama and seccomp refuse the call, and it cannot find a process whose main thread has ended.
+		// The process may have changed its tracer, and its pid has no memory once its main thread has ended.
 		p.method = Descriptor
 	}
 	return p.moveByDescriptor(spans, d)
@@ -164,7 +209,7 @@ func wholeSpans(spans []memory.Span, moved int) (int, error) {
 	return len(spans), nil
 }
 
-var errUnreachable = errors.New("the daemon may not use process_vm_readv, and the process could not open /proc/self/mem")
+var errUnreachable = errors.New("the daemon cannot use process_vm_readv, and the process could not open /proc/self/mem")
 
 func (p *Process) moveByDescriptor(spans []memory.Span, d direction) (int, error) {
 	if p.mem < 0 {
@@ -176,15 +221,17 @@ func (p *Process) moveByDescriptor(spans []memory.Span, d direction) (int, error
 	}
 	for rest := spans; len(rest) > 0; {
 		run := rest[0]
-		for rest = rest[1:]; len(rest) > 0 && continues(&run, &rest[0]) && adjacent(run.Data, rest[0].Data); rest = rest[1:] {
-			run.Data = run.Data[:len(run.Data)+len(rest[0].Data)]
+		rest = rest[1:]
+		for len(rest) > 0 && continues(&run, &rest[0]) && adjacent(run.Data, rest[0].Data) {
+			run.Data, rest = run.Data[:len(run.Data)+len(rest[0].Data)], rest[1:]
 		}
 		n, err := call(p.mem, run.Data, int64(run.Addr))
 		if n == 0 && err == nil && len(run.Data) > 0 {
 			done, _ := wholeSpans(spans, moved)
 			return done, memory.ErrGone
 		}
-		if moved += max(n, 0); n < len(run.Data) {
+		moved += max(n, 0)
+		if n < len(run.Data) {
 			break
 		}
 	}

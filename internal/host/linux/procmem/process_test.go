@@ -3,18 +3,22 @@ package procmem
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/internal/memory"
-
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/memory/memorytest"
 )
 
 var page = os.Getpagesize()
@@ -26,11 +30,112 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func reach(t *testing.T, pid int, method Method) *Process {
+// newGuard returns a page that holds its own address. These tests do not depend on where it is.
+func newGuard(t *testing.T) []byte {
+	guard := mapPages(t, -1, 1)
+	binary.NativeEndian.PutUint64(guard, abi.Address(guard))
+	return guard
+}
+
+func filesOf(pid int) []int {
 	dir := "/proc/" + strconv.Itoa(pid)
-	p := must(NewProcess(pid, must(unix.Open(dir+"/mem", unix.O_RDWR, 0)), must(unix.Open(dir+"/maps", unix.O_RDONLY, 0)), method))
+	return []int{must(unix.Open(dir+"/mem", unix.O_RDWR, 0)), must(unix.Open(dir+"/maps", unix.O_RDONLY, 0))}
+}
+
+func attach(t *testing.T, config Config) *Process {
+	p := must(NewProcess(config))
 	t.Cleanup(p.Close)
 	return p
+}
+
+func reachSelf(t *testing.T, method Method) *Process {
+	return attach(t, Config{PID: os.Getpid(), Guard: abi.Address(newGuard(t)), Files: filesOf(os.Getpid()), Method: method})
+}
+
+// mapBeforeHole returns memory after which no access succeeds: an empty file has no pages, even for /proc/self/mem.
+func mapBeforeHole(t *testing.T, fd int) []byte {
+	b := mapPages(t, memfd(t, 0, 0), memorytest.Size/page+1)
+	flags := unix.MAP_SHARED
+	if fd < 0 {
+		flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
+	}
+	must(unix.MmapPtr(fd, 0, unsafe.Pointer(&b[0]), memorytest.Size, unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED))
+	return b[:memorytest.Size]
+}
+
+func TestContract(t *testing.T) {
+	for _, method := range []Method{CrossMemory, Descriptor} {
+		for _, shared := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s,shared=%v", method, shared), func(t *testing.T) {
+				memorytest.TestSpace(t, func(t *testing.T) memorytest.Client {
+					p, fd := reachSelf(t, method), -1
+					if shared {
+						fd = memfd(t, memorytest.Size/page, unix.F_SEAL_SHRINK)
+					}
+					b := mapBeforeHole(t, fd)
+					if shared {
+						must(0, p.Share(fd, abi.Address(b), memorytest.Size))
+					}
+					return memorytest.Client{Space: p, Addr: abi.Address(b), Bytes: b, End: p.Forget}
+				})
+			})
+		}
+	}
+}
+
+// An exec leaves the pid as it is, and takes the guard page away.
+func TestNothingMovesWithoutTheGuard(t *testing.T) {
+	for _, d := range []direction{reading, writing} {
+		guard, b, told := newGuard(t), mapPages(t, -1, 1), false
+		p := attach(t, Config{PID: os.Getpid(), Guard: abi.Address(guard), OnGone: func() { told = true }})
+		b[0] = 1
+		span := []memory.Span{{Addr: abi.Address(b), Data: []byte{2}}}
+		must(0, unix.Mprotect(guard, unix.PROT_NONE))
+		_, err := p.move(span, d)
+		if !errors.Is(err, memory.ErrGone) || !told || b[0] != 1 || span[0].Data[0] != 2 {
+			t.Errorf("writing=%v: %v; the client has %d and the daemon %d", d, err, b[0], span[0].Data[0])
+		}
+	}
+}
+
+func TestAPidIsUsedOnlyIfItLeadsToTheGuard(t *testing.T) {
+	guard := abi.Address(newGuard(t))
+	for name, config := range map[string]Config{
+		"no guard":              {PID: os.Getpid(), Method: CrossMemory},
+		"no pid":                {Guard: guard},
+		"another process's pid": {PID: startCat(t).Process.Pid, Guard: guard},
+	} {
+		config.Files = filesOf(os.Getpid())
+		p, b := attach(t, config), mapPages(t, -1, 1)
+		_, err := p.Write([]memory.Span{{Addr: abi.Address(b), Data: []byte{7}}})
+		if err != nil || b[0] != 7 || p.method != Descriptor {
+			t.Errorf("%s: wrote %d by method %q: %v", name, b[0], p.method, err)
+		}
+	}
+}
+
+func TestMapsAloneAllowRegistration(t *testing.T) {
+	maps, b := must(unix.Open("/proc/self/maps", unix.O_RDONLY, 0)), mapPages(t, -1, 1)
+	p := attach(t, Config{PID: os.Getpid(), Guard: abi.Address(newGuard(t)), Files: []int{maps}})
+	must(0, p.CheckRange(abi.Address(b), 1, true))
+	if _, err := p.Write([]memory.Span{{Addr: abi.Address(b), Data: []byte{7}}}); err != nil || b[0] != 7 {
+		t.Errorf("wrote %d: %v", b[0], err)
+	}
+}
+
+func TestAGuardThatTheFileLacksIsRefused(t *testing.T) {
+	_, err := NewProcess(Config{Guard: abi.Address(mapPages(t, -1, 1)), Files: filesOf(os.Getpid())})
+	if err == nil || !strings.Contains(err.Error(), "qemu-user") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func startCat(t *testing.T) *exec.Cmd {
+	child := exec.Command("cat")
+	must(child.StdinPipe())
+	must(0, child.Start())
+	t.Cleanup(func() { _, _ = child.Process.Kill(), child.Wait() })
+	return child
 }
 
 func mapPages(t *testing.T, fd, pages int) []byte {
@@ -53,7 +158,7 @@ func memfd(t *testing.T, pages, seals int) int {
 
 func TestEachMethodMovesSpansInOrder(t *testing.T) {
 	for _, method := range []Method{CrossMemory, Descriptor} {
-		p, private, fd := reach(t, os.Getpid(), method), mapPages(t, -1, 1), memfd(t, 1, unix.F_SEAL_SHRINK)
+		p, private, fd := reachSelf(t, method), mapPages(t, -1, 1), memfd(t, 1, unix.F_SEAL_SHRINK)
 		shared := mapPages(t, fd, 1)
 		must(0, p.Share(fd, abi.Address(shared), uint64(page)))
 		// More spans than one call takes, of which some merge, with a shared one in their midst.
@@ -83,21 +188,16 @@ func TestEachMethodMovesSpansInOrder(t *testing.T) {
 }
 
 func TestAnEndedProcessIsGone(t *testing.T) {
-	child := exec.Command("cat")
-	input := must(child.StdinPipe())
-	must(0, child.Start())
-	processes := []*Process{reach(t, child.Process.Pid, Best), reach(t, child.Process.Pid, Descriptor)}
-	input.Close()
-	must(0, child.Wait())
-	for _, p := range processes {
-		if _, err := p.Read([]memory.Span{{Addr: 0x10000, Data: make([]byte, 8)}}); !errors.Is(err, memory.ErrGone) {
-			t.Errorf("got %v", err)
-		}
+	child := startCat(t)
+	p := attach(t, Config{PID: child.Process.Pid, Files: filesOf(child.Process.Pid)})
+	_, _ = child.Process.Kill(), child.Wait()
+	if _, err := p.Read([]memory.Span{{Addr: 0x10000, Data: make([]byte, 8)}}); !errors.Is(err, memory.ErrGone) {
+		t.Errorf("got %v", err)
 	}
 }
 
 func TestCheckRange(t *testing.T) {
-	p, b := reach(t, os.Getpid(), Best), mapPages(t, -1, 3)
+	p, b := reachSelf(t, Best), mapPages(t, -1, 3)
 	must(0, unix.Mprotect(b[page:2*page], unix.PROT_READ))
 	must(0, unix.Mprotect(b[2*page:], unix.PROT_NONE))
 	for _, c := range []struct {
@@ -115,18 +215,35 @@ func TestCheckRange(t *testing.T) {
 }
 
 // Kernels before 6.11 have only the text.
-func TestScanMappings(t *testing.T) {
-	lines := bufio.NewScanner(strings.NewReader("1000-2000 r--p 0 0:0 0 /a-b c\n2000-3000 rw-p 0 0:0 0\n5000-6000 rw-p 0 0:0 0\n"))
-	if m, found := scanMappings(lines, 0x2000); !found || m != (mapping{0x2000, 0x3000, true, true}) {
+func TestMappingsAsText(t *testing.T) {
+	finder := func(text string) *mappingFinder {
+		return &mappingFinder{lines: bufio.NewScanner(strings.NewReader(text))}
+	}
+	f := finder("1000-2000 r--p 0 0:0 0 /a-b c\n2000-3000 rw-p 0 0:0 0\n5000-6000 rw-p 0 0:0 0\n")
+	if m, result := f.find(0x2000); result != found || m != (mapping{0x2000, 0x3000, true, true}) {
 		t.Errorf("found %+v", m)
 	}
-	if m, found := scanMappings(lines, 0x3000); found {
+	if m, result := f.find(0x3000); result != unmapped {
 		t.Errorf("found %+v in a gap", m)
+	}
+	if _, result := finder(strings.Repeat("1000-2000 r--p\n", maxLookups+1)).find(0x3000); result != unknown {
+		t.Error("a huge file was read to its end")
+	}
+}
+
+func TestWithoutReadableMapsTheEndsAreChecked(t *testing.T) {
+	p, b := reachSelf(t, Best), mapBeforeHole(t, -1)
+	must(0, unix.Dup3(must(unix.Open("/", unix.O_RDONLY, 0)), p.maps, 0))
+	if err := p.CheckRange(abi.Address(b), memorytest.Size, true); err != nil {
+		t.Error(err)
+	}
+	if err := p.CheckRange(abi.Address(b), memorytest.Size+1, true); !errors.Is(err, unix.EFAULT) {
+		t.Errorf("past the end: %v", err)
 	}
 }
 
 func TestOnlySafeFilesAreTaken(t *testing.T) {
-	p, sealed := reach(t, os.Getpid(), Best), memfd(t, 2, unix.F_SEAL_SHRINK)
+	p, sealed := reachSelf(t, Best), memfd(t, 2, unix.F_SEAL_SHRINK)
 	must(0, p.Share(sealed, 0x100000, uint64(page)))
 	for name, err := range map[string]error{
 		"unsealed":    p.Share(memfd(t, 1, 0), 0x200000, uint64(page)),
@@ -137,7 +254,7 @@ func TestOnlySafeFilesAreTaken(t *testing.T) {
 			t.Errorf("a buffer that is %s was shared", name)
 		}
 	}
-	if _, err := NewProcess(os.Getpid(), must(unix.Dup(sealed)), -1, Best); err == nil {
+	if _, err := NewProcess(Config{Files: []int{sealed}}); err == nil {
 		t.Error("a memfd was taken for a process's memory")
 	}
 }
@@ -157,4 +274,42 @@ func TestArenaGivesZeroedBlocksWithinItsQuota(t *testing.T) {
 	if again := must(arena.Alloc(3 * page)); again.Offset != block.Offset || again.Bytes[page] != 0 {
 		t.Errorf("the block came back at %d holding %d", again.Offset, again.Bytes[page])
 	}
+}
+
+func TestALargeBlockComesBackOnlyOnceCleared(t *testing.T) {
+	arena := must(NewArena("test", &Quota{Limit: largeBytes}))
+	defer arena.Close()
+	for range 20 {
+		block := must(arena.Alloc(largeBytes))
+		if block.Bytes[0] != 0 {
+			t.Fatal("a block came back before it was cleared")
+		}
+		block.Bytes[0] = 1
+		arena.Free(block)
+	}
+	arena.clearing.Wait()
+	size := arena.size
+	must(arena.Alloc(largeBytes))
+	if arena.size != size {
+		t.Error("no cleared block was used again")
+	}
+}
+
+func BenchmarkSmallWrite(b *testing.B) {
+	guard, target := new(uint64), make([]byte, 8)
+	*guard = abi.Address(abi.Bytes(guard))
+	for _, method := range []Method{CrossMemory, Descriptor} {
+		p := must(NewProcess(Config{
+			PID: os.Getpid(), Guard: *guard, Files: filesOf(os.Getpid()), Method: method, KeepProcessor: true,
+		}))
+		spans := []memory.Span{{Addr: abi.Address(target), Data: make([]byte, 8)}}
+		b.Run(string(method), func(b *testing.B) {
+			for b.Loop() {
+				must(p.Write(spans))
+			}
+		})
+		p.Close()
+	}
+	runtime.KeepAlive(target)
+	runtime.KeepAlive(guard)
 }

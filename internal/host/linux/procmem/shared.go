@@ -6,9 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/internal/memory"
-
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // The limits on what one process may have the daemon map.
@@ -35,12 +34,9 @@ func (p *Process) after(addr uint64) int {
 
 // Share maps the memfd that the client has at addr. The caller keeps the descriptor.
 func (p *Process) Share(fd int, addr, length uint64) error {
-	total := length
-	for _, r := range p.shared {
-		total += uint64(len(r.bytes))
-	}
-	if len(p.shared) >= maxSharedRanges || length > maxSharedBytes || total > maxSharedBytes {
-		return ib.Refuse(unix.ENOMEM, "a process may share %d buffers of %d GiB in all", maxSharedRanges, maxSharedBytes>>30).Blamed(ib.Normal)
+	if len(p.shared) >= maxSharedRanges || length > maxSharedBytes || p.sharedBytes+length > maxSharedBytes {
+		return ib.Refuse(unix.ENOMEM, "a process may share %d buffers of %d GiB in all", maxSharedRanges, maxSharedBytes>>30).
+			Blamed(ib.Normal)
 	}
 	// A file that can shrink, or that needs huge pages, could fault the daemon.
 	var stat unix.Stat_t
@@ -56,10 +52,11 @@ func (p *Process) Share(fd int, addr, length uint64) error {
 	if i < len(p.shared) && p.shared[i].addr < addr+length {
 		return ib.Refuse(unix.EEXIST, "%d bytes at %#x overlap a buffer that is shared already", length, addr)
 	}
-	bytes, err := unix.Mmap(fd, 0, int(length), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	bytes, err := mapShared(fd, 0, int(length))
 	if err != nil {
 		return ib.Refuse(unix.ENOMEM, "the daemon cannot map %d shared bytes: %v", length, err)
 	}
+	p.sharedBytes += length
 	p.shared = slices.Insert(p.shared, i, sharedRange{addr, bytes})
 	return nil
 }
@@ -70,7 +67,9 @@ func (p *Process) Unshare(addr uint64) error {
 	if i == len(p.shared) || p.shared[i].addr != addr {
 		return ib.Refuse(unix.EINVAL, "no shared buffer starts at %#x", addr)
 	}
-	_ = unix.Munmap(p.shared[i].bytes)
+	bytes := p.shared[i].bytes
+	release(len(bytes), func() { unmap(bytes) })
+	p.sharedBytes -= uint64(len(bytes))
 	p.shared = slices.Delete(p.shared, i, i+1)
 	return nil
 }
@@ -93,10 +92,11 @@ func (p *Process) moveShared(s *memory.Span, d direction) bool {
 	case view == nil:
 		return false
 	case d == reading:
+		p.fence()
 		copy(s.Data, view)
 	default:
-		if s.Last && !storesInOrder {
-			fence()
+		if s.Last {
+			p.fence()
 		}
 		copy(view, s.Data)
 	}

@@ -1,11 +1,6 @@
 package server
 
 import (
-	"fmt"
-	"os"
-	"slices"
-	"strings"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -13,7 +8,7 @@ import (
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
-	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/node"
 )
 
 // maxRingBytes bounds the shared memory that the daemon makes for one process.
@@ -26,70 +21,68 @@ type process struct {
 	pid    int
 	memory *procmem.Process
 	quota  procmem.Quota
-	pipes  int
+	// lastAllocated is the bytes of shared memory that the last command made.
+	lastAllocated int
 
-	bell      *proto.Bell
-	bellArena *procmem.Arena
-	wake      int
-	wakeWatch *loop.Watch
+	shared      *proto.Shared
+	sharedArena *procmem.Arena
+	wake        int
+	wakeWatch   *loop.Watch
+
+	pipes       int
+	eventQueues map[node.Inode]*eventQueue
+	// heldEvents counts the events that are in no pipe yet, and withholding the queues that have some.
+	heldEvents, withholding int
 }
 
-// greet makes the connection a process's. It takes over the first two descriptors.
-func (c *conn) greet(token string, fds []int, r *response) error {
-	s, pid := c.server, int(c.peer.Pid)
-	fds = append(slices.Clone(fds), -1, -1)
-	method := s.config.Memory
-	if int(c.peer.Uid) != os.Geteuid() {
-		// By pid, the daemon's rights would apply to whatever another user's process goes on to exec.
-		method = procmem.Descriptor
+// newProcess takes over the memory, even if it fails.
+func (s *Server) newProcess(pid int, memory *procmem.Process) (*process, error) {
+	p := &process{
+		server: s, pid: pid, memory: memory, quota: procmem.Quota{Limit: maxRingBytes}, wake: -1,
+		eventQueues: map[node.Inode]*eventQueue{},
 	}
-	space, err := procmem.NewProcess(pid, fds[0], fds[1], method)
+	err := p.makeSharedPages()
+	if err == nil {
+		err = p.makeWake()
+	}
 	if err != nil {
-		return ib.Refuse(unix.EBADF, "%v", err)
-	}
-	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	p := &process{server: s, pid: pid, memory: space, quota: procmem.Quota{Limit: maxRingBytes}, wake: -1}
-	if err := p.hangBell(r); err != nil {
 		p.release()
-		return err
+		return nil, err
 	}
-	identity := core.Identity{PID: pid, Command: strings.TrimSuffix(string(command), "\n"), Token: token}
-	p.client = s.config.Core.Connect(identity, p)
-	space.OnGone = func() { p.client.Owner().Vanished = true }
-	// A child may hold the connection open after the process has gone.
-	if pidfd, err := unix.PidfdOpen(pid, 0); err == nil {
-		c.pidfd = pidfd
-		c.exitWatch, _ = s.config.Loop.Watch(pidfd, unix.EPOLLIN, func(uint32) { c.close() })
-	}
-	c.process = p
-	s.config.Log.Debug("client connected", "pid", pid, "command", identity.Command)
-	return nil
+	return p, nil
 }
 
-func (p *process) hangBell(r *response) (err error) {
-	if p.bellArena, err = procmem.NewArena("rxed-bell", &p.quota); err != nil {
+func (p *process) makeSharedPages() (err error) {
+	if p.sharedArena, err = procmem.NewArena("rxed-bell", &p.quota); err != nil {
 		return err
 	}
-	block, err := p.bellArena.Alloc(abi.Size[proto.Bell]())
-	if err != nil {
-		return err
+	block, err := p.sharedArena.Alloc(abi.Size[proto.Shared]())
+	if err == nil {
+		p.shared = abi.At[proto.Shared](block.Bytes, 0)
 	}
-	p.bell = abi.At[proto.Bell](block.Bytes, 0)
+	return err
+}
+
+func (p *process) makeWake() (err error) {
 	if p.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return err
 	}
 	// Edge-triggered and never read: that saves a call, and the client could make a read block.
-	if p.wakeWatch, err = p.server.config.Loop.Watch(p.wake, unix.EPOLLIN|unix.EPOLLET, func(uint32) { p.client.Wake() }); err != nil {
-		return err
-	}
-	for _, fd := range []int{p.bellArena.FD(), p.wake} {
+	p.wakeWatch, err = p.server.config.Loop.Watch(p.wake, unix.EPOLLIN|unix.EPOLLET, func(uint32) { p.client.Wake() })
+	return err
+}
+
+// clientFDs returns the descriptors for the reply to the greeting.
+func (p *process) clientFDs() (fds []int, err error) {
+	for _, fd := range []int{p.sharedArena.FD(), p.wake} {
 		passed, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
-			return err
+			proto.CloseAll(fds...)
+			return nil, err
 		}
-		r.fds = append(r.fds, passed)
+		fds = append(fds, passed)
 	}
-	return nil
+	return fds, nil
 }
 
 func (p *process) end() {
@@ -103,8 +96,8 @@ func (p *process) release() {
 	if p.wakeWatch != nil {
 		p.wakeWatch.Stop()
 	}
-	if p.bellArena != nil {
-		p.bellArena.Close()
+	if p.sharedArena != nil {
+		p.sharedArena.Close()
 	}
 	proto.CloseAll(p.wake)
 	p.memory.Close()

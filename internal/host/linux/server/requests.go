@@ -8,24 +8,26 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/node"
 )
 
 // handle serves a request that follows the greeting.
-func (p *process) handle(request proto.Request, payload []byte, fds []int, r *response) (err error) {
-	span, file := abi.Decode[proto.Range](payload), node.Inode(request.File)
-	switch request.Op {
+func (c *conn) handle(q *request, r *response) error {
+	p := c.process
+	span, file := abi.Decode[proto.Range](q.payload), node.Inode(q.File)
+	switch q.Op {
 	case proto.OpWrite:
-		return p.write(file, payload, fds, r)
+		return p.write(q, r)
 	case proto.OpOpen:
-		opened, err := p.client.Open(string(payload))
+		opened, err := p.client.Open(string(q.payload))
 		if err != nil {
 			return err
 		}
 		r.fds = []int{numberOf(opened)}
 	case proto.OpClosed:
-		if request.Arg == 1 {
+		if q.Arg == proto.CloseAtOnce {
 			p.client.Close(file)
 		} else {
 			p.client.CloseIfAbandoned(file)
@@ -33,35 +35,38 @@ func (p *process) handle(request proto.Request, payload []byte, fds []int, r *re
 	case proto.OpSyncCounters:
 		p.server.config.SyncCounters()
 	case proto.OpList:
-		r.data, err = json.Marshal(p.client.Devices())
-		if len(r.data) > proto.MaxMessage-abi.Size[proto.Reply]() {
-			r.data, err = nil, ib.Refuse(unix.E2BIG, "the list of devices is too long for one message; hide some with --only")
-		}
+		return p.list(r)
 	case proto.OpShare:
-		if len(fds) != 1 {
+		if len(q.fds) != 1 {
 			return ib.Refuse(unix.EBADF, "sharing a buffer takes its descriptor")
 		}
-		return p.memory.Share(fds[0], span.Addr, span.Length)
+		return p.memory.Share(q.fds[0], span.Addr, span.Length)
 	case proto.OpUnshare:
 		return p.memory.Unshare(span.Addr)
 	case proto.OpPosted:
-		p.client.Posted(abi.Handle(request.Arg), span.Addr)
+		p.client.Posted(abi.Handle(q.Arg), span.Addr)
 	case proto.OpRefusedQP:
-		return p.client.RefusedQP(file, abi.Decode[ib.Capacities](payload))
+		return p.client.RefusedQP(file, abi.Decode[ib.Capacities](q.payload))
 	case proto.OpExplain:
-		r.text = p.client.LastFailure(abi.Handle(request.Arg))
+		r.text = p.client.LastFailure(abi.Handle(q.Arg))
+	case proto.OpRefill:
+		return p.refill(file)
+	case proto.OpClientLimit:
+		return c.nameClientLimit(unix.Errno(q.Arg), abi.Decode[uint64](q.payload))
 	default:
-		return ib.Refuse(unix.EOPNOTSUPP, "the daemon does not know request %d", request.Op)
+		return ib.Refuse(unix.EOPNOTSUPP, "the daemon does not know request %d", q.Op)
 	}
-	return err
+	return nil
 }
 
-func (p *process) write(file node.Inode, data []byte, fds []int, r *response) error {
-	call := &node.Call{Data: data}
-	if len(fds) > 0 {
-		call.Passed = descriptor(fds[0])
+func (p *process) write(q *request, r *response) error {
+	call := &node.Call{Data: q.payload}
+	if len(q.fds) > 0 {
+		call.Passed = descriptor(q.fds[0])
 	}
-	err := p.client.Write(file, call)
+	before := p.quota.Used
+	err := p.client.Write(node.Inode(q.File), call)
+	p.lastAllocated = max(p.quota.Used-before, 0)
 	switch wanted, again := errors.AsType[*node.DescriptorError](err); {
 	case again:
 		r.Action, r.Arg = proto.SendFD, wanted.Number
@@ -75,5 +80,37 @@ func (p *process) write(file node.Inode, data []byte, fds []int, r *response) er
 			r.fds = []int{numberOf(call.Made)}
 		}
 	}
+	return nil
+}
+
+func (p *process) list(r *response) error {
+	data, err := json.Marshal(p.client.Devices())
+	if len(data) > proto.MaxMessage-abi.Size[proto.Reply]() {
+		return ib.Refuse(unix.E2BIG, "the list of devices is too long for one message; hide some with --only")
+	}
+	r.data = data
+	return err
+}
+
+// nameClientLimit serves [proto.OpClientLimit].
+func (c *conn) nameClientLimit(errno unix.Errno, limit uint64) error {
+	if errno == unix.EMFILE {
+		return c.refuse(limits.OpenFiles(limits.Client, limit))
+	}
+	// An ENOMEM may be left over from anything. It counts only if there was something to map, and no room for it.
+	size := c.process.lastAllocated
+	if size == 0 {
+		return nil
+	}
+	c.process.lastAllocated = 0
+	maps, err := c.process.memory.OpenMaps()
+	if err != nil {
+		return err
+	}
+	done := c.postpone()
+	go func() {
+		defer maps.Close()
+		done(limits.Mapping(limits.Client, maps, limit, size))
+	}()
 	return nil
 }

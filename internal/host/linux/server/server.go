@@ -6,20 +6,23 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
-	"github.com/rxed-project/rxed/internal/ib"
 )
 
-// acceptPause is how long the listener rests when the daemon is out of descriptors.
-const acceptPause = 100 * time.Millisecond
+const (
+	// acceptPause is how long the listener rests when the daemon is out of descriptors.
+	acceptPause = 100 * time.Millisecond
+	// maxUngreeted bounds the connections that have sent nothing, as does a quarter of the limit on open files.
+	maxUngreeted = 1024
+)
 
 // Config is what a server needs of the rest of the daemon.
 type Config struct {
@@ -43,7 +46,12 @@ type Server struct {
 	listener int
 	watch    *loop.Watch
 	conns    map[*conn]struct{}
-	buffer   [proto.MaxMessage]byte
+	// ungreeted is in the order of arrival.
+	ungreeted []*conn
+	spare     spareDescriptor
+
+	buffer    [proto.MaxMessage]byte
+	discarded []byte
 }
 
 // Listen creates the socket.
@@ -58,13 +66,15 @@ func Listen(path string, config Config) (*Server, error) {
 	if len(config.AllowUsers) > 0 {
 		mode = 0o666
 	}
-	if err = os.Chmod(path, mode); err == nil {
+	err = os.Chmod(path, mode)
+	if err == nil {
 		s.watch, err = config.Loop.Watch(fd, unix.EPOLLIN, func(uint32) { s.accept() })
 	}
 	if err != nil {
 		proto.CloseAll(fd)
 		return nil, err
 	}
+	s.spare.acquire()
 	return s, nil
 }
 
@@ -75,6 +85,7 @@ func (s *Server) Close() {
 	for c := range s.conns {
 		c.close()
 	}
+	s.spare.release()
 }
 
 // Connections returns how many clients are connected, greeted or not.
@@ -93,7 +104,7 @@ func (s *Server) Sweep() {
 func (s *Server) accept() {
 	fd, _, err := unix.Accept4(s.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
-		s.config.Log.Warn("cannot accept clients; raise the daemon's limit on open files", "error", err)
+		s.config.Log.Warn("cannot accept clients", "error", limits.Explain(limits.Daemon, err, 0))
 		s.watch.Change(0)
 		s.config.Loop.Clock.NewTimer(func() { s.watch.Change(unix.EPOLLIN) }).Set(acceptPause)
 	}
@@ -101,7 +112,8 @@ func (s *Server) accept() {
 		return
 	}
 	c := &conn{server: s, fd: fd, pidfd: -1}
-	if c.peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+	c.peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err == nil {
 		c.watch, err = s.config.Loop.Watch(fd, unix.EPOLLIN, func(uint32) { c.serve() })
 	}
 	if err != nil {
@@ -109,19 +121,12 @@ func (s *Server) accept() {
 		return
 	}
 	s.conns[c] = struct{}{}
-}
-
-// admit checks the first request of a connection.
-func (s *Server) admit(peer *unix.Ucred, request proto.Request) error {
-	uid := int(peer.Uid)
-	switch {
-	case uid != os.Geteuid() && !slices.Contains(s.config.AllowUsers, uid):
-		return ib.Refuse(unix.EACCES, "the daemon belongs to user %d and does not serve user %d; start it with --allow-user %[2]d", os.Geteuid(), uid)
-	case request.Op != proto.OpHello && request.Op != proto.OpAdmin:
-		return ib.Refuse(unix.EPROTO, "a connection must start with a greeting")
-	case request.Arg != proto.Version:
-		return ib.Refuse(unix.EPROTO, "the client speaks version %d of the socket protocol and the daemon version %d; use the same build of rxed for both",
-			request.Arg, proto.Version)
+	s.ungreeted = append(s.ungreeted, c)
+	if uint64(len(s.ungreeted)) > min(maxUngreeted, limits.Soft(unix.RLIMIT_NOFILE)/4) {
+		oldest := s.ungreeted[0]
+		oldest.serve()
+		if oldest.process == nil {
+			oldest.close()
+		}
 	}
-	return nil
 }

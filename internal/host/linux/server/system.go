@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 	"github.com/rxed-project/rxed/internal/node"
 )
@@ -18,7 +18,7 @@ import (
 func (p *process) Memory() node.Memory { return p.memory }
 
 // Bell implements [node.System].
-func (p *process) Bell() *proto.Bell { return p.bell }
+func (p *process) Bell() *proto.Bell { return &p.shared.Bell }
 
 // LockLimit implements [node.System].
 func (p *process) LockLimit() (bytes uint64, limited bool) {
@@ -47,22 +47,23 @@ func (p *process) NewDeviceFile(name string) (node.DeviceFile, node.Descriptor, 
 	fd, err := reopenForClient(arena.FD())
 	if err != nil {
 		arena.Close()
-		return nil, nil, fmt.Errorf("open %s: %w", name, err)
+		return nil, nil, limits.Explain(limits.Daemon, fmt.Errorf("open %s: %w", name, err), 0)
 	}
 	return deviceFile{arena}, descriptor(fd), nil
 }
 
 // reopenForClient opens a memfd again: locked, marked, and at an offset where a real write() fails.
 func reopenForClient(memfd int) (int, error) {
-	fd, err := unix.Open("/proc/self/fd/"+strconv.Itoa(memfd), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open("/proc/thread-self/fd/"+strconv.Itoa(memfd), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
-	if _, err = unix.Seek(fd, math.MaxInt64, io.SeekStart); err == nil {
+	_, err = unix.Seek(fd, math.MaxInt64, io.SeekStart)
+	if err == nil {
 		err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
 	}
 	if err == nil {
-		err = unix.Fchmod(fd, proto.MarkerMode)
+		err = markAsNode(fd)
 	}
 	if err != nil {
 		_ = unix.Close(fd)
@@ -70,45 +71,10 @@ func reopenForClient(memfd int) (int, error) {
 	return fd, err
 }
 
-// NewEventQueue implements [node.System].
-func (p *process) NewEventQueue(recordSize int, abandoned func()) (node.EventQueue, node.Descriptor, error) {
-	pipe, fd, err := p.newPipe(recordSize, abandoned)
-	if err != nil {
-		return nil, nil, err
+// markAsNode prefers the mode that every shim knows.
+func markAsNode(fd int) error {
+	if unix.Fchmod(fd, proto.MarkerMode) == nil {
+		return nil
 	}
-	return &eventQueue{pipe, map[node.Source]uint64{}}, descriptor(fd), nil
-}
-
-// eventQueue tells a source's records by their first word.
-type eventQueue struct {
-	*Pipe
-	elements map[node.Source]uint64
-}
-
-func (q *eventQueue) Push(source node.Source, record []byte) error {
-	q.elements[source] = abi.Decode[uint64](record)
-	if !q.Pipe.Push(record) {
-		return node.ErrNoReader
-	}
-	return nil
-}
-
-func (q *eventQueue) Withdraw(source node.Source) uint32 {
-	element := q.elements[source]
-	delete(q.elements, source)
-	return q.Remove(func(record []byte) bool { return abi.Decode[uint64](record) == element })
-}
-
-// NewReadiness implements [node.System].
-func (p *process) NewReadiness(abandoned func()) (node.Readiness, node.Descriptor, error) {
-	pipe, fd, err := p.newPipe(1, abandoned)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := unix.Fchmod(fd, proto.MarkerMode); err != nil {
-		pipe.Close()
-		proto.CloseAll(fd)
-		return nil, nil, err
-	}
-	return pipe, descriptor(fd), nil
+	return unix.Fchmod(fd, proto.MarkerModeNoexec)
 }
