@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/entries/erdmaentry"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -63,20 +64,7 @@ func (s Syndrome) status() (status ib.Status, vendorError uint32) {
 }
 
 // OwnerOffset is the byte of a completion whose top bit flips with each lap. The device writes it last.
-const OwnerOffset = 0
-
-// The other offsets in a completion.
-const (
-	cqeOpcodeAt   = 1
-	cqeQueueAt    = 2
-	cqeSyndromeAt = 3
-	cqeIndexAt    = 4
-	cqeQPNAt      = 8
-	cqeOperandAt  = 12
-	cqeLengthAt   = 16
-
-	ownerBit = 0x80
-)
+const OwnerOffset = erdmaentry.CQEOwnerAt
 
 // Completion is a completion entry.
 type Completion struct {
@@ -92,21 +80,12 @@ type Completion struct {
 	Invalidated roce.Key
 }
 
-// owner returns the owner bit of a valid entry. It is set in the first lap, so a zeroed ring is empty.
-func owner(index, depth uint32) byte { return byte(flag(index&depth == 0, ownerBit)) }
-
 // Encode fills a zeroed entry, as the one at a free-running index of a ring of the given depth.
 func (c *Completion) Encode(entry []byte, index, depth uint32) {
-	entry[OwnerOffset], entry[cqeOpcodeAt] = owner(index, depth), byte(c.Opcode)
-	entry[cqeQueueAt], entry[cqeSyndromeAt] = byte(flag(c.Receive, 1)), byte(c.Syndrome)
-	binary.BigEndian.PutUint32(entry[cqeIndexAt:], uint32(c.Index))
-	binary.BigEndian.PutUint32(entry[cqeQPNAt:], uint32(c.QPN))
-	binary.BigEndian.PutUint32(entry[cqeLengthAt:], c.Length)
-	if c.Opcode == OpReceivedInvalidate {
-		binary.BigEndian.PutUint32(entry[cqeOperandAt:], uint32(c.Invalidated))
-	} else {
-		binary.LittleEndian.PutUint32(entry[cqeOperandAt:], c.Immediate)
-	}
+	erdmaentry.EncodeCompletion(entry, erdmaentry.Owner(index, depth), uint8(c.Opcode), uint8(c.Syndrome), &ib.Completion{
+		ID: uint64(c.Index), QPN: c.QPN, Receive: c.Receive,
+		Length: c.Length, Immediate: c.Immediate, Invalidated: c.Invalidated,
+	})
 }
 
 // Poll reads the entry at a free-running index of a whole ring, if the device has published it.
@@ -115,19 +94,19 @@ func (c *Completion) Poll(ring []byte, index uint32) bool {
 	entry := ring[index&(depth-1)*BlockSize:][:BlockSize]
 	var first [4]byte
 	binary.NativeEndian.PutUint32(first[:], abi.At[atomic.Uint32](entry, 0).Load())
-	if first[OwnerOffset]&ownerBit != owner(index, depth) {
+	if first[OwnerOffset]&erdmaentry.OwnerBit != erdmaentry.Owner(index, depth) {
 		return false
 	}
 	*c = Completion{
-		Opcode: Opcode(entry[cqeOpcodeAt]), Syndrome: Syndrome(entry[cqeSyndromeAt]), Receive: entry[cqeQueueAt] != 0,
-		Index:  uint16(binary.BigEndian.Uint32(entry[cqeIndexAt:])),
-		QPN:    roce.QPN(binary.BigEndian.Uint32(entry[cqeQPNAt:])),
-		Length: binary.BigEndian.Uint32(entry[cqeLengthAt:]),
+		Opcode: Opcode(entry[erdmaentry.CQEOpcodeAt]), Syndrome: Syndrome(entry[erdmaentry.CQESyndromeAt]), Receive: entry[erdmaentry.CQEQueueAt] != 0,
+		Index:  uint16(binary.BigEndian.Uint32(entry[erdmaentry.CQEIndexAt:])),
+		QPN:    roce.QPN(binary.BigEndian.Uint32(entry[erdmaentry.CQEQPNAt:])),
+		Length: binary.BigEndian.Uint32(entry[erdmaentry.CQELengthAt:]),
 	}
 	if c.Opcode == OpReceivedInvalidate {
-		c.Invalidated = roce.Key(binary.BigEndian.Uint32(entry[cqeOperandAt:]))
+		c.Invalidated = roce.Key(binary.BigEndian.Uint32(entry[erdmaentry.CQEOperandAt:]))
 	} else {
-		c.Immediate = binary.LittleEndian.Uint32(entry[cqeOperandAt:])
+		c.Immediate = binary.LittleEndian.Uint32(entry[erdmaentry.CQEOperandAt:])
 	}
 	return true
 }

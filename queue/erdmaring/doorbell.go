@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/entries/erdmaentry"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -102,22 +103,21 @@ type Arm struct {
 }
 
 const (
-	armRequested = 1 << 31
-	armSolicited = 1 << 30
-	mask24       = 1<<24 - 1
+	mask24  = 1<<24 - 1
+	qpnMask = 1<<20 - 1
 )
 
 // Encode returns the doorbell's value.
 func (a Arm) Encode() uint64 {
 	return uint64(a.Count)<<56 | uint64(a.CQ&mask24)<<32 | uint64(a.Sequence&3)<<28 | uint64(a.Consumer&mask24) |
-		flag(a.Requested, armRequested) | flag(a.SolicitedOnly, armSolicited)
+		flag(a.Requested, erdmaentry.ArmRequested) | flag(a.SolicitedOnly, erdmaentry.ArmSolicited)
 }
 
 // DecodeArm is the inverse of [Arm.Encode].
 func DecodeArm(value uint64) Arm {
+	arm, cq, count := erdmaentry.DecodeArm(value)
 	return Arm{
-		CQ: uint32(value >> 32 & mask24), Consumer: uint32(value & mask24),
-		Requested: value&armRequested != 0, SolicitedOnly: value&armSolicited != 0,
-		Sequence: uint8(value >> 28 & 3), Count: uint8(value >> 56),
+		CQ: cq, Consumer: arm.Consumer, Requested: arm.Requested, SolicitedOnly: arm.SolicitedOnly,
+		Sequence: arm.Sequence, Count: count,
 	}
 }

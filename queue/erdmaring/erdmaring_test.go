@@ -21,7 +21,7 @@ func unhex(t *testing.T, text string) []byte {
 
 func TestSendLayouts(t *testing.T) {
 	const remote, rkey = 0x1122334455667788, 0xa1a2a3a4
-	local := []SGE{{0x0102030405060708, 8, 0xb1b2b3b4}}
+	local := []SGE{{Addr: 0x0102030405060708, Length: 8, Key: 0xb1b2b3b4}}
 	for _, c := range []struct {
 		send  Send
 		bytes string
@@ -88,7 +88,7 @@ func TestDecodeRefusesWhatDoesNotFit(t *testing.T) {
 }
 
 func TestReceiveLayout(t *testing.T) {
-	entry, buffer := make([]byte, BlockSize), SGE{0x0102030405060708, 9, 0xb1b2b3b4}
+	entry, buffer := make([]byte, BlockSize), SGE{Addr: 0x0102030405060708, Length: 9, Key: 0xb1b2b3b4}
 	EncodeReceive(entry, testQPN, 4, buffer)
 	if want := unhex(t, "0500 0000 debc0a00 0000000000000000 0807060504030201 09000000 b4b3b2b1"); !bytes.Equal(entry, want) {
 		t.Errorf("got %x, want %x", entry, want)

@@ -3,17 +3,21 @@
 // are little-endian, and completions big-endian. Indices run free in 16 bits.
 package erdmaring
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/rxed-project/rxed/internal/entries/erdmaentry"
+)
 
 // The sizes and limits of the hardware.
 const (
 	// BlockSize is the size of a receive entry, a completion, and each block of a send entry.
-	BlockSize = 32
+	BlockSize = erdmaentry.BlockSize
 	// MaxBlocks is how many blocks a send entry may have.
 	MaxBlocks = 4
 	// MaxSGEs and MaxInline bound the payload of a send or a write.
-	MaxSGEs   = 6
-	MaxInline = 96
+	MaxSGEs   = erdmaentry.MaxSGEs
+	MaxInline = erdmaentry.MaxInline
 	// PageSize is the size of a doorbell page, and the alignment of a receive ring.
 	PageSize = 4096
 

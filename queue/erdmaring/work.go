@@ -2,8 +2,9 @@ package erdmaring
 
 import (
 	"encoding/binary"
-	"fmt"
 
+	"github.com/rxed-project/rxed/internal/entries/erdmaentry"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -12,80 +13,42 @@ type Opcode uint8
 
 // The opcodes. Those named Received appear in completions only.
 const (
-	OpWrite                  Opcode = 0
-	OpRead                   Opcode = 1
-	OpSend                   Opcode = 2
-	OpSendImmediate          Opcode = 3
-	OpReceived               Opcode = 4
-	OpReceivedWriteImmediate Opcode = 5
-	OpReceivedInvalidate     Opcode = 6
-	OpWriteImmediate         Opcode = 9
-	OpReceivedImmediate      Opcode = 12
-	OpSendInvalidate         Opcode = 13
-	OpCompareSwap            Opcode = 17
-	OpFetchAdd               Opcode = 18
+	OpWrite                  Opcode = erdmaentry.OpWrite
+	OpRead                   Opcode = erdmaentry.OpRead
+	OpSend                   Opcode = erdmaentry.OpSend
+	OpSendImmediate          Opcode = erdmaentry.OpSendImmediate
+	OpReceived               Opcode = erdmaentry.OpReceived
+	OpReceivedWriteImmediate Opcode = erdmaentry.OpReceivedWriteImmediate
+	OpReceivedInvalidate     Opcode = erdmaentry.OpReceivedInvalidate
+	OpWriteImmediate         Opcode = erdmaentry.OpWriteImmediate
+	OpReceivedImmediate      Opcode = erdmaentry.OpReceivedImmediate
+	OpSendInvalidate         Opcode = erdmaentry.OpSendInvalidate
+	OpCompareSwap            Opcode = erdmaentry.OpCompareSwap
+	OpFetchAdd               Opcode = erdmaentry.OpFetchAdd
 )
 
-// SGE is a range of registered memory.
-type SGE struct {
-	Addr   uint64
-	Length uint32
-	Key    roce.Key
-}
+// SGE is a range of registered memory. It has the fields Addr, Length and Key.
+type SGE = ib.SGE
 
-const sgeSize = 16
-
-func (s SGE) put(b []byte) {
+func putSGE(b []byte, s SGE) {
 	binary.LittleEndian.PutUint64(b, s.Addr)
 	binary.LittleEndian.PutUint32(b[8:], s.Length)
 	binary.LittleEndian.PutUint32(b[12:], uint32(s.Key))
 }
 
-func sgeAt(b []byte) SGE {
-	return SGE{binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint32(b[8:]), keyAt(b[12:])}
-}
-
-func keyAt(b []byte) roce.Key { return roce.Key(binary.LittleEndian.Uint32(b)) }
-
 // Header is the first word of a send entry.
 type Header uint64
-
-const (
-	headerSignaled  = 1 << 22
-	headerSolicited = 1 << 23
-	headerFence     = 1 << 24
-	headerInline    = 1 << 25
-	opcodeShift     = 27
-	blocksShift     = 52
-	countShift      = 56
-	qpnMask         = 1<<20 - 1
-)
 
 // HeaderOf returns the header of the entry that starts with the given block.
 func HeaderOf(block []byte) Header { return Header(binary.LittleEndian.Uint64(block)) }
 
 // Blocks returns the length that the entry claims: 1 to 8.
-func (h Header) Blocks() uint32 { return uint32(h>>blocksShift&7) + 1 }
+func (h Header) Blocks() uint32 { return uint32(h>>erdmaentry.BlocksShift&7) + 1 }
 
 // Belongs reports whether the entry says that it starts at that index of that QP's ring.
 func (h Header) Belongs(qpn roce.QPN, index uint16) bool {
 	return Doorbell(h).QPN() == qpn && Doorbell(h).Producer() == index+uint16(h.Blocks())
 }
-
-// The offsets in a send entry.
-const (
-	immediateAt = 8
-	lengthAt    = 12
-	// A send's payload follows at once. A write names its sink there, and so does a read, whose sink is local.
-	sendPayloadAt = 16
-	sinkKeyAt     = 16
-	sinkAddrAt    = 20
-	swapAddAt     = 16
-	compareAt     = 24
-	// The second block starts a write's payload, or holds the remote side of a read or an atomic.
-	secondBlockAt = 32
-	resultAt      = 48
-)
 
 // Send is a send entry. Only the operands of its opcode have meaning.
 type Send struct {
@@ -113,107 +76,62 @@ func (s *Send) Encode(entry *[MaxBlocks * BlockSize]byte, qpn roce.QPN, index ui
 	}
 	switch s.Opcode {
 	case OpRead:
-		binary.LittleEndian.PutUint32(entry[lengthAt:], local.Length)
+		binary.LittleEndian.PutUint32(entry[erdmaentry.LengthAt:], local.Length)
 		putSink(entry[:], local.Addr, local.Key)
-		SGE{s.RemoteAddr, local.Length, s.RKey}.put(entry[secondBlockAt:])
+		putSGE(entry[erdmaentry.SecondBlockAt:], SGE{Addr: s.RemoteAddr, Length: local.Length, Key: s.RKey})
 	case OpCompareSwap, OpFetchAdd:
-		binary.LittleEndian.PutUint64(entry[swapAddAt:], s.SwapAdd)
-		binary.LittleEndian.PutUint64(entry[compareAt:], s.Compare)
-		SGE{Addr: s.RemoteAddr, Key: s.RKey}.put(entry[secondBlockAt:])
-		local.put(entry[resultAt:])
+		binary.LittleEndian.PutUint64(entry[erdmaentry.SwapAddAt:], s.SwapAdd)
+		binary.LittleEndian.PutUint64(entry[erdmaentry.CompareAt:], s.Compare)
+		putSGE(entry[erdmaentry.SecondBlockAt:], SGE{Addr: s.RemoteAddr, Key: s.RKey})
+		putSGE(entry[erdmaentry.ResultAt:], local)
 	case OpWrite, OpWriteImmediate:
-		binary.BigEndian.PutUint32(entry[immediateAt:], s.Immediate)
+		binary.BigEndian.PutUint32(entry[erdmaentry.ImmediateAt:], s.Immediate)
 		putSink(entry[:], s.RemoteAddr, s.RKey)
-		size, header = s.putPayload(entry[:], secondBlockAt)
+		size, header = s.putPayload(entry[:], erdmaentry.SecondBlockAt)
 	case OpSendInvalidate:
-		binary.LittleEndian.PutUint32(entry[immediateAt:], uint32(s.Invalidate))
-		size, header = s.putPayload(entry[:], sendPayloadAt)
+		binary.LittleEndian.PutUint32(entry[erdmaentry.ImmediateAt:], uint32(s.Invalidate))
+		size, header = s.putPayload(entry[:], erdmaentry.SendPayloadAt)
 	default:
-		binary.BigEndian.PutUint32(entry[immediateAt:], s.Immediate)
-		size, header = s.putPayload(entry[:], sendPayloadAt)
+		binary.BigEndian.PutUint32(entry[erdmaentry.ImmediateAt:], s.Immediate)
+		size, header = s.putPayload(entry[:], erdmaentry.SendPayloadAt)
 	}
 	blocks = uint32(size+BlockSize-1) / BlockSize
-	header |= uint64(NewDoorbell(qpn, index+uint16(blocks))) | uint64(blocks-1)<<blocksShift | uint64(s.Opcode)<<opcodeShift |
-		flag(s.Signaled, headerSignaled) | flag(s.Solicited, headerSolicited) | flag(s.Fence, headerFence)
+	header |= uint64(NewDoorbell(qpn, index+uint16(blocks))) | uint64(blocks-1)<<erdmaentry.BlocksShift | uint64(s.Opcode)<<erdmaentry.OpcodeShift |
+		flag(s.Signaled, erdmaentry.HeaderSignaled) | flag(s.Solicited, erdmaentry.HeaderSolicited) | flag(s.Fence, erdmaentry.HeaderFence)
 	binary.LittleEndian.PutUint64(entry[:], header)
 	return blocks
 }
 
 func putSink(entry []byte, addr uint64, key roce.Key) {
-	binary.LittleEndian.PutUint32(entry[sinkKeyAt:], uint32(key))
-	binary.LittleEndian.PutUint64(entry[sinkAddrAt:], addr)
+	binary.LittleEndian.PutUint32(entry[erdmaentry.SinkKeyAt:], uint32(key))
+	binary.LittleEndian.PutUint64(entry[erdmaentry.SinkAddrAt:], addr)
 }
 
 func (s *Send) putPayload(entry []byte, at int) (end int, header uint64) {
 	if length := copy(entry[at:], s.Inline); length > 0 {
-		binary.LittleEndian.PutUint32(entry[lengthAt:], uint32(length))
-		return at + length, uint64(length)<<countShift | headerInline
+		binary.LittleEndian.PutUint32(entry[erdmaentry.LengthAt:], uint32(length))
+		return at + length, uint64(length)<<erdmaentry.CountShift | erdmaentry.HeaderInline
 	}
 	var length uint32
 	for _, sge := range s.SGEs {
-		sge.put(entry[at:])
-		at, length = at+sgeSize, length+sge.Length
+		putSGE(entry[at:], sge)
+		at, length = at+erdmaentry.SGESize, length+sge.Length
 	}
-	binary.LittleEndian.PutUint32(entry[lengthAt:], length)
-	return at, uint64(len(s.SGEs)) << countShift
+	binary.LittleEndian.PutUint32(entry[erdmaentry.LengthAt:], length)
+	return at, uint64(len(s.SGEs)) << erdmaentry.CountShift
 }
 
 // Decode reads an entry from all its blocks, of which there is at least one. It
 // reuses the storage of SGEs, and Inline refers to the entry.
 func (s *Send) Decode(entry []byte) error {
-	header := HeaderOf(entry)
+	r := ib.SendRequest{SGEs: s.SGEs[:0]}
+	inline, err := erdmaentry.DecodeSend(&r, entry)
 	*s = Send{
-		Opcode: Opcode(header >> opcodeShift & 0x1f), SGEs: s.SGEs[:0],
-		Signaled: header&headerSignaled != 0, Solicited: header&headerSolicited != 0, Fence: header&headerFence != 0,
+		Opcode: Opcode(erdmaentry.OpcodeOf(entry)), Signaled: r.Signaled, Solicited: r.Solicited, Fence: r.Fence,
+		SGEs: r.SGEs, Inline: inline, RemoteAddr: r.RemoteAddr, RKey: r.RKey,
+		Immediate: r.Immediate, Invalidate: r.Invalidate, SwapAdd: r.SwapAdd, Compare: r.Compare,
 	}
-	switch s.Opcode {
-	case OpSend, OpSendImmediate:
-		s.Immediate = binary.BigEndian.Uint32(entry[immediateAt:])
-		return s.takePayload(header, entry[sendPayloadAt:])
-	case OpSendInvalidate:
-		s.Invalidate = keyAt(entry[immediateAt:])
-		return s.takePayload(header, entry[sendPayloadAt:])
-	case OpWrite, OpWriteImmediate:
-		s.Immediate = binary.BigEndian.Uint32(entry[immediateAt:])
-		s.RemoteAddr, s.RKey = binary.LittleEndian.Uint64(entry[sinkAddrAt:]), keyAt(entry[sinkKeyAt:])
-		return s.takePayload(header, entry[secondBlockAt:])
-	case OpRead, OpCompareSwap, OpFetchAdd:
-		return s.takeFetch(entry)
-	}
-	return fmt.Errorf("opcode %d cannot be posted", s.Opcode)
-}
-
-func (s *Send) takeFetch(entry []byte) error {
-	if len(entry) < 2*BlockSize {
-		return fmt.Errorf("opcode %d needs two blocks, and the entry has one", s.Opcode)
-	}
-	remote := sgeAt(entry[secondBlockAt:])
-	s.RemoteAddr, s.RKey = remote.Addr, remote.Key
-	if s.Opcode != OpRead {
-		s.SwapAdd, s.Compare = binary.LittleEndian.Uint64(entry[swapAddAt:]), binary.LittleEndian.Uint64(entry[compareAt:])
-		s.SGEs = append(s.SGEs, sgeAt(entry[resultAt:]))
-	} else if length := binary.LittleEndian.Uint32(entry[lengthAt:]); length > 0 {
-		s.SGEs = append(s.SGEs, SGE{binary.LittleEndian.Uint64(entry[sinkAddrAt:]), length, keyAt(entry[sinkKeyAt:])})
-	}
-	return nil
-}
-
-func (s *Send) takePayload(header Header, payload []byte) error {
-	count := int(header >> countShift)
-	if header&headerInline != 0 {
-		if room := min(len(payload), MaxInline); count > room {
-			return fmt.Errorf("it claims %d inline bytes, and has room for %d", count, room)
-		}
-		s.Inline = payload[:count]
-		return nil
-	}
-	if room := min(len(payload)/sgeSize, MaxSGEs); count > room {
-		return fmt.Errorf("it claims %d SGEs, and has room for %d", count, room)
-	}
-	for i := range count {
-		s.SGEs = append(s.SGEs, sgeAt(payload[i*sgeSize:]))
-	}
-	return nil
+	return err
 }
 
 const receiveSGEAt = 16
@@ -221,12 +139,12 @@ const receiveSGEAt = 16
 // EncodeReceive fills the receive entry at an index of a QP's ring.
 func EncodeReceive(entry []byte, qpn roce.QPN, index uint16, buffer SGE) {
 	binary.LittleEndian.PutUint64(entry, uint64(NewDoorbell(qpn, index+1)))
-	buffer.put(entry[receiveSGEAt:])
+	putSGE(entry[receiveSGEAt:], buffer)
 }
 
 // DecodeReceive returns an entry's buffer, and whether the entry says that it lies at
 // that index of that QP's ring. The address and key of an empty buffer mean nothing.
 func DecodeReceive(entry []byte, qpn roce.QPN, index uint16) (buffer SGE, belongs bool) {
 	header := Doorbell(binary.LittleEndian.Uint64(entry))
-	return sgeAt(entry[receiveSGEAt:]), header.QPN() == qpn && header.Producer() == index+1
+	return erdmaentry.SGEAt(entry[receiveSGEAt:]), header.QPN() == qpn && header.Producer() == index+1
 }

@@ -1,37 +1,21 @@
 package mlx4ring
 
 import (
-	"slices"
-
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
 const (
 	// XRCTargetBit is set in the QPN of every XRC target and of no other QP.
-	XRCTargetBit roce.QPN = 1 << 23
+	XRCTargetBit roce.QPN = mlx4entry.XRCTargetBit
 	// TimestampMask holds the bits of the clock that fit a CQE.
 	TimestampMask = 1<<48 - 1
 
-	hasGRH = 1 << 31
 	// unwritten fills the slots that have never held a CQE, as Linux does. It is no opcode.
 	unwritten = 0x4c
 )
-
-var receiveCodes, receiveOpcodes = bothWays(map[ib.Opcode]uint8{
-	ib.Send: abi.Mlx4RecvSend, ib.SendImmediate: abi.Mlx4RecvSendImmediate,
-	ib.SendInvalidate: abi.Mlx4RecvSendInvalidate, ib.WriteImmediate: abi.Mlx4RecvWriteImmediate,
-})
-
-// syndromes holds 0, which providers take for a general error, where a status has none.
-var syndromes = [ib.NumStatuses]uint8{
-	ib.LocalLengthError: abi.Mlx4LocalLength, ib.LocalQPError: abi.Mlx4LocalQP, ib.LocalProtectionError: abi.Mlx4LocalProtection,
-	ib.Flushed: abi.Mlx4Flushed, ib.BindError: abi.Mlx4BindError, ib.BadResponse: abi.Mlx4BadResponse,
-	ib.LocalAccessError: abi.Mlx4LocalAccess, ib.RemoteInvalidRequest: abi.Mlx4RemoteInvalid,
-	ib.RemoteAccessError: abi.Mlx4RemoteAccess, ib.RemoteOperationError: abi.Mlx4RemoteOperation,
-	ib.RetryExceeded: abi.Mlx4RetryExceeded, ib.RNRRetryExceeded: abi.Mlx4RNRRetryExceeded, ib.RemoteAborted: abi.Mlx4RemoteAborted,
-}
 
 // Completions is the geometry and format of a completion queue.
 type Completions struct {
@@ -44,9 +28,9 @@ type Completions struct {
 // Completion is a CQE.
 type Completion struct {
 	QPN    roce.QPN
-	Status ib.Status
+	Status Status
 	// Opcode is the request's; for a receive, the sender's. An error has none.
-	Opcode  ib.Opcode
+	Opcode  Opcode
 	Receive bool
 	// Index runs free for sends, and is the slot for receives of a shared queue.
 	Index  uint16
@@ -61,38 +45,17 @@ type Completion struct {
 	Timestamp uint64
 }
 
-// cqeOf returns the part of a slot that is in use: the second half, if it has 64 bytes.
-func cqeOf[T abi.Mlx4CQE | abi.Mlx4ErrorCQE](slot []byte) *T {
-	return abi.At[T](slot, len(slot)-abi.Size[T]())
-}
-
 // OwnerOffset returns where a slot has its owner bit.
 func (q *Completions) OwnerOffset() int { return int(q.Stride) - 1 }
 
 // Put writes the CQE of an index into a zeroed slot.
 func (q *Completions) Put(slot []byte, index uint32, c *Completion) {
-	cqe := cqeOf[abi.Mlx4CQE](slot)
-	be.PutUint32(cqe.VLANMyQPN[:], uint32(c.QPN))
-	be.PutUint32(cqe.ImmedRSSInvalid[:], c.Immediate)
-	be.PutUint32(cqe.GMLPathRQPN[:], flagIf(c.GRH, hasGRH)|c.Source&low24)
-	be.PutUint32(cqe.ByteCnt[:], c.Length)
-	be.PutUint16(cqe.WQEIndex[:], c.Index)
-	if q.Timestamps {
-		be.PutUint32(cqe.Source[:], uint32(c.Timestamp>>16))
-		cqe.TS158, cqe.TS70 = uint8(c.Timestamp>>8), uint8(c.Timestamp)
-	} else {
-		be.PutUint32(cqe.Source[:], uint32(c.SL)<<slShift(q.InfiniBand)|uint32(c.SLID))
-	}
-	var code uint8
-	switch {
-	case c.Status != ib.Success:
-		code, cqeOf[abi.Mlx4ErrorCQE](slot).Syndrome = abi.Mlx4CQEError, syndromes[c.Status]
-	case c.Receive:
-		code, _ = receiveCodes.of(c.Opcode)
-	default:
-		code, _ = sendCodes.of(c.Opcode)
-	}
-	cqe.OwnerSROpcode = q.owner(index) | uint8(flagIf(!c.Receive, abi.Mlx4CQEIsSend)) | code
+	format := mlx4entry.CompletionFormat{Count: q.Count, InfiniBand: q.InfiniBand, Timestamps: q.Timestamps}
+	format.Encode(slot, index, &ib.Completion{
+		ID: uint64(c.Index), QPN: c.QPN, Status: c.Status, Opcode: c.Opcode, Receive: c.Receive, Length: c.Length,
+		Immediate: c.Immediate, Invalidated: roce.Key(c.Immediate), SrcQP: roce.QPN(c.Source), SRQ: roce.SRQN(c.Source),
+		GRH: c.GRH, SL: c.SL, SLID: c.SLID,
+	}, c.Timestamp)
 }
 
 // PutResizeMark writes, into a zeroed slot, the entry that ends a ring after a resize.
@@ -111,28 +74,25 @@ func (q *Completions) Ready(ring []byte, index uint32) bool {
 // Get reads the CQE of an index, once it is ready.
 func (q *Completions) Get(ring []byte, index uint32) Completion {
 	slot := q.Entry(ring, index)
-	cqe := cqeOf[abi.Mlx4CQE](slot)
+	cqe := mlx4entry.CQEOf[abi.Mlx4CQE](slot)
 	sender, source := be.Uint32(cqe.GMLPathRQPN[:]), be.Uint32(cqe.Source[:])
 	c := Completion{
 		QPN: roce.QPN(be.Uint32(cqe.VLANMyQPN[:]) & low24), Receive: cqe.OwnerSROpcode&abi.Mlx4CQEIsSend == 0,
 		Index: be.Uint16(cqe.WQEIndex[:]), Length: be.Uint32(cqe.ByteCnt[:]), Immediate: be.Uint32(cqe.ImmedRSSInvalid[:]),
-		Source: sender & low24, GRH: sender&hasGRH != 0,
+		Source: sender & low24, GRH: sender&mlx4entry.HasGRH != 0,
 	}
 	if q.Timestamps {
 		c.Timestamp = uint64(source)<<16 | uint64(cqe.TS158)<<8 | uint64(cqe.TS70)
 	} else {
-		c.SL, c.SLID = uint8(source>>slShift(q.InfiniBand)), uint16(source)
+		c.SL, c.SLID = uint8(source>>mlx4entry.SLShift(q.InfiniBand)), uint16(source)
 	}
 	switch code := cqe.OwnerSROpcode & abi.Mlx4OpcodeMask; {
 	case code == abi.Mlx4CQEError:
-		c.Status = ib.GeneralError
-		if status := slices.Index(syndromes[:], cqeOf[abi.Mlx4ErrorCQE](slot).Syndrome); status > 0 {
-			c.Status = ib.Status(status)
-		}
+		c.Status = mlx4entry.StatusOf(mlx4entry.CQEOf[abi.Mlx4ErrorCQE](slot).Syndrome)
 	case c.Receive:
-		c.Opcode, _ = receiveOpcodes.of(code)
+		c.Opcode = mlx4entry.ReceiveOpcode(code)
 	default:
-		c.Opcode, _ = sendOpcodes.of(code)
+		c.Opcode, _ = mlx4entry.SendOpcode(code)
 	}
 	return c
 }

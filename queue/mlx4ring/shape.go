@@ -8,6 +8,7 @@ import (
 	"math/bits"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
@@ -16,7 +17,7 @@ var be = binary.BigEndian
 // The bounds of a send queue's stride.
 const (
 	MinSendStride = 64
-	MaxSendStride = 1024
+	MaxSendStride = mlx4entry.MaxSendStride
 )
 
 const (
@@ -50,7 +51,7 @@ func (s Shape) owner(index uint32) uint8 {
 }
 
 // SendShape returns the smallest send queue with the given capacities.
-func SendShape(t ib.QPType, want ib.Capacities) Shape {
+func SendShape(t QPType, want Capacities) Shape {
 	s := Shape{Stride: MinSendStride}
 	for {
 		if got := s.SendCapacities(t); s.Stride > MaxSendStride || got.SendSGEs >= want.SendSGEs && got.Inline >= want.Inline {
@@ -65,13 +66,13 @@ func SendShape(t ib.QPType, want ib.Capacities) Shape {
 func (s Shape) spare() uint32 { return prefetch/s.Stride + 1 }
 
 // SendCapacities returns what a send queue holds, whatever the opcode.
-func (s Shape) SendCapacities(t ib.QPType) ib.Capacities {
+func (s Shape) SendCapacities(t QPType) Capacities {
 	header := abi.Size[abi.Mlx4Control]() + abi.Size[abi.Mlx4Remote]()
 	if t == ib.UD {
 		header = abi.Size[abi.Mlx4Control]() + abi.Size[abi.Mlx4Datagram]()
 	}
 	room := s.Stride - uint32(header)
-	return ib.Capacities{
+	return Capacities{
 		SendDepth: s.Count - min(s.spare(), s.Count),
 		SendSGEs:  room / unit,
 		Inline:    room - inlineHeader*((room+abi.Mlx4InlineAlign-1)/abi.Mlx4InlineAlign),

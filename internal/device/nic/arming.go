@@ -1,21 +1,16 @@
 package nic
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/rxed-project/rxed/internal/ib"
+)
 
 // The widths of the counters in an arm record.
 const (
 	sequenceMask = 1<<2 - 1
 	indexMask    = 1<<24 - 1
 )
-
-// Arm is the content of a CQ's arm record.
-type Arm struct {
-	Requested, SolicitedOnly bool
-	// Sequence has two bits. The provider raises it with each event that it reads.
-	Sequence uint8
-	// Consumer is the 24-bit index of the first entry that had not been polled.
-	Consumer uint32
-}
 
 // Scope is the completions that a CQ is armed for. Each scope includes those before it.
 type Scope uint8
@@ -79,7 +74,7 @@ func (a *Arming) Pending() bool { return a.producer > a.spent }
 func (a *Arming) Fence() { a.fence.Add(1) }
 
 // Request takes note of an arm record. One that was written before the last event was read has no effect.
-func (a *Arming) Request(arm Arm) {
+func (a *Arming) Request(arm ib.Arm) {
 	scope := ScopeOf(arm.SolicitedOnly)
 	if !arm.Requested || arm.Sequence != a.Sequence || scope <= a.scope {
 		return

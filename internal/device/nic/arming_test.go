@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/ib"
 )
 
 // publish adds unsolicited entries in one batch, and reports whether they raise an event.
@@ -15,24 +16,24 @@ func publish(a *nic.Arming, n int) bool {
 }
 
 func TestArming(t *testing.T) {
-	wide, narrow := nic.Arm{Requested: true}, nic.Arm{Requested: true, SolicitedOnly: true}
+	wide, narrow := ib.Arm{Requested: true}, ib.Arm{Requested: true, SolicitedOnly: true}
 	for _, c := range []struct {
 		name      string
 		solicited []bool
-		arms      []nic.Arm
+		arms      []ib.Arm
 		fires     bool
 	}{
-		{"armed", []bool{false}, []nic.Arm{wide}, true},
-		{"not armed", []bool{true}, []nic.Arm{{}}, false},
-		{"no entry", nil, []nic.Arm{wide}, false},
-		{"the last event is unread", []bool{false}, []nic.Arm{{Requested: true, Sequence: 3}}, false},
-		{"polled before arming", []bool{false}, []nic.Arm{{Requested: true, Consumer: 1}}, false},
-		{"partly polled", []bool{false, false}, []nic.Arm{{Requested: true, Consumer: 1}}, true},
-		{"unsolicited", []bool{false}, []nic.Arm{narrow}, false},
-		{"solicited", []bool{true, false}, []nic.Arm{narrow}, true},
-		{"solicited, and polled", []bool{true, false}, []nic.Arm{{Requested: true, SolicitedOnly: true, Consumer: 1}}, false},
-		{"wide, then narrow", []bool{false}, []nic.Arm{wide, narrow}, true},
-		{"narrow, then wide", []bool{false}, []nic.Arm{narrow, wide}, true},
+		{"armed", []bool{false}, []ib.Arm{wide}, true},
+		{"not armed", []bool{true}, []ib.Arm{{}}, false},
+		{"no entry", nil, []ib.Arm{wide}, false},
+		{"the last event is unread", []bool{false}, []ib.Arm{{Requested: true, Sequence: 3}}, false},
+		{"polled before arming", []bool{false}, []ib.Arm{{Requested: true, Consumer: 1}}, false},
+		{"partly polled", []bool{false, false}, []ib.Arm{{Requested: true, Consumer: 1}}, true},
+		{"unsolicited", []bool{false}, []ib.Arm{narrow}, false},
+		{"solicited", []bool{true, false}, []ib.Arm{narrow}, true},
+		{"solicited, and polled", []bool{true, false}, []ib.Arm{{Requested: true, SolicitedOnly: true, Consumer: 1}}, false},
+		{"wide, then narrow", []bool{false}, []ib.Arm{wide, narrow}, true},
+		{"narrow, then wide", []bool{false}, []ib.Arm{narrow, wide}, true},
 	} {
 		var a nic.Arming
 		for _, solicited := range c.solicited {
@@ -53,7 +54,7 @@ func TestEachRequestFiresOnceAcrossTheWraps(t *testing.T) {
 	publish(&a, start)
 	for event := range uint32(9) {
 		for _, want := range []bool{true, false} {
-			a.Request(nic.Arm{Requested: true, Sequence: uint8(event % 4), Consumer: (start + 2*event) % (1 << 24)})
+			a.Request(ib.Arm{Requested: true, Sequence: uint8(event % 4), Consumer: (start + 2*event) % (1 << 24)})
 			if publish(&a, 1) != want {
 				t.Fatalf("request %d: Fire = %v", event, !want)
 			}
@@ -64,7 +65,7 @@ func TestEachRequestFiresOnceAcrossTheWraps(t *testing.T) {
 func TestARequestOutlastsAWrapOfTheIndex(t *testing.T) {
 	for _, unsolicited := range []int{1 << 23, 1<<24 - 1, 1 << 24} {
 		var a nic.Arming
-		arm := nic.Arm{Requested: true, SolicitedOnly: true}
+		arm := ib.Arm{Requested: true, SolicitedOnly: true}
 		a.Request(arm)
 		if publish(&a, unsolicited) {
 			t.Fatal("an unsolicited entry raised an event")
@@ -82,7 +83,7 @@ func TestOnlyARetroactiveRequestMeetsEarlierEntries(t *testing.T) {
 		a := nic.Arming{Retroactive: retroactive}
 		publish(&a, 2)
 		a.Shift()
-		a.Request(nic.Arm{Requested: true, Consumer: 2})
+		a.Request(ib.Arm{Requested: true, Consumer: 2})
 		if a.Pending() != retroactive || a.Fire() != retroactive || a.Pending() {
 			t.Errorf("retroactive: %v: got the opposite", retroactive)
 		}

@@ -23,9 +23,6 @@ type context struct {
 	sendPage, receivePage, armPage  memory.Block
 	entry                           uint32
 	sendDoorbells, receiveDoorbells doorbellWords
-
-	// send is scratch for decoding.
-	send erdmaring.Send
 }
 
 func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/entries/erdmaentry"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/queue/erdmaring"
@@ -51,12 +52,8 @@ func (q *completionQueue) Depth() uint32 { return q.publisher.Count }
 
 // Push cannot find the ring full: the provider tells how far it has read only when it arms.
 func (q *completionQueue) Push(c *ib.Completion) bool {
-	entry := erdmaring.Completion{
-		Opcode: opcodeOf(c), Syndrome: syndromeOf(c), Receive: c.Receive, Index: uint16(c.ID), QPN: c.QPN,
-		Length: c.Length, Immediate: c.Immediate, Invalidated: c.Invalidated,
-	}
-	index := q.publisher.Next
-	entry.Encode(q.publisher.Stage(), index, q.Depth())
+	owner := erdmaentry.Owner(q.publisher.Next, q.Depth())
+	erdmaentry.EncodeCompletion(q.publisher.Stage(), owner, uint8(opcodeOf(c)), uint8(syndromeOf(c)), c)
 	q.arming.Add(c.Status != ib.Success || c.Receive && c.Solicited)
 	return true
 }
@@ -91,24 +88,24 @@ func (q *completionQueue) Prompt() {
 
 func (q *completionQueue) readArm() {
 	value := q.doorbell.Load()
-	if q.context.model.dropping() || value != 0 && erdmaring.DecodeArm(value).CQ != q.spec.Number {
+	arm, cq, count := erdmaentry.DecodeArm(value)
+	if q.context.model.dropping() || value != 0 && cq != q.spec.Number {
 		record, err := q.context.dma.Record(q.record, erdmaring.DoorbellSize)
 		if err != nil {
 			return
 		}
-		value = binary.LittleEndian.Uint64(record)
+		arm, _, count = erdmaentry.DecodeArm(binary.LittleEndian.Uint64(record))
 	}
-	arm := erdmaring.DecodeArm(value)
 	if !arm.Requested {
 		return
 	}
 	// A request that was overwritten unseen may have been for any completion. An extra event is the lesser harm.
-	seen, next := arm.Count == q.requests-1, arm.Count == q.requests
+	seen, next := count == q.requests-1, count == q.requests
 	if !q.announced && !seen && !next {
 		arm.SolicitedOnly = false
 	}
-	q.requests = arm.Count + 1
-	q.arming.Request(nic.Arm{Requested: true, SolicitedOnly: arm.SolicitedOnly, Sequence: arm.Sequence, Consumer: arm.Consumer})
+	q.requests = count + 1
+	q.arming.Request(arm)
 }
 
 func (q *completionQueue) Arm(bool) error {
@@ -124,71 +121,4 @@ func (q *completionQueue) Close() {
 	if q.doorbell.Load() != 0 {
 		q.doorbell.Store(noCQ)
 	}
-}
-
-var (
-	sendOpcodes = [math.MaxUint8 + 1]erdmaring.Opcode{
-		ib.Write: erdmaring.OpWrite, ib.WriteImmediate: erdmaring.OpWriteImmediate, ib.Read: erdmaring.OpRead,
-		ib.Send: erdmaring.OpSend, ib.SendImmediate: erdmaring.OpSendImmediate, ib.SendInvalidate: erdmaring.OpSendInvalidate,
-		ib.CompareSwap: erdmaring.OpCompareSwap, ib.FetchAdd: erdmaring.OpFetchAdd,
-	}
-	receiveOpcodes = [math.MaxUint8 + 1]erdmaring.Opcode{
-		ib.Send: erdmaring.OpReceived, ib.SendImmediate: erdmaring.OpReceivedImmediate,
-		ib.SendInvalidate: erdmaring.OpReceivedInvalidate, ib.WriteImmediate: erdmaring.OpReceivedWriteImmediate,
-	}
-)
-
-func opcodeOf(c *ib.Completion) erdmaring.Opcode {
-	switch {
-	case !c.Receive:
-		return sendOpcodes[c.Opcode]
-	case c.Status != ib.Success:
-		return erdmaring.OpReceived
-	}
-	return receiveOpcodes[c.Opcode]
-}
-
-// syndromeOf picks the nearest syndrome, since the hardware has none for several statuses.
-func syndromeOf(c *ib.Completion) erdmaring.Syndrome {
-	switch c.Status {
-	case ib.Success:
-		return erdmaring.Success
-	case ib.Flushed:
-		return erdmaring.Flushed
-	case ib.RetryExceeded, ib.RNRRetryExceeded:
-		return erdmaring.RetryExceeded
-	case ib.RemoteAccessError:
-		return erdmaring.ReceiveKey // a NAK does not say which check failed
-	case ib.LocalProtectionError, ib.LocalAccessError:
-		return violated(c)
-	case ib.LocalLengthError:
-		return onSide(c, erdmaring.SendFormat, erdmaring.ReceiveBounds)
-	case ib.LocalQPError:
-		if c.Violation == ib.NoReadsAllowed {
-			return erdmaring.NoReadsAllowed
-		}
-		return onSide(c, erdmaring.SendFormat, erdmaring.ReceiveFormat)
-	}
-	return erdmaring.GeneralError
-}
-
-func violated(c *ib.Completion) erdmaring.Syndrome {
-	switch c.Violation {
-	case ib.BadKey:
-		return onSide(c, erdmaring.SendKey, erdmaring.ReceiveKey)
-	case ib.BadRights:
-		return onSide(c, erdmaring.SendRights, erdmaring.ReceiveRights)
-	case ib.BadDomain:
-		return onSide(c, erdmaring.SendDomain, erdmaring.ReceiveDomain)
-	case ib.BadWrap:
-		return onSide(c, erdmaring.SendWrap, erdmaring.ReceiveWrap)
-	}
-	return onSide(c, erdmaring.SendBounds, erdmaring.ReceiveBounds)
-}
-
-func onSide(c *ib.Completion, send, receive erdmaring.Syndrome) erdmaring.Syndrome {
-	if c.Receive {
-		return receive
-	}
-	return send
 }

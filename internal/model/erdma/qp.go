@@ -7,6 +7,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/entries/erdmaentry"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -143,10 +144,12 @@ func (q *queuePair) NextSend(r *ib.SendRequest) bool {
 	entry, fault := q.takeSend()
 	if fault != nil {
 		r.Reject(ib.LocalQPError, *fault)
-	} else if err := q.context.send.Decode(entry); err != nil {
+		return true
+	}
+	inline, err := erdmaentry.DecodeSend(r, entry)
+	r.Inline = append(r.Inline, inline...)
+	if err != nil {
 		r.Reject(ib.LocalQPError, ib.Because("the send entry is malformed: %v", err))
-	} else {
-		translate(&q.context.send, r)
 	}
 	return true
 }
@@ -182,24 +185,6 @@ func (q *queuePair) takeSend() ([]byte, *ib.Reason) {
 func because(format string, args ...any) *ib.Reason {
 	reason := ib.Because(format, args...)
 	return &reason
-}
-
-var requestOpcodes = [...]ib.Opcode{
-	erdmaring.OpWrite: ib.Write, erdmaring.OpWriteImmediate: ib.WriteImmediate, erdmaring.OpRead: ib.Read,
-	erdmaring.OpSend: ib.Send, erdmaring.OpSendImmediate: ib.SendImmediate, erdmaring.OpSendInvalidate: ib.SendInvalidate,
-	erdmaring.OpCompareSwap: ib.CompareSwap, erdmaring.OpFetchAdd: ib.FetchAdd,
-}
-
-func translate(s *erdmaring.Send, r *ib.SendRequest) {
-	r.Opcode, r.Signaled, r.Solicited, r.Fence = requestOpcodes[s.Opcode], s.Signaled, s.Solicited, s.Fence
-	r.RemoteAddr, r.RKey, r.Immediate, r.Invalidate = s.RemoteAddr, s.RKey, s.Immediate, s.Invalidate
-	if r.SwapAdd = s.SwapAdd; s.Opcode == erdmaring.OpCompareSwap {
-		r.Compare = s.Compare
-	}
-	r.Inline = append(r.Inline, s.Inline...)
-	for _, sge := range s.SGEs {
-		r.SGEs = append(r.SGEs, ib.SGE(sge))
-	}
 }
 
 // ReleaseSends frees nothing: the provider does that, when it polls a completion.
@@ -239,7 +224,7 @@ func (q *queuePair) NextReceive(r *ib.ReceiveRequest) bool {
 	} else if buffer, belongs := erdmaring.DecodeReceive(entry, q.qpn, index); !belongs {
 		r.Malformed = because("the receive ring holds no entry at that index, so something has overwritten it")
 	} else if buffer.Length > 0 {
-		r.SGEs = append(r.SGEs, ib.SGE(buffer))
+		r.SGEs = append(r.SGEs, buffer)
 	}
 	return true
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -104,21 +105,13 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 	if q.overrun {
 		return false
 	}
-	cqe := mlx4ring.Completion{
-		QPN: c.QPN, Status: c.Status, Opcode: c.Opcode, Receive: c.Receive, Index: uint16(c.ID), Length: c.Length,
-		Immediate: c.Immediate, Source: uint32(c.SrcQP), GRH: c.GRH, SL: c.SL, SLID: c.SLID,
-	}
-	if c.Opcode == ib.SendInvalidate {
-		cqe.Immediate = uint32(c.Invalidated)
-	}
-	if c.QPN&mlx4ring.XRCTargetBit != 0 {
-		cqe.Source = uint32(c.SRQ)
-	}
+	var timestamp uint64
 	if q.ring.Timestamps {
-		cqe.Timestamp = q.context.tick()
+		timestamp = q.context.tick()
 	}
+	format := mlx4entry.CompletionFormat{Count: q.ring.Count, InfiniBand: q.ring.InfiniBand, Timestamps: q.ring.Timestamps}
 	index := q.publisher.Next
-	q.ring.Put(q.publisher.Stage(), index, &cqe)
+	format.Encode(q.publisher.Stage(), index, c, timestamp)
 	q.events.Add(c.Solicited || c.Status != ib.Success)
 	q.unpolled++
 	return true

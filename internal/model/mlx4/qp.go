@@ -6,6 +6,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -43,7 +44,7 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	qp := &queuePair{context: c, qpn: spec.QPN, capacities: sends.SendCapacities(spec.Type)}
 	qp.capacities.ReceiveDepth, qp.capacities.ReceiveSGEs = receives.Count, receives.ReceiveSGEs()
 	qp.sendQueue = sendQueue{
-		shape: sends, format: mlx4ring.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand}, schedule: spec.Schedule,
+		shape: sends, format: mlx4entry.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand}, schedule: spec.Schedule,
 		prefetch: nic.NewPrefetch(c.dma, ringAt(request.BufAddr+uint64(sendOffset), sends)),
 	}
 	qp.receives = c.newReceives(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, receives.Count)

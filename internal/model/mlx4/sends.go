@@ -5,6 +5,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -17,7 +18,7 @@ const leastLookAhead = 2
 // from a later read than the one that found it. Each read also looks further ahead.
 type sendQueue struct {
 	shape    mlx4ring.Shape
-	format   mlx4ring.SendFormat
+	format   mlx4entry.SendFormat
 	prefetch nic.Prefetch
 	schedule func()
 	sendProgress
@@ -102,24 +103,12 @@ func (q *sendQueue) NextSend(r *ib.SendRequest) bool {
 }
 
 func (q *sendQueue) decode(r *ib.SendRequest, wqe []byte) error {
-	var s mlx4ring.Send
-	payload, err := s.Decode(wqe, q.format)
-	if r.Opcode = s.Opcode; err != nil {
+	payload, err := q.format.Decode(r, wqe)
+	if err != nil {
 		return err
 	}
-	r.Signaled, r.Solicited, r.Fence, r.SRQ = s.Signaled, s.Solicited, s.Fence, s.SRQ
-	r.Immediate, r.Invalidate = s.Immediate, s.Invalidate
-	r.RemoteAddr, r.RKey, r.SwapAdd, r.Compare = s.RemoteAddr, s.RKey, s.SwapAdd, s.Compare
-	switch {
-	case q.format.Type == ib.UD:
-		detail := r.More()
-		detail.Address, detail.DestQP, detail.QKey = s.Datagram.Address, s.Datagram.QPN, s.Datagram.QKey
-	case s.Opcode == ib.BindWindow:
-		b := &s.Bind
-		r.More().Bind = ib.Bind{NewKey: b.NewKey, Region: b.Region, Addr: b.Addr, Length: b.Length, Access: b.Access}
-	}
 	r.SGEs, r.Inline, err = mlx4ring.AppendPayload(r.SGEs, r.Inline, payload)
-	if err == nil && s.Opcode == ib.Read && len(r.Inline) == 0 && len(payload) > len(r.SGEs)*abi.Size[abi.Mlx4Data]() {
+	if err == nil && r.Opcode == ib.Read && len(r.Inline) == 0 && len(payload) > len(r.SGEs)*abi.Size[abi.Mlx4Data]() {
 		r.Reject(ib.LocalQPError, ib.Because("it has an SGE of length 0, which mlx4 takes for inline data").
 			Hint("Leave empty SGEs out of a read; for an empty read, set num_sge to 0."))
 	}

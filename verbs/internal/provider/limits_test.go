@@ -12,13 +12,6 @@ import (
 	"github.com/rxed-project/rxed/verbs/verbstest"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func refused[T any](_ T, err error) bool { return errors.Is(err, syscall.EINVAL) }
 
 // loop is a QP and its far end, which share their CQ and memory.

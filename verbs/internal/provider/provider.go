@@ -135,11 +135,7 @@ type SRQ interface {
 }
 
 // SGE is a range of registered memory. Its length is never 0.
-type SGE struct {
-	Addr   uint64
-	Length uint32
-	Key    roce.Key
-}
+type SGE = ib.SGE
 
 // Send is a send work request. Only the operands of its opcode have meaning.
 type Send struct {

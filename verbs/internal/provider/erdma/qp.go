@@ -141,10 +141,7 @@ func (w *workQueue) retire(block uint16) (id uint64, found bool) {
 	return 0, false
 }
 
-type sendQueue struct {
-	workQueue
-	sges [erdmaring.MaxSGEs]erdmaring.SGE
-}
+type sendQueue struct{ workQueue }
 
 var opcodes = [...]erdmaring.Opcode{
 	ib.Write: erdmaring.OpWrite, ib.WriteImmediate: erdmaring.OpWriteImmediate, ib.Read: erdmaring.OpRead,
@@ -156,11 +153,8 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 	if q.full() {
 		return provider.ErrQueueFull
 	}
-	for i, sge := range s.SGEs {
-		q.sges[i] = erdmaring.SGE(sge)
-	}
 	send := erdmaring.Send{
-		Opcode: opcodes[s.Opcode], SGEs: q.sges[:len(s.SGEs)], Inline: s.Inline,
+		Opcode: opcodes[s.Opcode], SGEs: s.SGEs, Inline: s.Inline,
 		Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0, Fence: s.Flags&abi.SendFence != 0,
 		RemoteAddr: s.RemoteAddr, RKey: s.RKey, Immediate: s.Immediate, Invalidate: s.Invalidate, SwapAdd: s.SwapAdd, Compare: s.Compare,
 	}
@@ -180,7 +174,7 @@ func (q *receiveQueue) Stage(r *provider.Receive) error {
 	}
 	var buffer erdmaring.SGE
 	if len(r.SGEs) > 0 {
-		buffer = erdmaring.SGE(r.SGEs[0])
+		buffer = r.SGEs[0]
 	}
 	erdmaring.EncodeReceive(q.tail(), q.qpn, q.staged.block, buffer)
 	q.advance(r.ID, 1)
