@@ -82,10 +82,11 @@ type Completion struct {
 
 // Encode fills a zeroed entry, as the one at a free-running index of a ring of the given depth.
 func (c *Completion) Encode(entry []byte, index, depth uint32) {
-	erdmaentry.EncodeCompletion(entry, erdmaentry.Owner(index, depth), uint8(c.Opcode), uint8(c.Syndrome), &ib.Completion{
-		ID: uint64(c.Index), QPN: c.QPN, Receive: c.Receive,
-		Length: c.Length, Immediate: c.Immediate, Invalidated: c.Invalidated,
-	})
+	erdmaentry.EncodeCompletion(entry, erdmaentry.Owner(index, depth), uint8(c.Opcode), uint8(c.Syndrome),
+		&ib.Completion{
+			ID: uint64(c.Index), QPN: c.QPN, Receive: c.Receive,
+			Length: c.Length, Immediate: c.Immediate, Invalidated: c.Invalidated,
+		})
 }
 
 // Poll reads the entry at a free-running index of a whole ring, if the device has published it.
@@ -98,10 +99,11 @@ func (c *Completion) Poll(ring []byte, index uint32) bool {
 		return false
 	}
 	*c = Completion{
-		Opcode: Opcode(entry[erdmaentry.CQEOpcodeAt]), Syndrome: Syndrome(entry[erdmaentry.CQESyndromeAt]), Receive: entry[erdmaentry.CQEQueueAt] != 0,
-		Index:  uint16(binary.BigEndian.Uint32(entry[erdmaentry.CQEIndexAt:])),
-		QPN:    roce.QPN(binary.BigEndian.Uint32(entry[erdmaentry.CQEQPNAt:])),
-		Length: binary.BigEndian.Uint32(entry[erdmaentry.CQELengthAt:]),
+		Opcode: Opcode(entry[erdmaentry.CQEOpcodeAt]), Syndrome: Syndrome(entry[erdmaentry.CQESyndromeAt]),
+		Receive: entry[erdmaentry.CQEQueueAt] != 0,
+		Index:   uint16(binary.BigEndian.Uint32(entry[erdmaentry.CQEIndexAt:])),
+		QPN:     roce.QPN(binary.BigEndian.Uint32(entry[erdmaentry.CQEQPNAt:])),
+		Length:  binary.BigEndian.Uint32(entry[erdmaentry.CQELengthAt:]),
 	}
 	if c.Opcode == OpReceivedInvalidate {
 		c.Invalidated = roce.Key(binary.BigEndian.Uint32(entry[erdmaentry.CQEOperandAt:]))

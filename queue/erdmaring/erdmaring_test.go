@@ -37,11 +37,13 @@ func TestSendLayouts(t *testing.T) {
 		},
 		{
 			Send{Opcode: OpWriteImmediate, Immediate: 1, RemoteAddr: remote, RKey: rkey, SGEs: local},
-			"0100 0048 debc1a01  00000001 08000000  a4a3a2a1 8877665544332211 00000000  0807060504030201 08000000 b4b3b2b1",
+			"0100 0048 debc1a01  00000001 08000000  a4a3a2a1 8877665544332211 00000000" +
+				"0807060504030201 08000000 b4b3b2b1",
 		},
 		{
 			Send{Opcode: OpRead, RemoteAddr: remote, RKey: rkey, SGEs: local},
-			"0100 0008 debc1a00  00000000 08000000  b4b3b2b1 0807060504030201 00000000  8877665544332211 08000000 a4a3a2a1",
+			"0100 0008 debc1a00  00000000 08000000  b4b3b2b1 0807060504030201 00000000" +
+				"8877665544332211 08000000 a4a3a2a1",
 		},
 		{
 			Send{Opcode: OpCompareSwap, SwapAdd: 1, Compare: 2, RemoteAddr: remote, RKey: rkey, SGEs: local},
@@ -56,7 +58,8 @@ func TestSendLayouts(t *testing.T) {
 			t.Errorf("opcode %d:\n got %x\nwant %x", c.send.Opcode, entry, want)
 		}
 		header := HeaderOf(want[:])
-		if header.Blocks() != blocks || !header.Belongs(testQPN, 0xffff) || header.Belongs(testQPN, 0) || header.Belongs(1, 0xffff) {
+		if header.Blocks() != blocks || !header.Belongs(testQPN, 0xffff) || header.Belongs(testQPN, 0) ||
+			header.Belongs(1, 0xffff) {
 			t.Errorf("opcode %d: the header %#x does not place its %d blocks", c.send.Opcode, header, blocks)
 		}
 		var got Send
@@ -90,7 +93,8 @@ func TestDecodeRefusesWhatDoesNotFit(t *testing.T) {
 func TestReceiveLayout(t *testing.T) {
 	entry, buffer := make([]byte, BlockSize), SGE{Addr: 0x0102030405060708, Length: 9, Key: 0xb1b2b3b4}
 	EncodeReceive(entry, testQPN, 4, buffer)
-	if want := unhex(t, "0500 0000 debc0a00 0000000000000000 0807060504030201 09000000 b4b3b2b1"); !bytes.Equal(entry, want) {
+	want := unhex(t, "0500 0000 debc0a00 0000000000000000 0807060504030201 09000000 b4b3b2b1")
+	if !bytes.Equal(entry, want) {
 		t.Errorf("got %x, want %x", entry, want)
 	}
 	entry[2], entry[3] = 0xff, 0xff // the stock provider never clears these
@@ -104,8 +108,10 @@ func TestReceiveLayout(t *testing.T) {
 
 func TestCompletionLayoutAndOwner(t *testing.T) {
 	for want, c := range map[string]Completion{
-		"800c0100 00000102 000abcde c4c3c2c1 00000009": {Opcode: OpReceivedImmediate, Receive: true, Immediate: 0xc1c2c3c4},
-		"80060100 00000102 000abcde c1c2c3c4 00000009": {Opcode: OpReceivedInvalidate, Receive: true, Invalidated: 0xc1c2c3c4},
+		"800c0100 00000102 000abcde c4c3c2c1 00000009": {Opcode: OpReceivedImmediate, Receive: true,
+			Immediate: 0xc1c2c3c4},
+		"80060100 00000102 000abcde c1c2c3c4 00000009": {Opcode: OpReceivedInvalidate, Receive: true,
+			Invalidated: 0xc1c2c3c4},
 		"80120010 00000102 000abcde 00000000 00000009": {Opcode: OpFetchAdd, Syndrome: RetryExceeded},
 	} {
 		c.Index, c.QPN, c.Length = 0x102, testQPN, 9
@@ -116,7 +122,8 @@ func TestCompletionLayoutAndOwner(t *testing.T) {
 			if got.Poll(ring, index) {
 				t.Fatalf("entry %d is valid before it is written", index)
 			}
-			if c.Encode(ring[BlockSize:], index, 64); !got.Poll(ring, index) || got != c {
+			c.Encode(ring[BlockSize:], index, 64)
+			if !got.Poll(ring, index) || got != c {
 				t.Errorf("entry %d is %+v, want %+v", index, got, c)
 			}
 		}
@@ -137,17 +144,22 @@ func TestDoorbells(t *testing.T) {
 	page := make([]byte, PageSize)
 	word := WordAt(page, 8)
 	word.Store(uint64(NewDoorbell(testQPN, 0x102)))
-	if !bytes.Equal(page[8:16], unhex(t, "0201 0000 debc0a00")) || Doorbell(word.Take()).Producer() != 0x102 || word.Load() != 0 {
+	if !bytes.Equal(page[8:16], unhex(t, "0201 0000 debc0a00")) || Doorbell(word.Take()).Producer() != 0x102 ||
+		word.Load() != 0 {
 		t.Errorf("the page holds %x", page[:16])
 	}
-	got := []int{SendPage.Offset(3, testQPN), SendShared.Offset(3, testQPN), SendEntry.Offset(3, testQPN), ReceiveOffset(testQPN), ArmOffset(513)}
+	got := []int{
+		SendPage.Offset(3, testQPN), SendShared.Offset(3, testQPN), SendEntry.Offset(3, testQPN),
+		ReceiveOffset(testQPN), ArmOffset(513),
+	}
 	if want := []int{30 * 128, 30 * 128, 3 * 256, 94 * 32, 8}; !reflect.DeepEqual(got, want) {
 		t.Errorf("the offsets are %v, want %v", got, want)
 	}
 }
 
 func TestGeometry(t *testing.T) {
-	for asked, want := range map[[2]uint32]Geometry{{1, 1}: {4, 1, 4096}, {33, 500}: {256, 512, 8192}, {8192, 32768}: {32768, 32768, 1 << 20}} {
+	for asked, want := range map[[2]uint32]Geometry{{1, 1}: {4, 1, 4096}, {33, 500}: {256, 512, 8192},
+		{8192, 32768}: {32768, 32768, 1 << 20}} {
 		if got := NewGeometry(asked[0], asked[1]); got != want {
 			t.Errorf("%v: got %+v, want %+v", asked, got, want)
 		}

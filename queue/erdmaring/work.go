@@ -96,8 +96,10 @@ func (s *Send) Encode(entry *[MaxBlocks * BlockSize]byte, qpn roce.QPN, index ui
 		size, header = s.putPayload(entry[:], erdmaentry.SendPayloadAt)
 	}
 	blocks = uint32(size+BlockSize-1) / BlockSize
-	header |= uint64(NewDoorbell(qpn, index+uint16(blocks))) | uint64(blocks-1)<<erdmaentry.BlocksShift | uint64(s.Opcode)<<erdmaentry.OpcodeShift |
-		flag(s.Signaled, erdmaentry.HeaderSignaled) | flag(s.Solicited, erdmaentry.HeaderSolicited) | flag(s.Fence, erdmaentry.HeaderFence)
+	header |= uint64(NewDoorbell(qpn, index+uint16(blocks))) | uint64(blocks-1)<<erdmaentry.BlocksShift |
+		uint64(s.Opcode)<<erdmaentry.OpcodeShift |
+		flag(s.Signaled, erdmaentry.HeaderSignaled) | flag(s.Solicited, erdmaentry.HeaderSolicited) |
+		flag(s.Fence, erdmaentry.HeaderFence)
 	binary.LittleEndian.PutUint64(entry[:], header)
 	return blocks
 }

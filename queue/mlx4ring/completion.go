@@ -78,8 +78,9 @@ func (q *Completions) Get(ring []byte, index uint32) Completion {
 	sender, source := be.Uint32(cqe.GMLPathRQPN[:]), be.Uint32(cqe.Source[:])
 	c := Completion{
 		QPN: roce.QPN(be.Uint32(cqe.VLANMyQPN[:]) & low24), Receive: cqe.OwnerSROpcode&abi.Mlx4CQEIsSend == 0,
-		Index: be.Uint16(cqe.WQEIndex[:]), Length: be.Uint32(cqe.ByteCnt[:]), Immediate: be.Uint32(cqe.ImmedRSSInvalid[:]),
-		Source: sender & low24, GRH: sender&mlx4entry.HasGRH != 0,
+		Index: be.Uint16(cqe.WQEIndex[:]), Length: be.Uint32(cqe.ByteCnt[:]),
+		Immediate: be.Uint32(cqe.ImmedRSSInvalid[:]),
+		Source:    sender & low24, GRH: sender&mlx4entry.HasGRH != 0,
 	}
 	if q.Timestamps {
 		c.Timestamp = uint64(source)<<16 | uint64(cqe.TS158)<<8 | uint64(cqe.TS70)

@@ -52,7 +52,8 @@ type Bind struct {
 
 func (b *Bind) put(segment *abi.Mlx4Bind) {
 	be.PutUint32(segment.Flags1[:], mlx4entry.BindRights(b.Access))
-	be.PutUint32(segment.Flags2[:], flagIf(b.Type2, abi.Mlx4BindType2)|flagIf(b.Access&ib.ZeroBased != 0, abi.Mlx4BindZeroBased))
+	be.PutUint32(segment.Flags2[:],
+		flagIf(b.Type2, abi.Mlx4BindType2)|flagIf(b.Access&ZeroBased != 0, abi.Mlx4BindZeroBased))
 	be.PutUint32(segment.NewRKey[:], uint32(b.NewKey))
 	be.PutUint32(segment.LKey[:], uint32(b.Region))
 	be.PutUint64(segment.Addr[:], b.Addr)

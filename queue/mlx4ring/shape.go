@@ -54,7 +54,8 @@ func (s Shape) owner(index uint32) uint8 {
 func SendShape(t QPType, want Capacities) Shape {
 	s := Shape{Stride: MinSendStride}
 	for {
-		if got := s.SendCapacities(t); s.Stride > MaxSendStride || got.SendSGEs >= want.SendSGEs && got.Inline >= want.Inline {
+		got := s.SendCapacities(t)
+		if s.Stride > MaxSendStride || got.SendSGEs >= want.SendSGEs && got.Inline >= want.Inline {
 			s.Count = roundUp(want.SendDepth + s.spare())
 			return s
 		}

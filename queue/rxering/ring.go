@@ -106,7 +106,8 @@ func (r *Ring) take() []byte {
 // Reserve gives the producer the next free slot, or nil if the ring is full.
 func (r *Ring) Reserve() []byte {
 	if after := (r.next + 1) & r.mask; after == r.limit {
-		if r.limit = r.consumer.Load() & r.mask; after == r.limit {
+		r.limit = r.consumer.Load() & r.mask
+		if after == r.limit {
 			return nil
 		}
 	}
@@ -154,7 +155,8 @@ func (r *Ring) Last(n uint32) []byte {
 // Next gives the consumer the next published slot, or nil if there is none.
 func (r *Ring) Next() []byte {
 	if r.next == r.limit {
-		if r.limit = r.producer.Load() & r.mask; r.next == r.limit {
+		r.limit = r.producer.Load() & r.mask
+		if r.next == r.limit {
 			return nil
 		}
 	}

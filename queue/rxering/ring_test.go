@@ -33,10 +33,12 @@ func TestEntriesComeOutInOrderAndTheRingHoldsItsDepth(t *testing.T) {
 			producer.Abort()
 			reserved = published
 		default:
-			if waiting := uint64(consumer.Waiting()); waiting != published-taken || len(producer.Unread()) != int(waiting) {
+			waiting := uint64(consumer.Waiting())
+			if waiting != published-taken || len(producer.Unread()) != int(waiting) {
 				t.Fatalf("%d entries wait, want %d", waiting, published-taken)
 			}
-			if slot := consumer.Next(); (slot == nil) != (taken == published) || slot != nil && binary.NativeEndian.Uint64(slot) != taken {
+			slot := consumer.Next()
+			if (slot == nil) != (taken == published) || slot != nil && binary.NativeEndian.Uint64(slot) != taken {
 				t.Fatalf("entry %d of %d is %v", taken, published, slot)
 			} else if slot != nil {
 				consumer.Release(1)

@@ -243,13 +243,14 @@ EXPORT struct verbs_qp *ibv_create_qp(struct verbs_pd *pd, struct verbs_qp_reque
 	struct verbs_capacities asked = request->capacities;
 	if (request->srq)
 		asked.receive_depth = asked.receive_sges = 0;
-	struct message m = {.request = {.op = OP_REFUSED_QP, .file = file_of(pd->context->cmd_fd)}, .payload = &asked, .length = sizeof(asked)};
+	struct message m = {.request = {.op = OP_REFUSED_QP, .file = file_of(pd->context->cmd_fd)},
+			    .payload = &asked, .length = sizeof(asked)};
 	struct answer a;
 	call_daemon(&m, &a);
 	return NULL;
 }
 
-/* Providers look a GID up in the machine's neighbour table, which knows nothing of our devices. The daemon routes by GID. */
+/* Providers look a GID up in the machine's neighbour table, which lacks our devices. The daemon routes by GID. */
 EXPORT int ibv_resolve_eth_l2_from_gid(void *context, void *address, uint8_t mac[6], uint16_t *vlan)
 {
 	if (!attached()) {

@@ -31,7 +31,8 @@ func TestArming(t *testing.T) {
 		{"partly polled", []bool{false, false}, []ib.Arm{{Requested: true, Consumer: 1}}, true},
 		{"unsolicited", []bool{false}, []ib.Arm{narrow}, false},
 		{"solicited", []bool{true, false}, []ib.Arm{narrow}, true},
-		{"solicited, and polled", []bool{true, false}, []ib.Arm{{Requested: true, SolicitedOnly: true, Consumer: 1}}, false},
+		{"solicited, and polled", []bool{true, false}, []ib.Arm{{Requested: true, SolicitedOnly: true, Consumer: 1}},
+			false},
 		{"wide, then narrow", []bool{false}, []ib.Arm{wide, narrow}, true},
 		{"narrow, then wide", []bool{false}, []ib.Arm{narrow, wide}, true},
 	} {

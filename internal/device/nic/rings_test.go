@@ -33,7 +33,8 @@ func TestPrefetchUnrollsAWrapInOneRead(t *testing.T) {
 			t.Errorf("From(%d) = %v, want %v", index, got, want)
 		}
 	}
-	if w.Keep(1); !bytes.Equal(w.From(first), []byte{6, 6}) {
+	w.Keep(1)
+	if !bytes.Equal(w.From(first), []byte{6, 6}) {
 		t.Errorf("Keep(1) left %v", w.From(first))
 	}
 }

@@ -111,7 +111,9 @@ func decodeReadOrAtomic(r *ib.SendRequest, opcode uint8, entry []byte) error {
 	remote := SGEAt(entry[SecondBlockAt:])
 	r.RemoteAddr, r.RKey = remote.Addr, remote.Key
 	if opcode == OpRead {
-		sink := ib.SGE{Addr: le.Uint64(entry[SinkAddrAt:]), Length: le.Uint32(entry[LengthAt:]), Key: keyAt(entry[SinkKeyAt:])}
+		sink := ib.SGE{
+			Addr: le.Uint64(entry[SinkAddrAt:]), Length: le.Uint32(entry[LengthAt:]), Key: keyAt(entry[SinkKeyAt:]),
+		}
 		if sink.Length > 0 {
 			r.SGEs = append(r.SGEs, sink)
 		}

@@ -82,7 +82,10 @@ func (c *client) newQP(depth uint32) *testQP {
 	}
 	q := &testQP{c: c, qpn: c.lastQPN, Geometry: erdmaring.NewGeometry(depth, depth)}
 	q.at = c.alloc(q.Size())
-	spec := device.QPSpec{QPN: q.qpn, Capacities: ib.Capacities{SendDepth: depth, ReceiveDepth: depth}, Schedule: func() { q.rung = true }}
+	spec := device.QPSpec{
+		QPN: q.qpn, Capacities: ib.Capacities{SendDepth: depth, ReceiveDepth: depth},
+		Schedule: func() { q.rung = true },
+	}
 	var err error
 	if q.QP, err = c.CreateQP(spec, &device.DriverData{Request: abi.Bytes(&q.at)}); err != nil {
 		c.Fatal(err)
@@ -131,7 +134,8 @@ func (q *testQP) postReceive(buffer erdmaring.SGE) {
 func (q *testQP) serve() (taken []ib.SendRequest) {
 	for q.rung {
 		var r ib.SendRequest
-		if q.rung = q.NextSend(&r); q.rung {
+		q.rung = q.NextSend(&r)
+		if q.rung {
 			taken = append(taken, r)
 			q.ReleaseSends(1)
 		}
@@ -164,7 +168,8 @@ type testCQ struct {
 func (c *client) newCQ(number uint32) *testCQ {
 	q := &testCQ{c: c, number: number, at: c.alloc(64 * erdmaring.BlockSize)}
 	var err error
-	if q.CQ, err = c.CreateCQ(device.CQSpec{Number: number, Depth: 1}, &device.DriverData{Request: abi.Bytes(&q.at)}); err != nil {
+	if q.CQ, err = c.CreateCQ(device.CQSpec{Number: number, Depth: 1},
+		&device.DriverData{Request: abi.Bytes(&q.at)}); err != nil {
 		c.Fatal(err)
 	}
 	return q

@@ -29,7 +29,8 @@ func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, e
 	c := &context{model: m, env: env, dma: nic.NewDMA(env.Memory), qps: map[roce.QPN]*queuePair{}}
 	for _, page := range []*memory.Block{&c.sendPage, &c.receivePage, &c.armPage} {
 		var err error
-		if *page, err = env.File.Alloc(erdmaring.PageSize); err != nil {
+		*page, err = env.File.Alloc(erdmaring.PageSize)
+		if err != nil {
 			c.Close()
 			return nil, err
 		}
@@ -74,11 +75,14 @@ func (c *context) adopt(data *device.DriverData, size uint32) (abi.ErdmaCreateQu
 	at := abi.Decode[abi.ErdmaCreateQueue](data.Request)
 	switch {
 	case len(data.Request) < abi.Size[abi.ErdmaCreateQueue]():
-		return at, ib.Refuse(syscall.EINVAL, "the command does not say where the queue's buffer and doorbell record are")
+		return at, ib.Refuse(syscall.EINVAL,
+			"the command does not say where the queue's buffer and doorbell record are")
 	case at.BufferSize < size:
-		return at, ib.Refuse(syscall.EINVAL, "the queue needs a buffer of %d bytes, and has one of %d", size, at.BufferSize)
+		return at, ib.Refuse(syscall.EINVAL, "the queue needs a buffer of %d bytes, and has one of %d",
+			size, at.BufferSize)
 	case at.BufferAddr%erdmaring.BlockSize != 0 || at.RecordAddr%erdmaring.DoorbellSize != 0:
-		return at, ib.Refuse(syscall.EINVAL, "the queue's buffer at %#x or its doorbell record at %#x is misaligned", at.BufferAddr, at.RecordAddr)
+		return at, ib.Refuse(syscall.EINVAL, "the queue's buffer at %#x or its doorbell record at %#x is misaligned",
+			at.BufferAddr, at.RecordAddr)
 	}
 	for _, addr := range []uint64{at.BufferAddr, at.BufferAddr + uint64(size) - 1} {
 		if _, err := c.dma.Record(addr, 1); err != nil {
@@ -86,7 +90,8 @@ func (c *context) adopt(data *device.DriverData, size uint32) (abi.ErdmaCreateQu
 		}
 	}
 	if err := c.dma.Write(at.RecordAddr, make([]byte, erdmaring.RecordSize)); err != nil {
-		return at, ib.Refuse(syscall.EFAULT, "the queue's doorbell record at %#x cannot be written: %v", at.RecordAddr, err)
+		return at, ib.Refuse(syscall.EFAULT, "the queue's doorbell record at %#x cannot be written: %v",
+			at.RecordAddr, err)
 	}
 	return at, nil
 }

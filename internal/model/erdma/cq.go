@@ -43,8 +43,9 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 	data.Response = abi.Bytes(&abi.ErdmaCreateCQResp{CQID: spec.Number, NumCQE: depth})
 	return &completionQueue{
 		context: c, spec: spec, record: at.RecordAddr,
-		doorbell:  erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(spec.Number)),
-		publisher: nic.NewPublisher(c.dma, nic.Ring{Base: at.BufferAddr, Count: depth, Stride: erdmaring.BlockSize}, erdmaring.OwnerOffset),
+		doorbell: erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(spec.Number)),
+		publisher: nic.NewPublisher(c.dma, nic.Ring{Base: at.BufferAddr, Count: depth, Stride: erdmaring.BlockSize},
+			erdmaring.OwnerOffset),
 	}, nil
 }
 

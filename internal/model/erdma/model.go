@@ -43,7 +43,9 @@ func newModel(options map[string]string) (device.Model, error) {
 	if mode != "iwarp" && mode != "roce" {
 		return nil, fmt.Errorf("mode is %q; it can be iwarp or roce", mode)
 	}
-	sendTypes := map[string]erdmaring.SendType{"page": erdmaring.SendPage, "entry": erdmaring.SendEntry, "shared": erdmaring.SendShared}
+	sendTypes := map[string]erdmaring.SendType{
+		"page": erdmaring.SendPage, "entry": erdmaring.SendEntry, "shared": erdmaring.SendShared,
+	}
 	sendType, ok := sendTypes[cmp.Or(options["doorbell"], "page")]
 	if !ok {
 		return nil, fmt.Errorf("doorbell is %q; it can be page, entry or shared", options["doorbell"])

@@ -73,7 +73,8 @@ type queuePair struct {
 func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.QP, error) {
 	caps := spec.Capacities
 	if caps.SendDepth == 0 || caps.ReceiveDepth == 0 {
-		return nil, ib.Refuse(syscall.EINVAL, "max_send_wr is %d and max_recv_wr is %d, and erdma takes no empty queue", caps.SendDepth, caps.ReceiveDepth).
+		return nil, ib.Refuse(syscall.EINVAL, "max_send_wr is %d and max_recv_wr is %d, and erdma takes no empty queue",
+			caps.SendDepth, caps.ReceiveDepth).
 			Hint("Ask for at least 1 of each.")
 	}
 	g := erdmaring.NewGeometry(caps.SendDepth, caps.ReceiveDepth)
@@ -83,12 +84,16 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	}
 	q := &queuePair{context: c, qpn: spec.QPN, schedule: spec.Schedule}
 	q.sends = workRing{
-		Prefetch: nic.NewPrefetch(c.dma, nic.Ring{Base: at.BufferAddr, Count: g.SendBlocks, Stride: erdmaring.BlockSize}),
+		Prefetch: nic.NewPrefetch(c.dma, nic.Ring{
+			Base: at.BufferAddr, Count: g.SendBlocks, Stride: erdmaring.BlockSize,
+		}),
 		doorbell: c.sendDoorbells.join(q, c.sendPage.Bytes, c.model.sendType.Offset(c.entry, q.qpn)),
 		record:   at.RecordAddr,
 	}
 	q.receives = workRing{
-		Prefetch: nic.NewPrefetch(c.dma, nic.Ring{Base: at.BufferAddr + uint64(g.ReceiveOffset), Count: g.Receives, Stride: erdmaring.BlockSize}),
+		Prefetch: nic.NewPrefetch(c.dma, nic.Ring{
+			Base: at.BufferAddr + uint64(g.ReceiveOffset), Count: g.Receives, Stride: erdmaring.BlockSize,
+		}),
 		doorbell: c.receiveDoorbells.join(q, c.receivePage.Bytes, erdmaring.ReceiveOffset(q.qpn)),
 		record:   at.RecordAddr + erdmaring.ReceiveRecord,
 	}
@@ -96,7 +101,9 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 		c.env.Doorbells.Watch(c)
 	}
 	c.qps[q.qpn] = q
-	data.Response = abi.Bytes(&abi.ErdmaCreateQPResp{QPID: uint32(q.qpn), NumSQE: g.SendBlocks, NumRQE: g.Receives, RQOffset: g.ReceiveOffset})
+	data.Response = abi.Bytes(&abi.ErdmaCreateQPResp{
+		QPID: uint32(q.qpn), NumSQE: g.SendBlocks, NumRQE: g.Receives, RQOffset: g.ReceiveOffset,
+	})
 	return q, nil
 }
 
@@ -169,7 +176,8 @@ func (q *queuePair) takeSend() ([]byte, *ib.Reason) {
 		if !header.Belongs(q.qpn, uint16(s.next)) || blocks > min(s.posted(), erdmaring.MaxBlocks) {
 			s.next++
 			fault := ib.Because("the send ring holds no entry at that index, so something has overwritten it").
-				Hint("Keep at most max_send_wr sends outstanding: the erdma provider takes more, and then overwrites the oldest.")
+				Hint("Keep at most max_send_wr sends outstanding: " +
+					"the erdma provider takes more, and then overwrites the oldest.")
 			return nil, &fault
 		}
 		entry, err = s.peek(blocks)

@@ -23,7 +23,8 @@ func TestOptions(t *testing.T) {
 	for _, c := range [][4]string{
 		{"erdma_0", "mode", "ib", "iwarp or roce"}, {"erdma_0", "doorbell", "2", "page, entry or shared"},
 	} {
-		if _, err := Kind().New(c[0], map[string]string{c[1]: c[2]}); err == nil || !strings.Contains(err.Error(), c[3]) {
+		if _, err := Kind().New(c[0], map[string]string{c[1]: c[2]}); err == nil ||
+			!strings.Contains(err.Error(), c[3]) {
 			t.Errorf("%v: got %v", c, err)
 		}
 	}
@@ -35,8 +36,9 @@ func TestBadQueuesAreRefused(t *testing.T) {
 		spoil func(*ib.Capacities, *abi.ErdmaCreateQueue)
 		want  syscall.Errno
 	}{
-		"no sends":        {func(caps *ib.Capacities, _ *abi.ErdmaCreateQueue) { caps.SendDepth = 0 }, syscall.EINVAL},
-		"no receives":     {func(caps *ib.Capacities, _ *abi.ErdmaCreateQueue) { caps.ReceiveDepth = 0 }, syscall.EINVAL},
+		"no sends": {func(caps *ib.Capacities, _ *abi.ErdmaCreateQueue) { caps.SendDepth = 0 }, syscall.EINVAL},
+		"no receives": {func(caps *ib.Capacities, _ *abi.ErdmaCreateQueue) { caps.ReceiveDepth = 0 },
+			syscall.EINVAL},
 		"short buffer":    {func(_ *ib.Capacities, at *abi.ErdmaCreateQueue) { at.BufferSize-- }, syscall.EINVAL},
 		"misaligned":      {func(_ *ib.Capacities, at *abi.ErdmaCreateQueue) { at.RecordAddr++ }, syscall.EINVAL},
 		"unmapped end":    {func(_ *ib.Capacities, at *abi.ErdmaCreateQueue) { at.BufferAddr += 64 }, syscall.EFAULT},
@@ -44,7 +46,8 @@ func TestBadQueuesAreRefused(t *testing.T) {
 	} {
 		caps, at := ib.Capacities{SendDepth: 1, ReceiveDepth: 1}, c.alloc(erdmaring.NewGeometry(1, 1).Size())
 		bad.spoil(&caps, &at)
-		if _, err := c.CreateQP(device.QPSpec{Capacities: caps}, &device.DriverData{Request: abi.Bytes(&at)}); !errors.Is(err, bad.want) {
+		if _, err := c.CreateQP(device.QPSpec{Capacities: caps},
+			&device.DriverData{Request: abi.Bytes(&at)}); !errors.Is(err, bad.want) {
 			t.Errorf("%s: got %v, want %v", name, err, bad.want)
 		}
 	}
@@ -76,7 +79,8 @@ func TestEntriesOfEverySizeWrapTheRingAndTheIndex(t *testing.T) {
 				t.Fatalf("send %d is %+v", first+i, got)
 			}
 			var r ib.ReceiveRequest
-			if !q.NextReceive(&r) || r.ID != uint64(uint16(first+i)) || !slices.Equal(r.SGEs, []ib.SGE{{Length: uint32(first + i + 1)}}) {
+			if !q.NextReceive(&r) || r.ID != uint64(uint16(first+i)) ||
+				!slices.Equal(r.SGEs, []ib.SGE{{Length: uint32(first + i + 1)}}) {
 				t.Fatalf("receive %d is %+v", first+i, r)
 			}
 		}
@@ -111,7 +115,8 @@ func TestAClientCannotPileUpSends(t *testing.T) {
 		}
 	}
 	q.rung = false
-	if q.ReleaseSends(taken); taken > q.SendBlocks+1 || !q.rung {
+	q.ReleaseSends(taken)
+	if taken > q.SendBlocks+1 || !q.rung {
 		t.Errorf("a ring of %d blocks gave %d sends at once; rung again: %v", q.SendBlocks, taken, q.rung)
 	}
 }
@@ -212,7 +217,8 @@ func TestAWiderRequestStands(t *testing.T) {
 			}
 			cq.arm(erdmaring.Arm{Sequence: uint8(2*round + 1), Consumer: consumer + 1, SolicitedOnly: true})
 			if cq.complete(ib.Completion{}) || !cq.complete(ib.Completion{Receive: true, Solicited: true}) {
-				t.Fatalf("announces: %v, round %d: a lone request for solicited completions went wrong", announces, round)
+				t.Fatalf("announces: %v, round %d: a lone request for solicited completions went wrong", announces,
+					round)
 			}
 			consumer += 3
 		}

@@ -10,8 +10,9 @@ import (
 var (
 	sendOpcodes = [math.MaxUint8 + 1]erdmaring.Opcode{
 		ib.Write: erdmaring.OpWrite, ib.WriteImmediate: erdmaring.OpWriteImmediate, ib.Read: erdmaring.OpRead,
-		ib.Send: erdmaring.OpSend, ib.SendImmediate: erdmaring.OpSendImmediate, ib.SendInvalidate: erdmaring.OpSendInvalidate,
-		ib.CompareSwap: erdmaring.OpCompareSwap, ib.FetchAdd: erdmaring.OpFetchAdd,
+		ib.Send: erdmaring.OpSend, ib.SendImmediate: erdmaring.OpSendImmediate,
+		ib.SendInvalidate: erdmaring.OpSendInvalidate,
+		ib.CompareSwap:    erdmaring.OpCompareSwap, ib.FetchAdd: erdmaring.OpFetchAdd,
 	}
 	receiveOpcodes = [math.MaxUint8 + 1]erdmaring.Opcode{
 		ib.Send: erdmaring.OpReceived, ib.SendImmediate: erdmaring.OpReceivedImmediate,

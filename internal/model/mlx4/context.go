@@ -58,14 +58,18 @@ func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, e
 	c.tick()
 	env.Doorbells.Watch(c)
 	// Without BlueFlame registers, every post rings the doorbell.
-	data.Response = abi.Bytes(&abi.Mlx4ContextResp{DevCaps: abi.Mlx4CapCQESize, QPTabSize: qpTableSize, CQESize: m.cqeSize})
+	data.Response = abi.Bytes(&abi.Mlx4ContextResp{
+		DevCaps: abi.Mlx4CapCQESize, QPTabSize: qpTableSize, CQESize: m.cqeSize,
+	})
 	return c, nil
 }
 
 func (c *context) Annotate(command abi.Command, number uint32, data *device.DriverData) {
 	switch command {
 	case abi.CmdExtended | abi.CmdQueryDevice:
-		data.Response = abi.Bytes(&abi.Mlx4QueryDeviceResp{CompMask: abi.Mlx4HasClock, ResponseLength: uint32(abi.Size[abi.Mlx4QueryDeviceResp]())})
+		data.Response = abi.Bytes(&abi.Mlx4QueryDeviceResp{
+			CompMask: abi.Mlx4HasClock, ResponseLength: uint32(abi.Size[abi.Mlx4QueryDeviceResp]()),
+		})
 	case abi.CmdAllocPD:
 		data.Response = abi.Bytes(&abi.Mlx4NumberResp{Number: number})
 	}
@@ -119,7 +123,8 @@ func (c *context) Poll() bool {
 func requestOf[T any](data *device.DriverData) (T, error) {
 	if size := abi.Size[T](); len(data.Request) < size {
 		var none T
-		return none, ib.Refuse(syscall.EINVAL, "the mlx4 part of the request has %d bytes, and needs %d", len(data.Request), size)
+		return none, ib.Refuse(syscall.EINVAL, "the mlx4 part of the request has %d bytes, and needs %d",
+			len(data.Request), size)
 	}
 	return abi.Decode[T](data.Request), nil
 }
@@ -127,11 +132,13 @@ func requestOf[T any](data *device.DriverData) (T, error) {
 // checkBuffer refuses a ring whose ends cannot be read. Memory that goes later fails the queue when it is needed.
 func (c *context) checkBuffer(addr uint64, size int) error {
 	if addr == 0 || addr%mlx4ring.MinSendStride != 0 {
-		return ib.Refuse(syscall.EINVAL, "the queue's buffer is at %#x, which is null or not aligned to %d bytes", addr, mlx4ring.MinSendStride)
+		return ib.Refuse(syscall.EINVAL, "the queue's buffer is at %#x, which is null or not aligned to %d bytes",
+			addr, mlx4ring.MinSendStride)
 	}
 	for _, end := range []uint64{addr, addr + uint64(size) - 1} {
 		if _, err := c.dma.Record(end, 1); err != nil {
-			return ib.Refuse(syscall.EFAULT, "the queue's buffer of %d bytes at %#x cannot be read: %v", size, addr, err)
+			return ib.Refuse(syscall.EFAULT, "the queue's buffer of %d bytes at %#x cannot be read: %v",
+				size, addr, err)
 		}
 	}
 	return nil
@@ -139,7 +146,8 @@ func (c *context) checkBuffer(addr uint64, size int) error {
 
 func (c *context) checkRecord(addr, size uint64) error {
 	if addr == 0 || addr%size != 0 {
-		return ib.Refuse(syscall.EINVAL, "the doorbell record is at %#x, which is null or not aligned to %d bytes", addr, size)
+		return ib.Refuse(syscall.EINVAL, "the doorbell record is at %#x, which is null or not aligned to %d bytes",
+			addr, size)
 	}
 	if _, err := c.record(addr); err != nil {
 		return ib.Refuse(syscall.EFAULT, "the doorbell record at %#x cannot be read: %v", addr, err)

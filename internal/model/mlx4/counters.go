@@ -21,9 +21,11 @@ func (m *model) Counters(c *link.Counters) []device.Counter {
 		{Path: "counters/multicast_xmit_packets", Value: c.Sent.Multicast},
 		{Path: "counters/multicast_rcv_packets", Value: c.Received.Multicast},
 		{Path: "counters/link_downed", Value: c.LinkDowned},
-		{Path: "counters/port_rcv_errors", Value: drops[link.DropICRC] + drops[link.DropLength] + drops[link.DropOpcode] + drops[link.DropOverflow]},
+		{Path: "counters/port_rcv_errors", Value: drops[link.DropICRC] + drops[link.DropLength] +
+			drops[link.DropOpcode] + drops[link.DropOverflow]},
 		{Path: "counters/port_rcv_constraint_errors", Value: drops[link.DropPKey]},
-		{Path: "counters/port_xmit_discards", Value: drops[link.DropNoRoute] + drops[link.DropSendFailed] + drops[link.DropPortDown] - c.ArrivedWhileDown},
+		{Path: "counters/port_xmit_discards", Value: drops[link.DropNoRoute] + drops[link.DropSendFailed] +
+			drops[link.DropPortDown] - c.ArrivedWhileDown},
 		// There is no cable, switch or link-level flow control to move these.
 		{Path: "counters/symbol_error"},
 		{Path: "counters/link_error_recovery"},

@@ -109,7 +109,9 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 	if q.ring.Timestamps {
 		timestamp = q.context.tick()
 	}
-	format := mlx4entry.CompletionFormat{Count: q.ring.Count, InfiniBand: q.ring.InfiniBand, Timestamps: q.ring.Timestamps}
+	format := mlx4entry.CompletionFormat{
+		Count: q.ring.Count, InfiniBand: q.ring.InfiniBand, Timestamps: q.ring.Timestamps,
+	}
 	index := q.publisher.Next
 	format.Encode(q.publisher.Stage(), index, c, timestamp)
 	q.events.Add(c.Solicited || c.Status != ib.Success)
@@ -126,7 +128,8 @@ func (q *completionQueue) flush() error {
 func (q *completionQueue) Publish() (notify bool) {
 	if err := q.flush(); err != nil {
 		if !q.unwritable && !gone(err) {
-			q.context.env.Report(ib.SeverityError, 0, ib.Because("completions are being lost, because the CQ cannot be written: %v", err))
+			q.context.env.Report(ib.SeverityError, 0,
+				ib.Because("completions are being lost, because the CQ cannot be written: %v", err))
 		}
 		q.unwritable = true
 		return false
@@ -144,7 +147,8 @@ func (q *completionQueue) Resize(depth uint32, data *device.DriverData) error {
 	resized.Shape = mlx4ring.CompletionShape(depth, q.ring.Stride)
 	q.recount()
 	if q.unpolled >= resized.Count {
-		return ib.Refuse(syscall.EINVAL, "the CQ holds %d unpolled completions, more than the %d that would fit", q.unpolled, resized.Count-1)
+		return ib.Refuse(syscall.EINVAL, "the CQ holds %d unpolled completions, more than the %d that would fit",
+			q.unpolled, resized.Count-1)
 	}
 	mark := q.publisher.Next
 	zeroed := zeroedSlots{first: mark + 1, count: resized.Count - q.unpolled}

@@ -52,7 +52,8 @@ func FuzzRingsAndDoorbells(f *testing.F) {
 		cq := r.newCQ(device.CQSpec{Depth: 7, Timestamps: variant&1 != 0})
 		addr, _ := r.alloc(mlx4ring.SharedShape(7, 3).Size())
 		recordAddr, record := r.alloc(mlx4ring.CompletionRecordSize)
-		srq, err := r.CreateSRQ(device.SRQSpec{Depth: 7, SGEs: 3}, request(abi.Mlx4CreateQueue{BufAddr: addr, DBAddr: recordAddr}))
+		srq, err := r.CreateSRQ(device.SRQSpec{Depth: 7, SGEs: 3},
+			request(abi.Mlx4CreateQueue{BufAddr: addr, DBAddr: recordAddr}))
 		r.check(err)
 		spare, _ := r.alloc(4096)
 		whole, records := r.memory.Bytes, [][]byte{q.record, record, cq.record, cq.record[4:]}

@@ -57,13 +57,17 @@ func ethernetProfile() device.Profile {
 	return device.Profile{
 		ABIVersion: abi.Mlx4Version, Description: "ConnectX-3 Pro, emulated by rxed", BoardID: "MT_1090111019",
 		Firmware: 2<<32 | 42<<16 | 5000, VendorID: 0x02c9, PartID: part,
-		PCI: &device.PCI{Vendor: vendor, Device: part, SubsystemVendor: vendor, SubsystemDevice: 0x0003, Class: networkController, Driver: "mlx4_core"},
+		PCI: &device.PCI{
+			Vendor: vendor, Device: part, SubsystemVendor: vendor, SubsystemDevice: 0x0003, Class: networkController,
+			Driver: "mlx4_core",
+		},
 
 		PortCaps: abi.PortCapCM | abi.PortCapIPBasedGIDs,
 		Width:    fourLanes, Speed: tenGigabits, Rate: "40 Gb/sec (4X QDR)",
 
-		Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent | abi.CapSysImageGUID |
-			abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B | abi.CapMemoryManagement | abi.CapXRC,
+		Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent |
+			abi.CapSysImageGUID | abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B |
+			abi.CapMemoryManagement | abi.CapXRC,
 		QPTypes:            []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
 		BlocksOwnMulticast: true, Reregister: true, IndexedWork: true,
 		TimestampMask: mlx4ring.TimestampMask, ClockKHz: clockMHz * 1000,

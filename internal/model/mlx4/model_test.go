@@ -26,7 +26,8 @@ func TestBadSpecifications(t *testing.T) {
 		"roce and infiniband": {"m", "mode", "iwarp"},
 		"32 or 64":            {"m", "cqe", "128"},
 	} {
-		if _, err := Kind().New(c.name, map[string]string{c.key: c.value}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Kind().New(c.name, map[string]string{c.key: c.value}); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%v: got %v, want %q", c, err, want)
 		}
 	}
@@ -179,7 +180,8 @@ func TestAnImpossibleRecordFailsOneReceive(t *testing.T) {
 	q := newRig(t, 1<<16, nil).newQP(ib.RC, small)
 	mlx4ring.PutPosted(q.record, 17)
 	var got ib.ReceiveRequest
-	if !q.NextReceive(&got) || got.Malformed == nil || !strings.Contains(got.Malformed.Text, "counts 17 requests, and it holds 16") {
+	if !q.NextReceive(&got) || got.Malformed == nil ||
+		!strings.Contains(got.Malformed.Text, "counts 17 requests, and it holds 16") {
 		t.Fatalf("got %+v", got)
 	}
 	if q.NextReceive(&got) {
@@ -209,7 +211,8 @@ func TestSharedQueueFollowsItsLinks(t *testing.T) {
 	addr, ring := r.alloc(shape.Size())
 	r.used += 4
 	recordAddr, record := r.alloc(mlx4ring.ReceiveRecordSize)
-	q, err := r.CreateSRQ(device.SRQSpec{Depth: 200, SGEs: 2}, request(abi.Mlx4CreateQueue{BufAddr: addr, DBAddr: recordAddr}))
+	q, err := r.CreateSRQ(device.SRQSpec{Depth: 200, SGEs: 2},
+		request(abi.Mlx4CreateQueue{BufAddr: addr, DBAddr: recordAddr}))
 	r.check(err)
 
 	free := []uint32{0}
@@ -226,7 +229,8 @@ func TestSharedQueueFollowsItsLinks(t *testing.T) {
 			putReceive(mlx4ring.SharedScatter(shape.Entry(ring, free[0])), count)
 			posted, free, count = append(posted, free[0]), free[1:], count+1
 		}
-		if mlx4ring.PutPosted(record, count); q.Waiting() != count-taken {
+		mlx4ring.PutPosted(record, count)
+		if q.Waiting() != count-taken {
 			t.Fatalf("%d are waiting, want %d", q.Waiting(), count-taken)
 		}
 		n := random.IntN(len(posted) + 1)
@@ -249,7 +253,8 @@ func TestAnOverrunIsForGood(t *testing.T) {
 	if cq.Push(&cq.entry) {
 		t.Fatal("a fourth completion fits")
 	}
-	if cq.poll(3, 3); cq.Push(&cq.entry) {
+	cq.poll(3, 3)
+	if cq.Push(&cq.entry) {
 		t.Error("a completion follows a lost one")
 	}
 }
@@ -274,7 +279,8 @@ func TestEventsFollowTheSequenceNumber(t *testing.T) {
 	if cq.complete(0, 1) {
 		t.Error("a plain completion met a solicited-only request")
 	}
-	if cq.entry.Status = ib.Flushed; !cq.complete(0, 1) {
+	cq.entry.Status = ib.Flushed
+	if !cq.complete(0, 1) {
 		t.Error("an error did not meet a solicited-only request")
 	}
 }
@@ -325,7 +331,8 @@ func TestTheClockRunsWithAndWithoutQueues(t *testing.T) {
 	r.clock.Advance(clock.Time(3 * time.Second))
 	q.Close()
 	const years = 5 * 365 * 24 * time.Hour
-	if r.clock.Advance(clock.Time(years)); page() != uint64(years/time.Second)*ticksPerSecond {
+	r.clock.Advance(clock.Time(years))
+	if page() != uint64(years/time.Second)*ticksPerSecond {
 		t.Errorf("the page says %d after five years", page())
 	}
 }
@@ -389,7 +396,8 @@ func TestAHugeCQIsVacatedAsItFills(t *testing.T) {
 			done += uint32(n)
 		}
 	}
-	if cq.poll(0, 0); written > vacateBytes {
+	cq.poll(0, 0)
+	if written > vacateBytes {
 		t.Errorf("creating the CQ wrote %d bytes", written)
 	}
 	traffic()
@@ -425,7 +433,8 @@ func TestAReadWithAnEmptySGEFails(t *testing.T) {
 	r.uar.RingSend(q.qpn)
 	r.Poll()
 	var read, write ib.SendRequest
-	if !q.NextSend(&read) || read.More().Status != ib.LocalQPError || !q.NextSend(&write) || write.More().Status != ib.Success {
+	if !q.NextSend(&read) || read.More().Status != ib.LocalQPError || !q.NextSend(&write) ||
+		write.More().Status != ib.Success {
 		t.Errorf("the read has the status %v and the write %v", read.More().Status, write.More().Status)
 	}
 }

@@ -44,7 +44,8 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	qp := &queuePair{context: c, qpn: spec.QPN, capacities: sends.SendCapacities(spec.Type)}
 	qp.capacities.ReceiveDepth, qp.capacities.ReceiveSGEs = receives.Count, receives.ReceiveSGEs()
 	qp.sendQueue = sendQueue{
-		shape: sends, format: mlx4entry.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand}, schedule: spec.Schedule,
+		shape: sends, format: mlx4entry.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand},
+		schedule: spec.Schedule,
 		prefetch: nic.NewPrefetch(c.dma, ringAt(request.BufAddr+uint64(sendOffset), sends)),
 	}
 	qp.receives = c.newReceives(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, receives.Count)
@@ -56,10 +57,12 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 func checkSendShape(sends mlx4ring.Shape, request *abi.Mlx4CreateQP) error {
 	switch {
 	case request.InlRecvSz != 0:
-		return ib.Refuse(syscall.EINVAL, "inline receive was asked for, and the device reports none").Blamed(ib.MaybeProbe)
+		return ib.Refuse(syscall.EINVAL, "inline receive was asked for, and the device reports none").
+			Blamed(ib.MaybeProbe)
 	case sends.Stride < mlx4ring.MinSendStride || sends.Stride > mlx4ring.MaxSendStride:
 		return ib.Refuse(syscall.EINVAL, "the send queue needs entries of 2^%d bytes, and the device takes %d to %d",
-			request.LogSQStride, mlx4ring.MinSendStride, mlx4ring.MaxSendStride).Hint("Ask for less inline data.").Blamed(ib.MaybeProbe)
+			request.LogSQStride, mlx4ring.MinSendStride, mlx4ring.MaxSendStride).Hint("Ask for less inline data.").
+			Blamed(ib.MaybeProbe)
 	case sends.Count == 0 || sends.Count > maxSendSlots:
 		return ib.Refuse(syscall.EINVAL, "the send queue needs 2^%d entries, and the device takes up to %d",
 			request.LogSQBBCount, maxSendSlots).Blamed(ib.MaybeProbe)

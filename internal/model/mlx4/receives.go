@@ -110,11 +110,14 @@ type sharedQueue struct {
 func (c *context) CreateSRQ(spec device.SRQSpec, data *device.DriverData) (device.SRQ, error) {
 	request, err := requestOf[abi.Mlx4CreateQueue](data)
 	shape := mlx4ring.SharedShape(spec.Depth, spec.SGEs)
-	if err := cmp.Or(err, c.checkBuffer(request.BufAddr, shape.Size()), c.checkRecord(request.DBAddr, mlx4ring.ReceiveRecordSize)); err != nil {
+	err = cmp.Or(err,
+		c.checkBuffer(request.BufAddr, shape.Size()), c.checkRecord(request.DBAddr, mlx4ring.ReceiveRecordSize))
+	if err != nil {
 		return nil, err
 	}
 	data.Response = abi.Bytes(&abi.Mlx4NumberResp{Number: uint32(spec.Number)})
-	return &sharedQueue{receives: c.newReceives(ringAt(request.BufAddr, shape), request.DBAddr, shape.Count-1), shape: shape, sges: spec.SGEs}, nil
+	ring := c.newReceives(ringAt(request.BufAddr, shape), request.DBAddr, shape.Count-1)
+	return &sharedQueue{receives: ring, shape: shape, sges: spec.SGEs}, nil
 }
 
 func (q *sharedQueue) NextReceive(r *ib.ReceiveRequest) bool {

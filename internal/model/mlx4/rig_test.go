@@ -95,10 +95,12 @@ func (r *rig) newQP(t ib.QPType, want ib.Capacities) *testQP {
 	sendOffset, receiveOffset := mlx4ring.Offsets(q.sends, q.receives)
 	q.sendRing, q.receiveRing, q.record = buffer[sendOffset:], buffer[receiveOffset:], record
 	var err error
-	q.QP, err = r.CreateQP(device.QPSpec{QPN: q.qpn, Type: t, Capacities: want, Schedule: func() { q.nRings++ }}, request(abi.Mlx4CreateQP{
-		BufAddr: addr, DBAddr: recordAddr,
-		LogSQBBCount: uint8(bits.TrailingZeros32(q.sends.Count)), LogSQStride: uint8(bits.TrailingZeros32(q.sends.Stride)),
-	}))
+	q.QP, err = r.CreateQP(device.QPSpec{QPN: q.qpn, Type: t, Capacities: want, Schedule: func() { q.nRings++ }},
+		request(abi.Mlx4CreateQP{
+			BufAddr: addr, DBAddr: recordAddr,
+			LogSQBBCount: uint8(bits.TrailingZeros32(q.sends.Count)),
+			LogSQStride:  uint8(bits.TrailingZeros32(q.sends.Stride)),
+		}))
 	r.check(err)
 	q.sends.Unpost(q.sendRing)
 	q.expectSends(0, 0)
@@ -168,7 +170,11 @@ type testCQ struct {
 }
 
 func (r *rig) newCQ(spec device.CQSpec) *testCQ {
-	q := &testCQ{rig: r, ring: mlx4ring.Completions{Shape: mlx4ring.CompletionShape(spec.Depth, r.cqeSize), Timestamps: spec.Timestamps}}
+	q := &testCQ{
+		rig: r, ring: mlx4ring.Completions{
+			Shape: mlx4ring.CompletionShape(spec.Depth, r.cqeSize), Timestamps: spec.Timestamps,
+		},
+	}
 	var at abi.Mlx4CreateQueue
 	at.BufAddr, q.buffer = r.alloc(q.ring.Size())
 	at.DBAddr, q.record = r.alloc(mlx4ring.CompletionRecordSize)
@@ -182,7 +188,8 @@ func (r *rig) newCQ(spec device.CQSpec) *testCQ {
 // complete publishes n completions with indices from first on, and reports whether they raise an event.
 func (q *testCQ) complete(first, n uint32) bool {
 	for i := range n {
-		if q.entry.ID = uint64(first + i); !q.Push(&q.entry) {
+		q.entry.ID = uint64(first + i)
+		if !q.Push(&q.entry) {
 			q.rig.Fatalf("completion %d overran the CQ", first+i)
 		}
 	}
@@ -192,7 +199,8 @@ func (q *testCQ) complete(first, n uint32) bool {
 // poll requires the ring to hold the n completions from first on, and no more.
 func (q *testCQ) poll(first, n uint32) {
 	for i := range n {
-		if got := q.ring.Get(q.buffer, q.consumer); !q.ring.Ready(q.buffer, q.consumer) || got.Index != uint16(first+i) {
+		got := q.ring.Get(q.buffer, q.consumer)
+		if !q.ring.Ready(q.buffer, q.consumer) || got.Index != uint16(first+i) {
 			q.rig.Fatalf("got %+v, want completion %d", got, first+i)
 		}
 		q.consumer++

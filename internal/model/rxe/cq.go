@@ -70,7 +70,10 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 func (q *completionQueue) describe(entry *abi.RxeCQE, c *ib.Completion) {
 	now := q.context.Clock.Stamp()
 	*entry = abi.RxeCQE{
-		WC:        abi.WC{WRID: c.ID, Status: uint32(c.Status), Opcode: uint32(sendOpcodes[c.Opcode]), ByteLen: c.Length, QPNum: uint32(c.QPN), PortNum: 1},
+		WC: abi.WC{
+			WRID: c.ID, Status: uint32(c.Status), Opcode: uint32(sendOpcodes[c.Opcode]), ByteLen: c.Length,
+			QPNum: uint32(c.QPN), PortNum: 1,
+		},
 		Timestamp: uint64(now), Realtime: uint64(q.context.Clock.Start.UnixNano() + int64(now)),
 	}
 	if c.Receive {

@@ -30,7 +30,8 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	}
 	qp := &queuePair{context: c, sends: sends}
 	if !spec.NoReceiveQueue {
-		if qp.receiveRing, err = c.newReceiveRing(caps.ReceiveDepth, caps.ReceiveSGEs); err != nil {
+		qp.receiveRing, err = c.newReceiveRing(caps.ReceiveDepth, caps.ReceiveSGEs)
+		if err != nil {
 			sends.free()
 			return nil, err
 		}
@@ -72,7 +73,8 @@ func (qp *queuePair) NextSend(r *ib.SendRequest) bool {
 	}
 	wqe := *abi.At[abi.RxeSendWQE](slot, 0)
 	r.ID, r.Opcode = wqe.WRID, ib.Opcode(min(wqe.Opcode, math.MaxUint8))
-	r.Signaled, r.Solicited, r.Fence = wqe.SendFlags&abi.SendSignaled != 0, wqe.SendFlags&abi.SendSolicited != 0, wqe.SendFlags&abi.SendFence != 0
+	r.Signaled, r.Solicited = wqe.SendFlags&abi.SendSignaled != 0, wqe.SendFlags&abi.SendSolicited != 0
+	r.Fence = wqe.SendFlags&abi.SendFence != 0
 	r.Immediate, r.Invalidate = binary.BigEndian.Uint32(wqe.Ex[:]), roce.Key(binary.NativeEndian.Uint32(wqe.Ex[:]))
 	qp.readOperands(r, &wqe)
 
@@ -84,7 +86,8 @@ func (qp *queuePair) NextSend(r *ib.SendRequest) bool {
 	// The provider's ibv_wr_set_inline_data never sets the flag.
 	case wqe.SendFlags&abi.SendInline != 0 || count == 0:
 		if length > caps.Inline {
-			r.Reject(ib.LocalLengthError, ib.Because("it has %d bytes inline, and the QP was made for %d", length, caps.Inline))
+			r.Reject(ib.LocalLengthError,
+				ib.Because("it has %d bytes inline, and the QP was made for %d", length, caps.Inline))
 		} else {
 			r.Inline = append(r.Inline, data[:length]...)
 		}

@@ -37,7 +37,8 @@ func (r *receiveRing) decode(request *ib.ReceiveRequest, slot []byte) {
 	wqe := *abi.At[abi.RxeRecvWQE](slot, 0)
 	request.ID = wqe.WRID
 	if wqe.DMA.NumSGE > r.sges {
-		request.Malformed = new(ib.Because("the entry has %d SGEs, and the queue was made for %d", wqe.DMA.NumSGE, r.sges))
+		request.Malformed = new(ib.Because("the entry has %d SGEs, and the queue was made for %d",
+			wqe.DMA.NumSGE, r.sges))
 	} else {
 		request.SGEs = appendSGEs(request.SGEs, slot[abi.Size[abi.RxeRecvWQE]():], wqe.DMA.NumSGE)
 	}

@@ -21,13 +21,14 @@ func Kind() *device.Kind {
 var profile = device.Profile{
 	ABIVersion: 2, Description: "rxe", VendorID: 0xffffff,
 	PortCaps: abi.PortCapCM, Width: 2, Speed: 32, Rate: "100 Gb/sec (4X EDR)",
-	Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent | abi.CapSysImageGUID |
-		abi.CapRNRNak | abi.CapSRQResize | abi.CapWindows | abi.CapWindowsType2B | abi.CapMemoryManagement |
-		abi.CapFlushGlobal | abi.CapAtomicWrite,
+	Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent |
+		abi.CapSysImageGUID | abi.CapRNRNak | abi.CapSRQResize | abi.CapWindows | abi.CapWindowsType2B |
+		abi.CapMemoryManagement | abi.CapFlushGlobal | abi.CapAtomicWrite,
 	QPTypes: []ib.QPType{ib.RC, ib.UC, ib.UD},
 	// Explicit and implicit; every operation of RC, and the sends and receives of UD.
 	ODP:          abi.ODPCaps{GeneralCaps: 0x3, RC: 0x3f, UD: 0x23},
-	MaxSendDepth: 1<<20 - 1, MaxReceiveDepth: 1<<20 - 1, MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 32, MaxInline: 512,
+	MaxSendDepth: 1<<20 - 1, MaxReceiveDepth: 1<<20 - 1,
+	MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 32, MaxInline: 512,
 	MaxCQDepth: 1<<22 - 1, MaxSRQDepth: 1<<20 - 1, MaxSRQSGEs: 27,
 	MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
 }

@@ -89,7 +89,9 @@ func TestPayloads(t *testing.T) {
 		"too much inline":           {length: 33, status: ib.LocalLengthError},
 		"too many SGEs":             {count: 3, status: ib.LocalQPError},
 	} {
-		wqe := abi.RxeSendWQE{Opcode: uint32(ib.Send), SendFlags: c.flags, DMA: abi.RxeDMA{Length: c.length, NumSGE: c.count}}
+		wqe := abi.RxeSendWQE{
+			Opcode: uint32(ib.Send), SendFlags: c.flags, DMA: abi.RxeDMA{Length: c.length, NumSGE: c.count},
+		}
 		got := newRig(t).decode(ib.RC, wqe, list)
 		if !slices.Equal(got.SGEs, c.sges) || !slices.Equal(got.Inline, c.inline) || got.More().Status != c.status {
 			t.Errorf("%s: got %+v with %v", name, got, got.More().Status)
@@ -196,7 +198,8 @@ func TestAResizeKeepsTheCompletions(t *testing.T) {
 		cq.poll(round % 5)
 		cq.resize(7 + 8*(round%2))
 		cq.complete(2, false)
-		if cq.poll(100); cq.polled != cq.pushed || len(cq.rig.arena.Blocks) != 1 {
+		cq.poll(100)
+		if cq.polled != cq.pushed || len(cq.rig.arena.Blocks) != 1 {
 			t.Fatalf("%d of %d arrived, and %d rings are left", cq.polled, cq.pushed, len(cq.rig.arena.Blocks))
 		}
 	}
@@ -224,7 +227,8 @@ func TestAHugeCQMovesInSlices(t *testing.T) {
 	cq.complete(1, false)
 	cq.poll(depth)
 	if cq.polled != cq.pushed || cq.notified != 1 || len(r.arena.Blocks) != 1 {
-		t.Errorf("%d of %d arrived, with %d events, and %d rings are left", cq.polled, cq.pushed, cq.notified, len(r.arena.Blocks))
+		t.Errorf("%d of %d arrived, with %d events, and %d rings are left", cq.polled, cq.pushed, cq.notified,
+			len(r.arena.Blocks))
 	}
 }
 

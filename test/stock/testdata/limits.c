@@ -90,7 +90,8 @@ static void max_sge_rd(void)
 /* No query tells this limit, so programs search for it. */
 static void max_inline_data(void)
 {
-	struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = {4, 4, 1, 1, MOST_INLINE}};
+	struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq,
+					.cap = {4, 4, 1, 1, MOST_INLINE}};
 	struct ibv_qp *qp;
 	while (!(qp = ibv_create_qp(pd, &init)))
 		CHECK(init.cap.max_inline_data -= 16);

@@ -51,7 +51,9 @@ type Context interface {
 	CreateCQ(spec CQSpec, create func(depth uint32, driver channel.DriverData) (abi.CreateCQResp, error)) (CQ, error)
 	// CreateQP is not called for XRC targets, which have no queues.
 	CreateQP(spec QPSpec, create func(ib.Capacities, channel.DriverData) (abi.CreateQPResp, error)) (QP, error)
-	CreateSRQ(spec SRQSpec, create func(depth, sges uint32, driver channel.DriverData) (abi.CreateSRQResp, error)) (SRQ, error)
+	CreateSRQ(
+		spec SRQSpec, create func(depth, sges uint32, driver channel.DriverData) (abi.CreateSRQResp, error),
+	) (SRQ, error)
 	// Close comes after every queue's Close.
 	Close()
 }

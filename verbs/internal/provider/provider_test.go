@@ -17,15 +17,18 @@ func TestTheDeviceReadsWhatWasStaged(t *testing.T) {
 		for _, s := range []provider.Send{
 			{Opcode: ib.SendImmediate, Flags: abi.SendSolicited, SGEs: list, Length: 12, Immediate: 0x01020304},
 			{Opcode: ib.Write, Flags: abi.SendInline, Inline: []byte("inline"), Length: 6, RemoteAddr: 8, RKey: 9},
-			{Opcode: ib.Read, Flags: abi.SendFence | abi.SendSignaled, SGEs: list[:1], Length: 8, RemoteAddr: 8, RKey: 9},
+			{Opcode: ib.Read, Flags: abi.SendFence | abi.SendSignaled, SGEs: list[:1], Length: 8, RemoteAddr: 8,
+				RKey: 9},
 			{Opcode: ib.CompareSwap, SGEs: list[:1], Length: 8, RemoteAddr: 8, RKey: 9, SwapAdd: 6, Compare: 7},
 		} {
 			check(r.T, r.qp.Sends().Stage(&s))
 			r.qp.Sends().Commit()
 			got := r.takeSends()[0]
 			want := ib.SendRequest{
-				ID: got.ID, Opcode: s.Opcode, SGEs: s.SGEs, Inline: s.Inline, Immediate: s.Immediate, Invalidate: got.Invalidate,
-				RemoteAddr: s.RemoteAddr, RKey: s.RKey, SwapAdd: s.SwapAdd, Compare: s.Compare, Fence: s.Flags&abi.SendFence != 0,
+				ID: got.ID, Opcode: s.Opcode, SGEs: s.SGEs, Inline: s.Inline, Immediate: s.Immediate,
+				Invalidate: got.Invalidate,
+				RemoteAddr: s.RemoteAddr, RKey: s.RKey, SwapAdd: s.SwapAdd, Compare: s.Compare,
+				Fence:    s.Flags&abi.SendFence != 0,
 				Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0,
 			}
 			if !reflect.DeepEqual(got, want) {
@@ -106,7 +109,8 @@ func TestEachArmRaisesOneEvent(t *testing.T) {
 		expect := func(solicited, event bool) {
 			r.Helper()
 			request := r.receive(provider.Receive{})
-			if r.complete(ib.Completion{ID: request.ID, Receive: true, Opcode: ib.Send, Solicited: solicited}) != event {
+			if r.complete(ib.Completion{ID: request.ID, Receive: true, Opcode: ib.Send,
+				Solicited: solicited}) != event {
 				r.Fatalf("solicited: %v: event: %v", solicited, !event)
 			}
 			r.poll()

@@ -165,7 +165,8 @@ func (r *rig) createQP() {
 	var err error
 	r.qp, err = r.context.CreateQP(spec, func(caps ib.Capacities, driver channel.DriverData) (abi.CreateQPResp, error) {
 		check(r.T, serve(driver, func(data *device.DriverData) (err error) {
-			r.deviceQP, err = r.model.CreateQP(device.QPSpec{QPN: qpn, Type: ib.RC, Capacities: caps, Schedule: func() {}}, data)
+			r.deviceQP, err = r.model.CreateQP(device.QPSpec{QPN: qpn, Type: ib.RC, Capacities: caps,
+				Schedule: func() {}}, data)
 			return err
 		}))
 		got := r.deviceQP.Capacities()

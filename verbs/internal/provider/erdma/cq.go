@@ -26,7 +26,9 @@ type cq struct {
 	last *qp
 }
 
-func (c *context) CreateCQ(spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error)) (provider.CQ, error) {
+func (c *context) CreateCQ(
+	spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error),
+) (provider.CQ, error) {
 	depth := erdmaring.CQDepth(spec.Depth)
 	size := depth * erdmaring.BlockSize
 	memory, request, err := c.allocQueue(size)
@@ -34,7 +36,8 @@ func (c *context) CreateCQ(spec provider.CQSpec, create func(uint32, channel.Dri
 		return nil, err
 	}
 	var made abi.ErdmaCreateCQResp
-	if _, err = create(depth, channel.DriverData{Request: request, Response: abi.Bytes(&made)}); err == nil && made.NumCQE != depth {
+	_, err = create(depth, channel.DriverData{Request: request, Response: abi.Bytes(&made)})
+	if err == nil && made.NumCQE != depth {
 		err = fmt.Errorf("the device gives the CQ %d entries, not %d", made.NumCQE, depth)
 	}
 	if err != nil {
@@ -42,8 +45,12 @@ func (c *context) CreateCQ(spec provider.CQSpec, create func(uint32, channel.Dri
 		return nil, err
 	}
 	return &cq{
-		memory: memory, ring: memory.Bytes[:size], arm: erdmaring.Arm{CQ: made.CQID, Requested: true}, qps: map[roce.QPN]*qp{},
-		bell: doorbell{erdmaring.WordAt(memory.Bytes, int(size)), erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(made.CQID))},
+		memory: memory, ring: memory.Bytes[:size], arm: erdmaring.Arm{CQ: made.CQID, Requested: true},
+		qps: map[roce.QPN]*qp{},
+		bell: doorbell{
+			erdmaring.WordAt(memory.Bytes, int(size)),
+			erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(made.CQID)),
+		},
 	}, nil
 }
 
@@ -83,7 +90,8 @@ func (q *cq) Next(c *provider.Completion) bool {
 	for entry.Poll(q.ring, q.arm.Consumer) {
 		q.arm.Consumer++
 		if id, found := q.retire(&entry); found {
-			c.ID, c.QPN, c.Length, c.Immediate, c.Invalidated = id, entry.QPN, entry.Length, entry.Immediate, entry.Invalidated
+			c.ID, c.QPN, c.Length = id, entry.QPN, entry.Length
+			c.Immediate, c.Invalidated = entry.Immediate, entry.Invalidated
 			c.Opcode, c.Flags = opcodeOf(entry.Opcode)
 			status, vendorError := entry.Syndrome.Status()
 			c.Status, c.VendorError = ib.Status(status), vendorError

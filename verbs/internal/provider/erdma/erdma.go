@@ -45,13 +45,16 @@ func (c *context) Traits() provider.Traits {
 	return provider.Traits{
 		QPTypes: []ib.QPType{ib.RC},
 		Opcodes: []ib.Opcode{
-			ib.Send, ib.SendImmediate, ib.SendInvalidate, ib.Write, ib.WriteImmediate, ib.Read, ib.CompareSwap, ib.FetchAdd,
+			ib.Send, ib.SendImmediate, ib.SendInvalidate, ib.Write, ib.WriteImmediate, ib.Read, ib.CompareSwap,
+			ib.FetchAdd,
 		},
 		MaxInline: erdmaring.MaxInline,
 	}
 }
 
-func (c *context) CreateSRQ(provider.SRQSpec, func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error)) (provider.SRQ, error) {
+func (c *context) CreateSRQ(
+	provider.SRQSpec, func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error),
+) (provider.SRQ, error) {
 	return nil, fmt.Errorf("erdma has no SRQs: %w", errors.ErrUnsupported)
 }
 
@@ -68,7 +71,8 @@ func (c *context) allocQueue(size uint32) (*channel.Memory, []byte, error) {
 		return nil, nil, err
 	}
 	addr := abi.Address(memory.Bytes)
-	return memory, abi.Bytes(&abi.ErdmaCreateQueue{BufferAddr: addr, BufferSize: size, RecordAddr: addr + uint64(size)}), nil
+	request := abi.ErdmaCreateQueue{BufferAddr: addr, BufferSize: size, RecordAddr: addr + uint64(size)}
+	return memory, abi.Bytes(&request), nil
 }
 
 // doorbell is a word of the device with its record.

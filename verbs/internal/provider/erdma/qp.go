@@ -22,7 +22,9 @@ type qp struct {
 	cqs      [2]*cq
 }
 
-func (c *context) CreateQP(spec provider.QPSpec, create func(ib.Capacities, channel.DriverData) (abi.CreateQPResp, error)) (provider.QP, error) {
+func (c *context) CreateQP(
+	spec provider.QPSpec, create func(ib.Capacities, channel.DriverData) (abi.CreateQPResp, error),
+) (provider.QP, error) {
 	g := erdmaring.NewGeometry(min(spec.Capacities.SendDepth, maxDepth), min(spec.Capacities.ReceiveDepth, maxDepth))
 	memory, request, err := c.allocQueue(g.Size())
 	if err != nil {
@@ -30,7 +32,8 @@ func (c *context) CreateQP(spec provider.QPSpec, create func(ib.Capacities, chan
 	}
 	var made abi.ErdmaCreateQPResp
 	_, err = create(spec.Capacities, channel.DriverData{Request: request, Response: abi.Bytes(&made)})
-	if got := (erdmaring.Geometry{SendBlocks: made.NumSQE, Receives: made.NumRQE, ReceiveOffset: made.RQOffset}); err == nil && got != g {
+	got := erdmaring.Geometry{SendBlocks: made.NumSQE, Receives: made.NumRQE, ReceiveOffset: made.RQOffset}
+	if err == nil && got != g {
 		err = fmt.Errorf("the device lays the rings out as %+v, not %+v", got, g)
 	}
 	if err != nil {
@@ -44,7 +47,8 @@ func (c *context) CreateQP(spec provider.QPSpec, create func(ib.Capacities, chan
 		erdmaring.WordAt(memory.Bytes, record), erdmaring.WordAt(c.sendPage.Bytes, c.sendType.Offset(c.entry, qpn)),
 	})
 	q.receives.init(qpn, memory.Bytes[g.ReceiveOffset:record], g.Receives, doorbell{
-		erdmaring.WordAt(memory.Bytes, record+erdmaring.ReceiveRecord), erdmaring.WordAt(c.receivePage.Bytes, erdmaring.ReceiveOffset(qpn)),
+		erdmaring.WordAt(memory.Bytes, record+erdmaring.ReceiveRecord),
+		erdmaring.WordAt(c.receivePage.Bytes, erdmaring.ReceiveOffset(qpn)),
 	})
 	for i, owner := range []provider.CQ{spec.SendCQ, spec.RecvCQ} {
 		q.cqs[i], _ = owner.(*cq)
@@ -145,8 +149,9 @@ type sendQueue struct{ workQueue }
 
 var opcodes = [...]erdmaring.Opcode{
 	ib.Write: erdmaring.OpWrite, ib.WriteImmediate: erdmaring.OpWriteImmediate, ib.Read: erdmaring.OpRead,
-	ib.Send: erdmaring.OpSend, ib.SendImmediate: erdmaring.OpSendImmediate, ib.SendInvalidate: erdmaring.OpSendInvalidate,
-	ib.CompareSwap: erdmaring.OpCompareSwap, ib.FetchAdd: erdmaring.OpFetchAdd,
+	ib.Send: erdmaring.OpSend, ib.SendImmediate: erdmaring.OpSendImmediate,
+	ib.SendInvalidate: erdmaring.OpSendInvalidate,
+	ib.CompareSwap:    erdmaring.OpCompareSwap, ib.FetchAdd: erdmaring.OpFetchAdd,
 }
 
 func (q *sendQueue) Stage(s *provider.Send) error {
@@ -155,8 +160,10 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 	}
 	send := erdmaring.Send{
 		Opcode: opcodes[s.Opcode], SGEs: s.SGEs, Inline: s.Inline,
-		Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0, Fence: s.Flags&abi.SendFence != 0,
-		RemoteAddr: s.RemoteAddr, RKey: s.RKey, Immediate: s.Immediate, Invalidate: s.Invalidate, SwapAdd: s.SwapAdd, Compare: s.Compare,
+		Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0,
+		Fence:      s.Flags&abi.SendFence != 0,
+		RemoteAddr: s.RemoteAddr, RKey: s.RKey, Immediate: s.Immediate, Invalidate: s.Invalidate, SwapAdd: s.SwapAdd,
+		Compare: s.Compare,
 	}
 	var entry [erdmaring.MaxBlocks * erdmaring.BlockSize]byte
 	blocks := send.Encode(&entry, q.qpn, q.staged.block)

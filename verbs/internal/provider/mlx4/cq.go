@@ -29,11 +29,14 @@ type cq struct {
 	xrcQueues directory[roce.SRQN, srq]
 }
 
-func (c *context) CreateCQ(spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error)) (_ provider.CQ, err error) {
+func (c *context) CreateCQ(
+	spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error),
+) (_ provider.CQ, err error) {
 	q := &cq{sequence: mlx4ring.FirstSequence, ring: mlx4ring.Completions{
 		Shape: mlx4ring.CompletionShape(spec.Depth, c.cqeSize), InfiniBand: c.infiniBand, Timestamps: spec.Timestamps,
 	}}
-	if q.storage, err = c.newStorage(q.ring.Size()); err != nil {
+	q.storage, err = c.newStorage(q.ring.Size())
+	if err != nil {
 		return nil, err
 	}
 	var made abi.Mlx4NumberResp
@@ -90,7 +93,8 @@ func (q *cq) retire(cqe *mlx4ring.Completion) (id uint64, ok bool) {
 func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
 	c.QPN, c.Status, c.Length = cqe.QPN, cqe.Status, cqe.Length
 	if kHz := q.context.clockKHz; q.ring.Timestamps {
-		c.Timestamp = time.Duration(cqe.Timestamp/kHz)*time.Millisecond + time.Duration(cqe.Timestamp%kHz)*time.Millisecond/time.Duration(kHz)
+		c.Timestamp = time.Duration(cqe.Timestamp/kHz)*time.Millisecond +
+			time.Duration(cqe.Timestamp%kHz)*time.Millisecond/time.Duration(kHz)
 	}
 	if !cqe.Receive {
 		if cqe.Status == ib.Success {
@@ -98,7 +102,8 @@ func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
 		}
 		return
 	}
-	if c.Opcode = abi.WCRecv; cqe.Status != ib.Success {
+	c.Opcode = abi.WCRecv
+	if cqe.Status != ib.Success {
 		return
 	}
 	c.SL, c.SLID = cqe.SL, cqe.SLID
@@ -121,7 +126,9 @@ func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
 func (q *cq) Release() { mlx4ring.PutConsumer(q.record, q.consumer) }
 
 func (q *cq) Arm(solicitedOnly bool) error {
-	q.context.uar.RingArm(q.record, q.number, mlx4ring.Arm{SolicitedOnly: solicitedOnly, Sequence: q.sequence, Consumer: q.consumer})
+	q.context.uar.RingArm(q.record, q.number, mlx4ring.Arm{
+		SolicitedOnly: solicitedOnly, Sequence: q.sequence, Consumer: q.consumer,
+	})
 	return nil
 }
 

@@ -51,7 +51,9 @@ func Open(env provider.Env) (provider.Context, error) {
 		return nil, err
 	}
 	var port abi.QueryPortResp
-	if err := channel.Run(env.File, abi.CmdQueryPort, abi.Bytes(&abi.QueryPort{PortNum: 1}), abi.Bytes(&port), channel.DriverData{}); err != nil {
+	query := abi.QueryPort{PortNum: 1}
+	err = channel.Run(env.File, abi.CmdQueryPort, abi.Bytes(&query), abi.Bytes(&port), channel.DriverData{})
+	if err != nil {
 		return nil, err
 	}
 	page, err := env.File.Map(0, os.Getpagesize())

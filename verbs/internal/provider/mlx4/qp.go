@@ -24,7 +24,9 @@ type qp struct {
 	cqs    []*cq
 }
 
-func (c *context) CreateQP(spec provider.QPSpec, create func(ib.Capacities, channel.DriverData) (abi.CreateQPResp, error)) (_ provider.QP, err error) {
+func (c *context) CreateQP(
+	spec provider.QPSpec, create func(ib.Capacities, channel.DriverData) (abi.CreateQPResp, error),
+) (_ provider.QP, err error) {
 	sends, receives := mlx4ring.SendShape(spec.Type, spec.Capacities), mlx4ring.Shape{}
 	if spec.Capacities.ReceiveDepth > 0 {
 		receives = mlx4ring.ReceiveShape(spec.Capacities.ReceiveDepth, spec.Capacities.ReceiveSGEs)
@@ -32,7 +34,8 @@ func (c *context) CreateQP(spec provider.QPSpec, create func(ib.Capacities, chan
 	q := &qp{capacities: sends.SendCapacities(spec.Type), cqs: []*cq{cqOf(spec.SendCQ)}}
 	q.capacities.Inline = min(q.capacities.Inline, maxInline)
 	q.capacities.ReceiveDepth, q.capacities.ReceiveSGEs = receives.Count, receives.ReceiveSGEs()
-	if q.storage, err = c.newStorage(sends.Size() + receives.Size()); err != nil {
+	q.storage, err = c.newStorage(sends.Size() + receives.Size())
+	if err != nil {
 		return nil, err
 	}
 	request := abi.Mlx4CreateQP{
@@ -162,14 +165,17 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 		return provider.ErrQueueFull
 	}
 	send := mlx4ring.Send{
-		Opcode: s.Opcode, Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0, Fence: s.Flags&abi.SendFence != 0,
-		SRQ: s.SRQ, Immediate: s.Immediate, Invalidate: s.Invalidate,
+		Opcode: s.Opcode, Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0,
+		Fence: s.Flags&abi.SendFence != 0,
+		SRQ:   s.SRQ, Immediate: s.Immediate, Invalidate: s.Invalidate,
 		RemoteAddr: s.RemoteAddr, RKey: s.RKey, SwapAdd: s.SwapAdd, Compare: s.Compare,
 	}
 	if to := &s.Datagram; q.format.Type == ib.UD {
 		send.Datagram = mlx4ring.Datagram{Address: to.Address, PD: q.pd, QPN: to.QPN, QKey: to.QKey}
 	} else if b := &s.Bind; s.Opcode == ib.BindWindow {
-		send.Bind = mlx4ring.Bind{Type2: b.Type2, NewKey: b.NewKey, Region: b.Region, Addr: b.Addr, Length: b.Length, Access: b.Access}
+		send.Bind = mlx4ring.Bind{
+			Type2: b.Type2, NewKey: b.NewKey, Region: b.Region, Addr: b.Addr, Length: b.Length, Access: b.Access,
+		}
 	}
 	mlx4ring.PutSend(wqe, q.format, &send, s.SGEs, s.Inline)
 	return nil

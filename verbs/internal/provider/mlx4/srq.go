@@ -30,10 +30,13 @@ type srq struct {
 // place is the next slot to post in, after a count of posts.
 type place struct{ slot, count uint32 }
 
-func (c *context) CreateSRQ(spec provider.SRQSpec, create func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error)) (_ provider.SRQ, err error) {
+func (c *context) CreateSRQ(
+	spec provider.SRQSpec, create func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error),
+) (_ provider.SRQ, err error) {
 	shape := mlx4ring.SharedShape(spec.Depth, spec.SGEs)
 	q := &srq{shape: shape, sges: spec.SGEs, cq: cqOf(spec.CQ), ids: make([]uint64, shape.Count), tail: shape.Count - 1}
-	if q.storage, err = c.newStorage(shape.Size()); err != nil {
+	q.storage, err = c.newStorage(shape.Size())
+	if err != nil {
 		return nil, err
 	}
 	for slot := range shape.Count {
@@ -44,7 +47,8 @@ func (c *context) CreateSRQ(spec provider.SRQSpec, create func(uint32, uint32, c
 		q.free()
 		return nil, err
 	}
-	if q.number = roce.SRQN(made.SRQN); q.cq != nil {
+	q.number = roce.SRQN(made.SRQN)
+	if q.cq != nil {
 		q.cq.xrcQueues.add(q.number, q)
 	}
 	return q, nil

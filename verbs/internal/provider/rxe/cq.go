@@ -21,7 +21,9 @@ type cq struct {
 	taken uint32
 }
 
-func (c *context) CreateCQ(spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error)) (provider.CQ, error) {
+func (c *context) CreateCQ(
+	spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error),
+) (provider.CQ, error) {
 	var at abi.RxeMapping
 	if _, err := create(spec.Depth, channel.DriverData{Response: abi.Bytes(&at)}); err != nil {
 		return nil, err

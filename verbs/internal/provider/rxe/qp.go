@@ -15,7 +15,9 @@ type qp struct {
 	receives   receiveQueue
 }
 
-func (c *context) CreateQP(spec provider.QPSpec, create func(ib.Capacities, channel.DriverData) (abi.CreateQPResp, error)) (provider.QP, error) {
+func (c *context) CreateQP(
+	spec provider.QPSpec, create func(ib.Capacities, channel.DriverData) (abi.CreateQPResp, error),
+) (provider.QP, error) {
 	var at abi.RxeCreateQPResp
 	made, err := create(spec.Capacities, channel.DriverData{Response: abi.Bytes(&at)})
 	if err != nil {
@@ -29,7 +31,8 @@ func (c *context) CreateQP(spec provider.QPSpec, create func(ib.Capacities, chan
 		sends:    sendQueue{c.producer(), spec.Type == ib.UD},
 		receives: receiveQueue{c.producer()},
 	}
-	if err = q.sends.remap(at.SQ); err == nil && spec.SRQ == nil {
+	err = q.sends.remap(at.SQ)
+	if err == nil && spec.SRQ == nil {
 		err = q.receives.remap(at.RQ)
 	}
 	if err != nil {
@@ -76,11 +79,17 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 	switch operands := wqe.Operands[:]; {
 	case q.datagrams:
 		to := &s.Datagram
-		*abi.At[abi.RxeUD](operands, 0) = abi.RxeUD{RemoteQPN: uint32(to.QPN), RemoteQKey: uint32(to.QKey), AHNum: to.AH}
+		*abi.At[abi.RxeUD](operands, 0) = abi.RxeUD{
+			RemoteQPN: uint32(to.QPN), RemoteQKey: uint32(to.QKey), AHNum: to.AH,
+		}
 	case s.Opcode == ib.CompareSwap:
-		*abi.At[abi.RxeAtomic](operands, 0) = abi.RxeAtomic{RemoteAddr: s.RemoteAddr, RKey: uint32(s.RKey), CompareAdd: s.Compare, Swap: s.SwapAdd}
+		*abi.At[abi.RxeAtomic](operands, 0) = abi.RxeAtomic{
+			RemoteAddr: s.RemoteAddr, RKey: uint32(s.RKey), CompareAdd: s.Compare, Swap: s.SwapAdd,
+		}
 	case s.Opcode == ib.FetchAdd:
-		*abi.At[abi.RxeAtomic](operands, 0) = abi.RxeAtomic{RemoteAddr: s.RemoteAddr, RKey: uint32(s.RKey), CompareAdd: s.SwapAdd}
+		*abi.At[abi.RxeAtomic](operands, 0) = abi.RxeAtomic{
+			RemoteAddr: s.RemoteAddr, RKey: uint32(s.RKey), CompareAdd: s.SwapAdd,
+		}
 	case s.Opcode == ib.BindWindow:
 		b := &s.Bind
 		*abi.At[abi.RxeBind](operands, 0) = abi.RxeBind{
@@ -99,7 +108,9 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 
 func putSGEs(data []byte, sges []provider.SGE) {
 	for i, sge := range sges {
-		*abi.At[abi.RxeSGE](data, i*abi.Size[abi.RxeSGE]()) = abi.RxeSGE{Addr: sge.Addr, Length: sge.Length, LKey: uint32(sge.Key)}
+		*abi.At[abi.RxeSGE](data, i*abi.Size[abi.RxeSGE]()) = abi.RxeSGE{
+			Addr: sge.Addr, Length: sge.Length, LKey: uint32(sge.Key),
+		}
 	}
 }
 
@@ -123,7 +134,9 @@ type srq struct {
 	sges uint32
 }
 
-func (c *context) CreateSRQ(spec provider.SRQSpec, create func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error)) (provider.SRQ, error) {
+func (c *context) CreateSRQ(
+	spec provider.SRQSpec, create func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error),
+) (provider.SRQ, error) {
 	var at abi.RxeCreateSRQResp
 	made, err := create(spec.Depth, spec.SGEs, channel.DriverData{Response: abi.Bytes(&at)})
 	if err != nil {
