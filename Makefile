@@ -94,20 +94,22 @@ bench: bin/rxed ## Compare with loopback TCP and the machine's ceilings
 
 vet: ## go vet, and the C compiler's warnings
 	@scripts/packages test
-	$(GO) vet -trimpath -tags $(TAGS) $(PKGS)
+	CGO_ENABLED=0 $(GO) vet -trimpath -tags $(TAGS) $(PKGS)
 	find . -name '*.c' -not -path '*/testdata/*' -not -path './.*' -print0 | \
 		xargs -0 -r -n 1 $(CC) -D_GNU_SOURCE= -O2 $(WARNINGS) -c -o /dev/null
 
 lint: ## golangci-lint, at the pinned version
 	scripts/golangci-lint run --build-tags $(TAGS) $(PKGS)
 
-cross: ## Build for linux/arm64, and the library for macOS and Windows
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build ./...
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./verbs/...
-	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./verbs/...
+cross: ## Build for linux/arm64, and the portable packages for macOS and Windows
+	@scripts/packages cross
+	cd internal/attach/shim && aarch64-linux-gnu-gcc @flags -Werror -o /dev/null
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -trimpath ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet -trimpath $$(scripts/portable-packages)
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) vet -trimpath $$(scripts/portable-packages)
 
 packages: ## Install the Debian packages that CI needs
-	@scripts/packages test conformance apps
+	@scripts/packages test conformance apps cross
 
 clean: ## Remove what was built
 	rm -rf bin dist .cache $(SHIM)
