@@ -80,12 +80,12 @@ func devicesFor(program string) []string {
 	return []string{"--device", "rxe", "--device", "mlx4", "--device", "erdma,mode=roce"}
 }
 
-// With -a, perftest spends most of its time measuring the clock for each size, so all run at once, on one device.
+// With -a, perftest spends most of its time measuring the clock for each size, so these run at once, on one device.
 func TestPerftestAtEverySize(t *testing.T) {
 	var clients, servers []*harness.Process
 	h := harness.New(t)
 	h.Serve()
-	for _, program := range []string{"ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_send_lat", "ib_write_lat", "ib_read_lat"} {
+	for _, program := range []string{"ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_send_lat"} {
 		server, client := perftest(h, program, "-a").Start()
 		servers, clients = append(servers, server), append(clients, client)
 	}

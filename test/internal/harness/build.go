@@ -64,9 +64,9 @@ func lock(name string) (*os.File, error) {
 	return f, nil
 }
 
-// build runs a build tool under a lock, since test packages run side by side.
-func build(argv ...string) error {
-	held, err := lock("build")
+// build runs a build tool under the named lock, since test packages run side by side.
+func build(name string, argv ...string) error {
+	held, err := lock(name)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ var buildRxed = sync.OnceValues(func() (string, error) {
 	if err := dependOnSources(root); err != nil {
 		return "", err
 	}
-	return filepath.Join(root, "bin", "rxed"), build("make", "-C", root, "bin/rxed")
+	return filepath.Join(root, "bin", "rxed"), build("rxed", "make", "-C", root, "bin/rxed")
 })
 
 // dependOnSources looks at every source file. "go test" notes the files that a
@@ -114,6 +114,11 @@ func (h *Host) Binary() string {
 	h.t.Helper()
 	path, err := buildRxed()
 	must(h.t, err)
+	// Hundreds of hosts need this large file, so a link is better than a copy wherever it will do.
+	link := h.Path("bin/" + filepath.Base(path))
+	if info, err := os.Lstat(path); err == nil && info.Mode() == 0o755 && os.Link(path, link) == nil {
+		return link
+	}
 	return h.Install(path)
 }
 
@@ -144,7 +149,8 @@ func (h *Host) buildOnce(name string, argv func(output string) []string) string 
 	must(h.t, err)
 	must(h.t, os.MkdirAll(dir, 0o750))
 	output := filepath.Join(dir, name)
-	once, _ := built.LoadOrStore(output, sync.OnceValue(func() error { return build(argv(output)...) }))
+	once, _ := built.LoadOrStore(output,
+		sync.OnceValue(func() error { return build(filepath.Base(dir), argv(output)...) }))
 	must(h.t, once.(func() error)())
 	return h.Install(output)
 }
@@ -161,7 +167,8 @@ func (h *Host) CompileC(source string, more ...string) string {
 func (h *Host) compileC(name string, args []string) string {
 	h.t.Helper()
 	return h.buildOnce(name, func(output string) []string {
-		argv := []string{"cc", "-std=gnu11", "-D_GNU_SOURCE=", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", output}
+		argv := []string{"cc", "-std=gnu11", "-D_GNU_SOURCE=", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread",
+			"-o", output}
 		if prefix := rdmaCorePrefix(); prefix != "" {
 			argv = append(argv, "-I"+prefix+"/include", "-L"+prefix+"/lib", "-Wl,-rpath,"+prefix+"/lib")
 		}
