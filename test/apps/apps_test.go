@@ -81,7 +81,8 @@ func TestUCX(t *testing.T) {
 
 func mustNotWarn(t *testing.T, r harness.Result) {
 	t.Helper()
-	if out := r.Output(); strings.Contains(out, "UCX  WARN") || strings.Contains(out, "UCX  ERROR") || strings.Contains(out, "WARNING") {
+	out := r.Output()
+	if strings.Contains(out, "UCX  WARN") || strings.Contains(out, "UCX  ERROR") || strings.Contains(out, "WARNING") {
 		t.Errorf("the middleware complained:\n%v", r)
 	}
 }
@@ -89,11 +90,14 @@ func mustNotWarn(t *testing.T, r harness.Result) {
 func TestFio(t *testing.T) {
 	const blocks = 64
 	// A fio that receives must post more buffers than its peer can fill at once.
-	cases := []harness.Case{{Line: "--verb=write --iodepth=4"}, {Line: "--verb=read --iodepth=4"}, {Line: "--verb=send --iodepth=1"}}
+	cases := []harness.Case{
+		{Line: "--verb=write --iodepth=4"}, {Line: "--verb=read --iodepth=4"}, {Line: "--verb=send --iodepth=1"},
+	}
 	harness.ForCases(t, cases, func(t *testing.T, d harness.Device, argv []string) {
 		h, daemon := newMachine(t)
 		port := harness.FreePort(t)
-		end := h.Run("fio", "--name=job", "--ioengine=rdma", "--port="+port.String(), "--bs=64k", "--size=4m").With("--only", d.Name)
+		end := h.Run("fio", "--name=job", "--ioengine=rdma", "--port="+port.String(), "--bs=64k", "--size=4m").
+			With("--only", d.Name)
 		server, client := harness.Pair{
 			Server: end.Args("--rw=read", "--iodepth=128"),
 			Client: end.Args("--rw=write", "--hostname="+address).Args(argv...),

@@ -19,7 +19,8 @@ func buildJob(h *harness.Host) string {
 func mpirun(t *testing.T, h *harness.Host, args ...string) harness.Command {
 	t.Helper()
 	harness.ReserveCPUs(t)
-	return h.Run("mpirun", "--oversubscribe", "--mca", "pml", "ucx", "--mca", "osc", "ucx", "--mca", "btl", "self", "-x", ucxTransports).Args(args...)
+	return h.Run("mpirun", "--oversubscribe", "--mca", "pml", "ucx", "--mca", "osc", "ucx", "--mca", "btl", "self",
+		"-x", ucxTransports).Args(args...)
 }
 
 func checkJob(t *testing.T, job harness.Command) {
@@ -60,11 +61,13 @@ func TestOpenMPIAcrossTwoMachines(t *testing.T) {
 	far.Command("mkfifo", commands).Check()
 	sshd := far.Run("sh", commands).Start()
 	ssh := near.Install(near.WriteFile("remote-shell", fmt.Appendf(nil, remoteShell, commands)))
-	checkJob(t, mpirun(t, near, "--mca", "plm_rsh_agent", ssh, "--leave-session-attached", "--mca", "mpi_yield_when_idle", "1", "--bind-to", "none",
+	checkJob(t, mpirun(t, near, "--mca", "plm_rsh_agent", ssh, "--leave-session-attached",
+		"--mca", "mpi_yield_when_idle", "1", "--bind-to", "none",
 		"--host", address+":2,"+farAddress+":2", buildJob(near)))
 	mustNotWarn(t, sshd.Wait().MustSucceed().MustBeQuiet())
 	for _, daemon := range daemons {
-		if sent, received := daemon.Counter("rxe0", "packets_sent"), daemon.Counter("rxe0", "packets_received"); min(sent, received) < ringPackets {
+		sent, received := daemon.Counter("rxe0", "packets_sent"), daemon.Counter("rxe0", "packets_received")
+		if min(sent, received) < ringPackets {
 			t.Errorf("a device sent %d packets and received %d", sent, received)
 		}
 	}

@@ -17,7 +17,9 @@ const (
 )
 
 // Lines differ in their dashes too, for readers who cannot tell the colours apart.
-var strokes = []string{`stroke="#0072b2"`, `stroke="#d55e00" stroke-dasharray="7 3"`, `stroke="#009e73" stroke-dasharray="2 3"`}
+var strokes = []string{
+	`stroke="#0072b2"`, `stroke="#d55e00" stroke-dasharray="7 3"`, `stroke="#009e73" stroke-dasharray="2 3"`,
+}
 
 // panel is one plot against message size.
 type panel struct {
@@ -29,7 +31,8 @@ type panel struct {
 func BenchmarkChart(b *testing.B) {
 	h, _, _ := serve(b)
 	var svg strings.Builder
-	svg.WriteString(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 320" font-family="sans-serif" font-size="12">` + "\n")
+	svg.WriteString(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 320" ` +
+		`font-family="sans-serif" font-size="12">` + "\n")
 	svg.WriteString(`<rect width="820" height="320" fill="#fff"/>` + "\n")
 	for i, p := range []panel{
 		{"ib_write_bw, GB/s", "ib_write_bw -a -n 2000 -N", result.gigabytes, false},
@@ -46,7 +49,8 @@ func BenchmarkChart(b *testing.B) {
 	}
 	for i, device := range devices {
 		x := 270 + 110*i
-		fmt.Fprintf(&svg, `<path d="M%d 302h28" stroke-width="2" %s/><text x="%d" y="306">%s</text>`+"\n", x, strokes[i], x+34, device)
+		fmt.Fprintf(&svg, `<path d="M%d 302h28" stroke-width="2" %s/><text x="%d" y="306">%s</text>`+"\n", x,
+			strokes[i], x+34, device)
 	}
 	svg.WriteString("</svg>\n")
 	if *chartFile == "" {
@@ -77,16 +81,19 @@ func (p panel) draw(svg *strings.Builder, series [][]result) {
 
 	fmt.Fprintf(svg, `<text y="-14" font-weight="bold">%s</text>`+"\n", p.title)
 	for tick := 0.0; tick <= top; tick += step {
-		fmt.Fprintf(svg, `<path d="M0 %.1fh%v" stroke="#ddd"/><text x="-6" y="%.1f" text-anchor="end">%.0f</text>`+"\n", y(tick), plotWidth, y(tick)+4, label(tick))
+		fmt.Fprintf(svg, `<path d="M0 %.1fh%v" stroke="#ddd"/><text x="-6" y="%.1f" text-anchor="end">%.0f</text>`+"\n",
+			y(tick), plotWidth, y(tick)+4, label(tick))
 	}
 	for i, size := range []string{"4 B", "64 B", "1 KiB", "16 KiB", "256 KiB", "4 MiB"} {
-		fmt.Fprintf(svg, `<text x="%.1f" y="%v" text-anchor="middle">%s</text>`+"\n", x(float64(2+4*i)), plotHeight+18, size)
+		fmt.Fprintf(svg, `<text x="%.1f" y="%v" text-anchor="middle">%s</text>`+"\n", x(float64(2+4*i)),
+			plotHeight+18, size)
 	}
 	for i, line := range series {
 		var points []string
 		for _, r := range line {
 			points = append(points, fmt.Sprintf("%.1f,%.1f", x(math.Log2(r.size())), y(scale(p.pick(r)))))
 		}
-		fmt.Fprintf(svg, `<polyline fill="none" stroke-width="2" %s points="%s"/>`+"\n", strokes[i], strings.Join(points, " "))
+		fmt.Fprintf(svg, `<polyline fill="none" stroke-width="2" %s points="%s"/>`+"\n", strokes[i],
+			strings.Join(points, " "))
 	}
 }

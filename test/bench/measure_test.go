@@ -20,7 +20,8 @@ import (
 
 var (
 	rounds    = flag.Int("rounds", 5, "how often each measurement alternates with those that it is compared with")
-	chartFile = flag.String("chart", "", "write the chart of bandwidth and latency against message size to this SVG `file`")
+	chartFile = flag.String("chart", "",
+		"write the chart of bandwidth and latency against message size to this SVG `file`")
 )
 
 var devices = []string{"rxe0", "mlx4_0", "erdma_0"}
@@ -29,7 +30,8 @@ var table []string
 
 func TestMain(m *testing.M) {
 	status := m.Run()
-	fmt.Printf("\n| Work | Measured | Compared with | Ratio | Goal | Met |\n|---|---|---|---|---|---|\n%s\n", strings.Join(table, "\n"))
+	fmt.Printf("\n| Work | Measured | Compared with | Ratio | Goal | Met |\n|---|---|---|---|---|---|\n%s\n",
+		strings.Join(table, "\n"))
 	os.Exit(status)
 }
 
@@ -81,16 +83,19 @@ func (g goal) judge(value float64, unit string) string {
 	if g.atLeast {
 		sign, met = "≥", value >= g.bound
 	}
-	return fmt.Sprintf("%s | %s", strings.TrimSpace(fmt.Sprint(sign, " ", g.bound, " ", unit)), map[bool]string{true: "yes", false: "**no**"}[met])
+	return fmt.Sprintf("%s | %s", strings.TrimSpace(fmt.Sprint(sign, " ", g.bound, " ", unit)),
+		map[bool]string{true: "yes", false: "**no**"}[met])
 }
 
 func reportRatio(subject, baseline *figure, g goal) {
 	ratio := subject.median() / baseline.median()
-	table = append(table, fmt.Sprintf("| %s | %v | %s: %v | %.2f | %s |", subject.name, subject, baseline.name, baseline, ratio, g.judge(ratio, "")))
+	table = append(table, fmt.Sprintf("| %s | %v | %s: %v | %.2f | %s |", subject.name, subject, baseline.name,
+		baseline, ratio, g.judge(ratio, "")))
 }
 
 func report(subject *figure, g goal) {
-	table = append(table, fmt.Sprintf("| %s | %v | | | %s |", subject.name, subject, g.judge(subject.median(), subject.unit)))
+	table = append(table, fmt.Sprintf("| %s | %v | | | %s |", subject.name, subject,
+		g.judge(subject.median(), subject.unit)))
 }
 
 func numbers(b *testing.B, line string) (values []float64) {
@@ -167,7 +172,8 @@ func tcpLatency(b *testing.B, h *harness.Host) (median, mean float64) {
 	listener := h.Command("sockperf", "sr", "--tcp", "-i", "127.0.0.1", "-p", port.String()).Start()
 	defer listener.Kill()
 	listener.AwaitTCP(port)
-	output := h.Command("sockperf", "pp", "--tcp", "-i", "127.0.0.1", "-p", port.String(), "-m", "14", "-t", "2").Check().Stdout
+	output := h.Command("sockperf", "pp", "--tcp", "-i", "127.0.0.1", "-p", port.String(), "-m", "14", "-t", "2").
+		Check().Stdout
 	return find(b, output, `percentile 50.000 = +([\d.]+)`), find(b, output, `avg-latency=([\d.]+)`)
 }
 

@@ -116,17 +116,20 @@ func BenchmarkMemory(b *testing.B) {
 	local(b, h, "rxe0", bulkWrites)
 	before := float64(d.ResidentBytes())
 	local(b, h, "rxe0", "ib_write_bw -s 1048576 -n 96000 -N")
-	reportRatio(single("Memory after 100 GB", "MB", float64(d.ResidentBytes())/1e6), single("before", "MB", before/1e6), atMost(1.1))
+	reportRatio(single("Memory after 100 GB", "MB", float64(d.ResidentBytes())/1e6),
+		single("before", "MB", before/1e6), atMost(1.1))
 
 	queues := h.CompileC("programs/queues.c")
 	registration := numbers(b, h.Run(queues, "register", "16").Check().Stdout)
-	report(single(fmt.Sprintf("Registering 16 GiB (%v pages touched)", registration[1]), "µs", registration[0]), goal{})
+	report(single(fmt.Sprintf("Registering 16 GiB (%v pages touched)", registration[1]),
+		"µs", registration[0]), goal{})
 
 	for _, device := range devices {
 		h, d, _ := serve(b)
 		before := heapBytes(b, d)
 		holder := holdIdleQPs(h, h.Install(queues), device)
-		report(single("Memory for a QP beyond its rings, "+device, "KB", (heapBytes(b, d)-before)/idleQPs/1e3), atMost(16))
+		report(single("Memory for a QP beyond its rings, "+device, "KB", (heapBytes(b, d)-before)/idleQPs/1e3),
+			atMost(16))
 		holder.Kill()
 	}
 }

@@ -105,7 +105,8 @@ func BenchmarkUDP(b *testing.B) {
 		h.AddAddresses("eth0", address+"/24")
 		h.Serve("--device", "rxe,link=udp,addr="+address)
 	}
-	tcp, udp := all.of("GB/s", "TCP on the same veth"), all.of("GB/s", "`ib_write_bw`", "64 KiB", "two daemons over UDP")
+	tcp := all.of("GB/s", "TCP on the same veth")
+	udp := all.of("GB/s", "`ib_write_bw`", "64 KiB", "two daemons over UDP")
 	for range *rounds {
 		tcp.add(tcpBandwidth(b, hosts[0], hosts[1], "10.9.0.1"))
 		udp.add(perftest(b, harness.PairBetween(hosts[0], hosts[1], "10.9.0.1", words(bulkWrites)...)).gigabytes())
@@ -130,7 +131,8 @@ func BenchmarkGoLibrary(b *testing.B) {
 	all := figures{}
 	writes, copies := all.of("GB/s", "Go library", "1 MiB writes", "shared buffers"), all.of("GB/s", "memcpy")
 	for range *rounds {
-		output, err := exec.Command("go", "test", "-run", "^$", "-bench", "Write1MiB/rxe0", harness.Root(b)+"/verbs").CombinedOutput()
+		output, err := exec.Command("go", "test", "-run", "^$", "-bench", "Write1MiB/rxe0", harness.Root(b)+"/verbs").
+			CombinedOutput()
 		if err != nil {
 			b.Fatalf("%v: %s", err, output)
 		}
@@ -171,8 +173,10 @@ func BenchmarkKernel(b *testing.B) {
 		pick                func(result) float64
 		goal                goal
 	}{
-		{"`ib_write_bw`, 64 KiB", "MB/s", "ib_write_bw -s 65536 -n 2000 -N", func(r result) float64 { return r.gigabytes() * 1e3 }, atLeast(1.5)},
-		{"`ib_write_bw`, 8 B", "k/s", "ib_write_bw -s 8 -n 40000 -N", func(r result) float64 { return r.messageRate() * 1e3 }, atLeast(1.5)},
+		{"`ib_write_bw`, 64 KiB", "MB/s", "ib_write_bw -s 65536 -n 2000 -N",
+			func(r result) float64 { return r.gigabytes() * 1e3 }, atLeast(1.5)},
+		{"`ib_write_bw`, 8 B", "k/s", "ib_write_bw -s 8 -n 40000 -N",
+			func(r result) float64 { return r.messageRate() * 1e3 }, atLeast(1.5)},
 		{"`ib_send_lat`, mean", "µs", "ib_send_lat -s 2 -n 5000", result.mean, atMost(1)},
 	}
 	script := guestPair
@@ -181,7 +185,8 @@ func BenchmarkKernel(b *testing.B) {
 	}
 	h.WriteFile("bench.sh", []byte(script))
 	h.Command("cp", h.Binary(), h.Path("rxed")).Check()
-	output, err := exec.Command(harness.Root(b)+"/scripts/kernel-rxe-vm", "--mtu", "9000", "--timeout", "1200", "--share", h.Dir, "bash /mnt/bench.sh").CombinedOutput()
+	output, err := exec.Command(harness.Root(b)+"/scripts/kernel-rxe-vm", "--mtu", "9000", "--timeout", "1200",
+		"--share", h.Dir, "bash /mnt/bench.sh").CombinedOutput()
 	measured := results(b, strings.ReplaceAll(string(output), "\r", ""))
 	if err != nil || len(measured) != 2*len(cases)**rounds {
 		b.Fatalf("%v: %s", err, output)

@@ -60,7 +60,8 @@ func commands(h *harness.Host, words ...string) []string {
 	command := strings.Join(append([]string{"rxed"}, words...), " ")
 	names := []string{command}
 	help := h.Rxed(words...).Args("--help").Check().Stdout
-	for _, match := range flagLine.FindAllStringSubmatch(strings.Join(flagSection.FindAllString(help, -1), ""), -1) {
+	flags := strings.Join(flagSection.FindAllString(help, -1), "")
+	for _, match := range flagLine.FindAllStringSubmatch(flags, -1) {
 		short, long, value := match[1], match[2], ""
 		if match[3] != "" {
 			value = " VALUE"
@@ -70,7 +71,8 @@ func commands(h *harness.Host, words ...string) []string {
 			names = append(names, command+" "+short+value)
 		}
 	}
-	for _, match := range commandLine.FindAllStringSubmatch(strings.Join(commandSection.FindAllString(help, -1), ""), -1) {
+	subcommands := strings.Join(commandSection.FindAllString(help, -1), "")
+	for _, match := range commandLine.FindAllStringSubmatch(subcommands, -1) {
 		names = append(names, commands(h, slices.Concat(words, match[1:])...)...)
 	}
 	return names

@@ -56,7 +56,8 @@ func TestPyverbs(t *testing.T) {
 		if unused := list.unused(); exact && len(unused) > 0 {
 			t.Errorf("the suite has no tests that match %q", unused)
 		}
-		t.Logf("rdma-core %s on %s: %d pass, %d skip, %d fail", release, d.Name, counts[pass], counts[skip], counts[fail])
+		t.Logf("rdma-core %s on %s: %d pass, %d skip, %d fail", release, d.Name, counts[pass], counts[skip],
+			counts[fail])
 		daemon.MustHaveCarried(d.Name, 100)
 		daemon.AwaitNoClients()
 	})
@@ -68,8 +69,8 @@ func runSuite(t *testing.T, h *harness.Host, d harness.Device) (results map[stri
 	report := h.WriteFile("report.py", readFile(t, "testdata/report.py"))
 	harness.ReserveCPUs(t)
 	// The suite makes mistakes on purpose, so rxed has things to say.
-	run := h.Run("/usr/bin/python3", report, h.Path("tests/run_tests.py"), "-v", "--dev", d.Name, "--port", "1", "--gid", "1").
-		With("--only", d.Name).Timeout(10 * time.Minute).Result()
+	run := h.Run("/usr/bin/python3", report, h.Path("tests/run_tests.py"), "-v", "--dev", d.Name, "--port", "1",
+		"--gid", "1").With("--only", d.Name).Timeout(10 * time.Minute).Result()
 	if run.ExitCode > 1 {
 		t.Fatalf("the suite did not end by itself:\n%v", run)
 	}
@@ -89,7 +90,8 @@ func unpackSuite(t *testing.T, h *harness.Host) {
 	h.Mkdir("tests")
 	for _, entry := range entries {
 		if !entry.IsDir() && !otherVendors.MatchString(entry.Name()) {
-			h.WriteFile("tests/"+strings.TrimSuffix(entry.Name(), ".gz"), readFile(t, filepath.Join(suiteDir, entry.Name())))
+			h.WriteFile("tests/"+strings.TrimSuffix(entry.Name(), ".gz"),
+				readFile(t, filepath.Join(suiteDir, entry.Name())))
 		}
 	}
 }
@@ -104,7 +106,8 @@ func readFile(t *testing.T, path string) []byte {
 	defer file.Close()
 	var r io.Reader = file
 	if strings.HasSuffix(path, ".gz") {
-		if r, err = gzip.NewReader(file); err != nil {
+		r, err = gzip.NewReader(file)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

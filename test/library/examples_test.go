@@ -26,7 +26,8 @@ func TestPingpongSpeaksToTheStockProgram(t *testing.T) {
 				Ready:  func(p *harness.Process) { p.AwaitTCP(port) },
 			}.Check()
 			out := server.Output() + client.Output()
-			if !strings.Contains(out, "200 iters in") || !strings.Contains(out, "200 round trips of 20000 bytes on "+device) ||
+			if !strings.Contains(out, "200 iters in") ||
+				!strings.Contains(out, "200 round trips of 20000 bytes on "+device) ||
 				strings.Contains(out, "invalid data") {
 				t.Errorf("%s with %s printed:\n%s", device, other, out)
 			}

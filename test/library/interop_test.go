@@ -22,7 +22,8 @@ func TestLibraryOnKernelSoftRoCE(t *testing.T) {
 		until ss -Hltn 'sport = 18515' | grep -q .; do sleep 0.1; done
 		ibv_rc_pingpong -g 1 -n 100 127.0.0.1
 		wait $!`
-	out, err := exec.Command(filepath.Join(root, "scripts", "kernel-rxe-vm"), "--timeout", "900", "--share", share, script).CombinedOutput()
+	out, err := exec.Command(filepath.Join(root, "scripts", "kernel-rxe-vm"), "--timeout", "900", "--share", share,
+		script).CombinedOutput()
 	passed := strings.Count(string(out), "--- PASS: TestBehaviour/")
 	if err != nil || passed == 0 || !strings.Contains(string(out), "100 round trips") {
 		t.Fatalf("%v\n%s", err, out)

@@ -32,12 +32,14 @@ func goTool(t *testing.T, dir string, args ...string) string {
 func TestAnotherModuleImportsTheLibrary(t *testing.T) {
 	root, dir := harness.Root(t), t.TempDir()
 	sums, err := os.ReadFile(filepath.Join(root, "go.sum"))
-	if err := errors.Join(err, os.CopyFS(dir, os.DirFS("testdata/outside")), os.WriteFile(filepath.Join(dir, "go.sum"), sums, 0o600)); err != nil {
+	err = errors.Join(err, os.WriteFile(filepath.Join(dir, "go.sum"), sums, 0o600))
+	if err := errors.Join(err, os.CopyFS(dir, os.DirFS("testdata/outside"))); err != nil {
 		t.Fatal(err)
 	}
 	goTool(t, dir, "mod", "init", "example.com/outside")
 	goTool(t, dir, "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"="+root)
-	if out := goTool(t, dir, "test", "-mod=mod", "-trimpath", "-count=1", "-v"); !strings.Contains(out, "--- PASS: TestWrite") {
+	out := goTool(t, dir, "test", "-mod=mod", "-trimpath", "-count=1", "-v")
+	if !strings.Contains(out, "--- PASS: TestWrite") {
 		t.Errorf("the test did not run:\n%s", out)
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 // dissect returns tshark's view of each frame: its opcode, its IPv4 source, and any complaint.
 func dissect(h *harness.Host, file string) (frames [][]string) {
-	tshark := h.Command("tshark", "-n", "-r", file, "-T", "fields", "-e", "infiniband.bth.opcode", "-e", "ip.src", "-e", "_ws.malformed")
+	tshark := h.Command("tshark", "-n", "-r", file, "-T", "fields", "-e", "infiniband.bth.opcode", "-e", "ip.src",
+		"-e", "_ws.malformed")
 	// It guesses which protocol a payload belongs to, and ours are random bytes.
 	for line := range strings.Lines(h.Command("tshark", "-G", "heuristic-decodes").Check().Stdout) {
 		if f := strings.Fields(line); f[0] == "infiniband.payload" {
@@ -43,7 +44,8 @@ func judge(t *testing.T, h *harness.Host, file string) map[string]int {
 		if frame[0] == "" || frame[2] != "" {
 			t.Errorf("tshark reads frame %d as %q", i+1, frame)
 		}
-		if opcodes[frame[0]]++; frame[1] != "" {
+		opcodes[frame[0]]++
+		if frame[1] != "" {
 			overIPv4++
 		}
 	}

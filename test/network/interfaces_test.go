@@ -26,11 +26,13 @@ func awaitPort(n *linktest.Node, port *link.Port, want string) {
 func TestUDPPortsFollowTheirInterface(t *testing.T) {
 	harness.NeedIPv6(t)
 	h, peer := harness.NewIsolated(t), harness.NewIsolated(t)
-	h.Command("sh", "-c", "echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode").Privileged().Check() // no link-local address
+	// The interface gets no link-local address.
+	h.Command("sh", "-c", "echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode").Privileged().Check()
 	harness.Join(h, peer, "eth0", 1500)
 	h.AddAddresses("eth0", "10.9.0.1/24")
 	n := linktest.NewNode(t, h.Do)
-	fixed, whole := n.Attach(udp.Driver, linktest.Addresses("10.9.0.1")), n.Attach(udp.Driver, link.Config{Argument: "eth0"})
+	fixed := n.Attach(udp.Driver, linktest.Addresses("10.9.0.1"))
+	whole := n.Attach(udp.Driver, link.Config{Argument: "eth0"})
 	for _, step := range []struct {
 		on                    *harness.Host
 		command, fixed, whole string
@@ -65,7 +67,8 @@ func TestTAPPortsFollowTheirInterface(t *testing.T) {
 	awaitPort(n, port, "up 1024"+gids)
 	h.AddAddresses("made0", prefixes(1)...)
 	for _, addr := range addresses(2) {
-		h.Command("ping", "-c", "1", "-s", "1001", "-w", "60", addr).Privileged().Check().MustContain("1009 bytes from " + addr)
+		h.Command("ping", "-c", "1", "-s", "1001", "-w", "60", addr).Privileged().Check().
+			MustContain("1009 bytes from " + addr)
 	}
 	for _, step := range [][2]string{
 		{"link set made0 mtu 2200", "up 2048"}, {"link set made0 down", "down 2048"},
@@ -90,13 +93,15 @@ func TestHeadersCrossARouter(t *testing.T) {
 
 	near := [...]string{ipv6: "fd00:8::2", ipv4: "10.8.0.2"}
 	config := linktest.Addresses("10.8.0.2/24", "fd00:8::2/64")
-	config.Argument, config.Options = "tap0", map[string]string{"gateway": "10.8.0.1", "gateway6": "fd00:8::1", "mac": "02:00:00:00:08:02"}
+	config.Argument = "tap0"
+	config.Options = map[string]string{"gateway": "10.8.0.1", "gateway6": "fd00:8::1", "mac": "02:00:00:00:08:02"}
 	a, b := linktest.NewNode(t, router.Do), linktest.NewNode(t, far.Do)
 	tapPort, udpPort := a.Attach(tap.Driver, config), b.Attach(udp.Driver, linktest.Addresses(prefixes(2)...))
 	router.AddAddresses("tap0", "10.8.0.1/24", "fd00:8::1/64")
 
 	cross := func(from, to *linktest.Node, port *link.Port, src, dst string) {
-		path := link.Path{Src: netip.MustParseAddr(src), Dst: netip.MustParseAddr(dst), SrcPort: 0xc321, TrafficClass: 0x68, HopLimit: 9}
+		path := link.Path{Src: netip.MustParseAddr(src), Dst: netip.MustParseAddr(dst), SrcPort: 0xc321,
+			TrafficClass: 0x68, HopLimit: 9}
 		if path.Src.Is6() {
 			path.FlowLabel = 0x12345
 		}
@@ -104,7 +109,8 @@ func TestHeadersCrossARouter(t *testing.T) {
 		from.Send(port, path, packets...)
 		arrivals := to.Take(len(packets))
 		linktest.MustMatch(t, arrivals, packets)
-		if path.HopLimit--; arrivals[0].Path != path {
+		path.HopLimit--
+		if arrivals[0].Path != path {
 			t.Errorf("arrived by %+v, want %+v", arrivals[0].Path, path)
 		}
 	}

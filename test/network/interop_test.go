@@ -138,7 +138,8 @@ func programs(verifier string, server, client end, f family) []program {
 	}
 	addr := server.rdma[f]
 	return []program{
-		{"rping", true, 7174, strings.Fields("rping -s -V -C 10 -S 9000 -a " + addr), strings.Fields("rping -c -V -C 10 -S 9000 -a " + addr)},
+		{"rping", true, 7174, strings.Fields("rping -s -V -C 10 -S 9000 -a " + addr),
+			strings.Fields("rping -c -V -C 10 -S 9000 -a " + addr)},
 		verify("rc", "--ops", "send-imm,write,write-imm,read,compare-swap,fetch-add"),
 		verify("uc", "--ops", "send-imm,write,write-imm"),
 		verify("ud"),

@@ -20,6 +20,7 @@ func TestLinkMistakesAreExplained(t *testing.T) {
 		"link=tap:busy0,addr=10.9.0.3":  "is in use",
 		"link=tap:lo,addr=10.9.0.3":     "link=udp:lo",
 	} {
-		h.Run("true").With("--private", "--device", "rxe,"+spec).Env("RXED_SOCKET").Result().MustFail().MustContain(want)
+		h.Run("true").With("--private", "--device", "rxe,"+spec).Env("RXED_SOCKET").Result().MustFail().
+			MustContain(want)
 	}
 }

@@ -106,14 +106,16 @@ func TestManySendersShareADefaultSocketBuffer(t *testing.T) {
 	var running []*harness.Process
 	for range 3 {
 		sender := onLoopback(t, linuxDefault, "gso=off")
-		server, client := pair(receiver, sender, "ibv_rc_pingpong", "-g", "1", "-m", "4096", "-s", "4000000", "-n", "5", "-e").Start()
+		server, client := pair(receiver, sender, "ibv_rc_pingpong", "-g", "1", "-m", "4096", "-s", "4000000",
+			"-n", "5", "-e").Start()
 		senders, running = append(senders, sender), append(running, server, client)
 	}
 	for _, p := range running {
 		p.Wait().MustSucceed().MustBeQuiet()
 	}
 	for _, m := range senders {
-		if again, sent := m.Counter(m.device, "packets_retransmitted"), m.Counter(m.device, "packets_sent"); again > sent/2 {
+		again, sent := m.Counter(m.device, "packets_retransmitted"), m.Counter(m.device, "packets_sent")
+		if again > sent/2 {
 			t.Errorf("%d of %d packets were retransmissions", again, sent)
 		}
 	}

@@ -44,7 +44,8 @@ type machine struct {
 // addTAP makes a TAP interface for the host's user, as an administrator would, and plugs it into the bridge.
 func addTAP(h *harness.Host, name string, mtu int) {
 	h.NeedTAP()
-	h.IP(fmt.Sprint("tuntap add ", name, " mode tap user ", harness.UID()), fmt.Sprintf("link set %s mtu %d master br0 up", name, mtu))
+	h.IP(fmt.Sprint("tuntap add ", name, " mode tap user ", harness.UID()),
+		fmt.Sprintf("link set %s mtu %d master br0 up", name, mtu))
 }
 
 func addBridge(h *harness.Host, n int) {
@@ -98,7 +99,8 @@ func pair(server, client machine, argv ...string) harness.Pair {
 }
 
 func verifier(server, client machine, f family, options ...string) harness.Pair {
-	return harness.VerifierBetween(server.Host, client.Host, server.tcp, slices.Concat([]string{"-g", f.gid()}, options)...)
+	return harness.VerifierBetween(server.Host, client.Host, server.tcp,
+		slices.Concat([]string{"-g", f.gid()}, options)...)
 }
 
 func rping(server, client machine, f family) harness.Pair {

@@ -15,7 +15,8 @@ func TestMuslProgramStarts(t *testing.T) {
 	h := harness.New(t)
 	run(t, "musl-gcc", "-Wall", "-Wextra", "-Werror", "-o", h.Path("musl"), "test/platforms/testdata/musl.c")
 	h.Run("./musl").With("--private").Result().MustSucceed().MustContain("musl: done")
-	h.Run("sh", "-c", "./musl && ibv_devices").With("--private").Result().MustSucceed().MustContain("musl: done", "rxe0")
+	h.Run("sh", "-c", "./musl && ibv_devices").With("--private").Result().MustSucceed().
+		MustContain("musl: done", "rxe0")
 }
 
 // worked reports whether a command succeeded. If it did not, rxed must have named the cause.
@@ -69,8 +70,8 @@ func TestQEMUUserWorksOrSaysWhyNot(t *testing.T) {
 
 func TestGVisorWorksOrSaysWhyNot(t *testing.T) {
 	h := harness.NewIsolated(t)
-	runsc := h.Command(debian(t, "amd64")+"/usr/bin/runsc", "--root="+h.Path("runsc"), "--network=none", "--ignore-cgroups",
-		"do", "--cwd", h.Dir, "env", "XDG_RUNTIME_DIR=", "TMPDIR=/dev/shm").Privileged()
+	runsc := h.Command(debian(t, "amd64")+"/usr/bin/runsc", "--root="+h.Path("runsc"), "--network=none",
+		"--ignore-cgroups", "do", "--cwd", h.Dir, "env", "XDG_RUNTIME_DIR=", "TMPDIR=/dev/shm").Privileged()
 	copyScripts(t, h)
 	h.BuildVerifier()
 	if demo := runsc.Args(h.Binary(), "demo").Result(); worked(t, demo, "gVisor") {

@@ -16,7 +16,9 @@ import (
 var duration = flag.Duration("duration", 10*time.Minute, "how long to go on")
 
 // Faults that RC must hide from the program.
-var faults = []string{"--fault", "drop=0.5%", "--fault", "duplicate=1%", "--fault", "reorder=1%", "--fault", "corrupt=0.2%"}
+var faults = []string{
+	"--fault", "drop=0.5%", "--fault", "duplicate=1%", "--fault", "reorder=1%", "--fault", "corrupt=0.2%",
+}
 
 func TestSoak(t *testing.T) {
 	h := harness.New(t)
@@ -46,7 +48,8 @@ func TestSoak(t *testing.T) {
 	for _, d := range harness.Devices {
 		resent += daemon.Counter(d.Name, "packets_retransmitted")
 	}
-	t.Logf("%d rounds of churn; the lasting pairs checked %d requests and %d MiB; %d retransmissions", len(resident), requests, bytes>>20, resent)
+	t.Logf("%d rounds of churn; the lasting pairs checked %d requests and %d MiB; %d retransmissions", len(resident),
+		requests, bytes>>20, resent)
 	if resent == 0 {
 		t.Error("the faults never struck")
 	}
@@ -58,9 +61,11 @@ func TestSoak(t *testing.T) {
 func startLastingTraffic(h *harness.Host) (lasting []harness.Traffic) {
 	for i, d := range harness.Devices {
 		next := harness.Devices[(i+1)%len(harness.Devices)]
-		lasting = append(lasting, h.Verifier("--events", "--ack-timeout", "12", "--seed", strconv.Itoa(i)).Devices(d.Name, next.Name).With(faults...).Endless())
+		lasting = append(lasting, h.Verifier("--events", "--ack-timeout", "12", "--seed", strconv.Itoa(i)).
+			Devices(d.Name, next.Name).With(faults...).Endless())
 	}
-	return append(lasting, h.Verifier("--events", "--type", "uc").Endless(), h.Verifier("--events", "--type", "ud", "--srq").Endless())
+	return append(lasting, h.Verifier("--events", "--type", "uc").Endless(),
+		h.Verifier("--events", "--type", "ud", "--srq").Endless())
 }
 
 // churn runs clients that come and go in every way.
@@ -69,8 +74,10 @@ func churn(t *testing.T, daemon *harness.Daemon, round int) {
 	only := []string{"--only", harness.Devices[round%len(harness.Devices)].Name}
 	pick := func(choices ...string) string { return choices[round/len(harness.Devices)%len(choices)] }
 
-	h.Verifier("--events", "--rounds", "10", "--seed", strconv.Itoa(round), "--mtu", pick("256", "1024", "4096")).With(only...).Check()
-	h.Run(h.CompileC("../abuse/testdata/departures.c"), pick("kill", "exit", "exec"), "20").With(only...).Result().MustSucceed()
+	h.Verifier("--events", "--rounds", "10", "--seed", strconv.Itoa(round), "--mtu", pick("256", "1024", "4096")).
+		With(only...).Check()
+	h.Run(h.CompileC("../abuse/testdata/departures.c"), pick("kill", "exit", "exec"), "20").With(only...).Result().
+		MustSucceed()
 	h.Run(h.CompileC("../abuse/testdata/vandal.c"), pick("scribble", "truncate")).With(only...).Result().MustSucceed()
 
 	port := harness.FreePort(t)
@@ -85,7 +92,8 @@ func checkFlat(t *testing.T, resident []int) {
 	quarter := len(resident) / 4
 	median := func(samples []int) int { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
 	early, late := median(resident[quarter:2*quarter]), median(resident[len(resident)-quarter:])
-	t.Logf("resident memory: %d KiB in the second quarter, %d KiB in the last, %d KiB at most", early>>10, late>>10, slices.Max(resident)>>10)
+	t.Logf("resident memory: %d KiB in the second quarter, %d KiB in the last, %d KiB at most", early>>10, late>>10,
+		slices.Max(resident)>>10)
 	if late > early+slack {
 		t.Errorf("the daemon's memory grew by more than %d MiB", slack>>20)
 	}

@@ -50,7 +50,8 @@ static void expect_bytes(const struct subject *s, const struct arena *a, const s
 	}
 }
 
-static void expect_completion(const struct subject *s, const struct connection *c, const struct ibv_wc *wc, bool receive)
+static void expect_completion(const struct subject *s, const struct connection *c, const struct ibv_wc *wc,
+	bool receive)
 {
 	if (wc->status != IBV_WC_SUCCESS)
 		fail("%s or one before it failed: %s (status %d, wr_id %#" PRIx64 ")", describe(s),

@@ -136,7 +136,8 @@ static void add_request(struct planner *g, enum op op)
 	if (word || (op == OP_READ && r->length == 0))
 		r->local = (struct pieces){1, {place(g, &p->initiator, r->length, 8)}, {r->length}};
 	else
-		r->local = cut(g, &p->initiator, r->length, op == OP_READ ? g->initiator->read_pieces : g->initiator->send_pieces);
+		r->local = cut(g, &p->initiator, r->length,
+			op == OP_READ ? g->initiator->read_pieces : g->initiator->send_pieces);
 	if (!word && op != OP_READ && r->length && r->length <= g->initiator->inline_bytes && one_in(g, 2))
 		r->flags |= IBV_SEND_INLINE;
 

@@ -49,7 +49,8 @@ int main(int argc, char **argv)
 	long copies = 0;
 	double start = now();
 	for (; copies % 64 || now() - start < SPAN; copies++)
-		if (process_vm_readv(from, &local, 1, &remote, 1, 0) != size || process_vm_writev(to, &local, 1, &remote, 1, 0) != size)
+		if (process_vm_readv(from, &local, 1, &remote, 1, 0) != size ||
+			process_vm_writev(to, &local, 1, &remote, 1, 0) != size)
 			err(1, "copying");
 	printf("%f\n", copies / (now() - start));
 	kill(from, SIGKILL);

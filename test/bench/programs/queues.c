@@ -33,7 +33,9 @@ static double now(void)
 
 static struct ibv_qp *connected_to_itself(void)
 {
-	struct ibv_qp_init_attr init = {.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1, .cap = {DEPTH, 1, 1, 1, 0}};
+	struct ibv_qp_init_attr init = {
+		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1, .cap = {DEPTH, 1, 1, 1, 0},
+	};
 	struct ibv_qp *qp = need(ibv_create_qp(pd, &init), "ibv_create_qp");
 	struct ibv_qp_attr attr = {
 		.port_num = 1, .qp_access_flags = ACCESS, .path_mtu = IBV_MTU_4096, .dest_qp_num = qp->qp_num,
@@ -41,7 +43,8 @@ static struct ibv_qp *connected_to_itself(void)
 	};
 	const int masks[] = {
 		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+			IBV_QP_MIN_RNR_TIMER,
 		[IBV_QPS_RTS] = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC,
 	};
 	if (ibv_query_gid(pd->context, 1, 0, &attr.ah_attr.grh.dgid))
@@ -56,7 +59,8 @@ static void post(struct ibv_qp *qp, struct ibv_mr *mr, uint64_t id)
 {
 	struct ibv_sge sge = {(uintptr_t)mr->addr, MESSAGE, mr->lkey};
 	struct ibv_send_wr *bad, wr = {
-		.wr_id = id, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .wr.rdma = {sge.addr + MESSAGE, mr->rkey},
+		.wr_id = id, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE,
+		.wr.rdma = {sge.addr + MESSAGE, mr->rkey},
 	};
 	if (ibv_post_send(qp, &wr, &bad))
 		errx(1, "ibv_post_send failed");
@@ -87,7 +91,8 @@ static void keep_busy(struct ibv_qp **qps, long count)
 
 static void time_registration(size_t size)
 {
-	char *memory = need(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0), "mmap");
+	char *memory = need(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
+		"mmap");
 	double start = now();
 	need(ibv_reg_mr(pd, memory, size, ACCESS), "ibv_reg_mr");
 	double took = now() - start;

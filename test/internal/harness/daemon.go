@@ -143,6 +143,7 @@ func (d *Daemon) AwaitHoldings(before Holdings) {
 	}()
 	d.Await("the daemon to let go", func() bool {
 		now = Holdings{d.OpenFiles(), d.SharedMappings(), d.ResidentBytes()}
-		return now.OpenFiles <= before.OpenFiles && now.SharedMappings <= before.SharedMappings && now.ResidentBytes <= before.ResidentBytes+slack
+		return now.OpenFiles <= before.OpenFiles && now.SharedMappings <= before.SharedMappings &&
+			now.ResidentBytes <= before.ResidentBytes+slack
 	})
 }

@@ -48,7 +48,8 @@ func TestJoinedHostsReachOnlyEachOther(t *testing.T) {
 	Join(a, b, "eth0", 9000)
 	a.AddAddresses("eth0", "10.9.0.1/24")
 	b.AddAddresses("eth0", "10.9.0.2/24")
-	if links := a.Command("ip", "-o", "link", "show", "up").Check().MustContain("mtu 9000").Stdout; strings.Count(links, "\n") != 2 {
+	links := a.Command("ip", "-o", "link", "show", "up").Check().MustContain("mtu 9000").Stdout
+	if strings.Count(links, "\n") != 2 {
 		t.Fatalf("want lo and eth0 alone:\n%s", links)
 	}
 

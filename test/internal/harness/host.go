@@ -65,7 +65,8 @@ func New(t testing.TB) *Host {
 		path += prefix + "/bin:"
 		h.Setenv("LD_LIBRARY_PATH=" + prefix + "/lib")
 	}
-	h.Setenv("PATH="+path+systemPath, "HOME="+dir, "XDG_RUNTIME_DIR="+h.Mkdir("run"), "TMPDIR="+h.Mkdir("tmp"), "LC_ALL=C")
+	h.Setenv("PATH="+path+systemPath, "HOME="+dir, "XDG_RUNTIME_DIR="+h.Mkdir("run"), "TMPDIR="+h.Mkdir("tmp"),
+		"LC_ALL=C")
 	h.needRDMACore()
 	return h
 }
@@ -104,7 +105,8 @@ func withSettings(env, settings []string) []string {
 				kept = append(kept, old)
 			}
 		}
-		if env = kept; hasValue {
+		env = kept
+		if hasValue {
 			env = append(env, setting)
 		}
 	}

@@ -121,7 +121,8 @@ func ReserveCPUs(t testing.TB) {
 	t.Cleanup(func() {
 		cpus.Lock()
 		defer cpus.Unlock()
-		if cpus.users--; cpus.users == 0 {
+		cpus.users--
+		if cpus.users == 0 {
 			must(t, cpus.lock.Close())
 		}
 	})

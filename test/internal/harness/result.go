@@ -97,7 +97,8 @@ func (r Result) String() string {
 	if r.ExitCode == stillRunning {
 		state = "still running"
 	}
-	return fmt.Sprintf("$ %s (%s)%s%s", strings.Join(r.process.cmd.Args, " "), state, tail("stdout", r.Stdout), tail("stderr", r.Stderr))
+	return fmt.Sprintf("$ %s (%s)%s%s", strings.Join(r.process.cmd.Args, " "), state, tail("stdout", r.Stdout),
+		tail("stderr", r.Stderr))
 }
 
 func tail(title, text string) string {
