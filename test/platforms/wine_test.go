@@ -3,11 +3,14 @@
 package platforms_test
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
+
+var uneventful = regexp.MustCompile(`(?m)^\s*(=== |--- PASS|PASS).*\n`)
 
 // The tests of the portable packages, the behaviour suite among them, built for Windows.
 func TestWine(t *testing.T) {
@@ -25,8 +28,9 @@ func TestWine(t *testing.T) {
 		pkg := strings.TrimPrefix(strings.TrimSpace(dir), harness.Root(t)+"/")
 		t.Run(pkg, func(t *testing.T) {
 			run(t, append(windows, "go", "test", "-c", "-trimpath", "-vet=off", "-o", h.Path("test.exe"), "./"+pkg)...)
-			out := inDebian(t, h.For(t), "sh", "-c", script, pkg).Result().MustSucceed().MustContain("--- PASS").Stdout
-			t.Logf("%d passed, %d skipped", strings.Count(out, "--- PASS"), strings.Count(out, "--- SKIP"))
+			r := inDebian(t, h.For(t), "sh", "-c", script, pkg).Result()
+			t.Logf("%d passed\n%s", strings.Count(r.Stdout, "--- PASS"), uneventful.ReplaceAllString(r.Stdout, ""))
+			r.MustSucceed().MustContain("--- PASS")
 		})
 	}
 }
