@@ -53,9 +53,8 @@ type Manager struct {
 	parked      map[requestKey]*parkedREQ
 	everParked  int
 
-	outbox     []mad
-	flushTimer *clock.Timer
-	psn        roce.PSN
+	outbox []mad
+	psn    roce.PSN
 }
 
 // New returns a manager with no clients.
@@ -70,7 +69,6 @@ func New(config Config) *Manager {
 		relistening: map[service]int{},
 		parked:      map[requestKey]*parkedREQ{},
 	}
-	m.flushTimer = m.Clock.NewTimer(m.Flush)
 	return m
 }
 
@@ -129,8 +127,8 @@ type mad struct {
 func (m *Manager) send(from *link.Port, path link.Path, message *roce.CMMessage) {
 	path.SrcPort, path.SenderQP = roce.DatagramSourcePort(roce.ManagementQPN), roce.ManagementQPN
 	m.outbox = append(m.outbox, mad{from, path, message.Append(nil)})
-	if !m.flushTimer.Pending() {
-		m.flushTimer.Set(0)
+	if len(m.outbox) == 1 {
+		m.Fabric.Defer(m.Flush)
 	}
 }
 

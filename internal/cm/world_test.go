@@ -75,8 +75,8 @@ func (m *model) Profile() *device.Profile { return &m.profile }
 // addDaemon takes devices as words: a name, addresses, and any of net, rnic, ib and small.
 func (w *world) addDaemon(specs ...string) *daemon {
 	d := &daemon{world: w, timescale: 1}
-	fabric := &link.Fabric{Receiver: d}
-	fabric.Filter = func(hop link.Hop, packets []roce.Packet) {
+	var fabric *link.Fabric
+	fabric = link.NewFabric(nil, d, func(hop link.Hop, packets []roce.Packet) {
 		var message roce.CMMessage
 		if err := message.Decode(packets[0].Payload); err != nil {
 			w.Fatal(err)
@@ -85,7 +85,7 @@ func (w *world) addDaemon(specs ...string) *daemon {
 		for range w.copies(message) {
 			fabric.Forward(hop, packets)
 		}
-	}
+	})
 	var devices []*device.Device
 	for i, spec := range specs {
 		words := strings.Fields(spec)
@@ -159,10 +159,16 @@ func remote(tb testing.TB) (w *world, server, client *program) {
 
 func (w *world) run(d time.Duration) {
 	end := w.clock.Now().Add(d)
-	for w.clock.Next() <= end {
-		w.clock.Advance(w.clock.Next())
+	for {
+		busy := slices.ContainsFunc(w.daemons, func(d *daemon) bool { return d.Fabric.RunDeferred() })
+		switch {
+		case busy:
+		case w.clock.Now() < end:
+			w.clock.Advance(min(w.clock.Next(), end))
+		default:
+			return
+		}
 	}
-	w.clock.Advance(end)
 }
 
 func (w *world) settle() { w.run(time.Microsecond) }

@@ -82,15 +82,22 @@ func New(config Config) (*Core, error) {
 		clock: config.Clock, log: config.Log, runs: map[string]*Run{},
 		findingLog: diagnosis.Log{Logger: config.Log, Clock: config.Clock}, findings: diagnosis.NewReport(),
 	}
-	c.fabric = &link.Fabric{Log: c.log}
-	c.engine = transport.NewEngine(c.clock, c.fabric, c.report, deriveSeed(config.Seed, "transport"))
+	c.fabric = link.NewFabric(c.log, packetPath{c}, packetPath{c}.filter)
+	c.faults = fault.NewInjector(c.fabric, c.clock, faultSystem{c})
+	c.engine = transport.NewEngine(transport.Config{
+		Clock: c.clock, Fabric: c.fabric, Backpressure: c.faults, TimeScale: c.faults.TimeScale,
+		Observer: transport.Observers(
+			faultObserver{faults: c.faults}, transport.NewStrict(c.clock, c.report), transport.NewExplainer(c.report),
+		),
+		Management: packetPath{c}.manage, Seed: deriveSeed(config.Seed, "transport"),
+		Accommodations: ib.AllAccommodations(),
+	})
 	for _, s := range specs {
 		if err := c.addDevice(s, config.Machine); err != nil {
 			c.detachLinks()
 			return nil, err
 		}
 	}
-	c.faults = fault.NewInjector(c.fabric, c.clock, faultSystem{c})
 	c.doorbells = doorbell.NewWatcher(c.clock, config.Doorbells)
 	c.nodes = node.NewTable(c.report)
 	c.objects = objects.NewRegistry(objects.Config{
@@ -101,7 +108,6 @@ func New(config Config) (*Core, error) {
 		Random: rand.New(rand.NewChaCha8(deriveSeed(config.Seed, "cm"))), InterfaceIndex: config.Machine.InterfaceIndex,
 		Accommodations: ib.AllAccommodations(),
 	})
-	c.engine.Management = c.cm.Receive
 	return c, nil
 }
 
@@ -113,11 +119,11 @@ func deriveSeed(seed uint64, part string) (derived [32]byte) {
 
 // closeQP waits for the next round, because it is called while the transport is receiving.
 func (c *Core) closeQP(owner *ib.Owner, qpn roce.QPN) {
-	c.clock.NewTimer(func() {
+	c.fabric.Defer(func() {
 		if qp := c.engine.Lookup(qpn); qp != nil && qp.Owner == owner {
 			qp.Modify(ib.Attributes{State: ib.Error}, nil)
 		}
-	}).Set(0)
+	})
 }
 
 // Work does a bounded amount of the data path's work, and reports whether it found any.

@@ -100,7 +100,10 @@ func faultTarget(qp *transport.QP) fault.QP {
 		return fault.QP{}
 	}
 	attr := qp.Attributes()
-	return fault.QP{Number: qp.QPN, Owner: qp.Owner, Port: qp.Port, SendPSN: attr.SendPSN, ReceivePSN: attr.ReceivePSN}
+	return fault.QP{
+		Number: qp.QPN, Owner: qp.Owner, Port: qp.Port, Identity: qp.Identity(),
+		SendPSN: attr.SendPSN, ReceivePSN: attr.ReceivePSN,
+	}
 }
 
 func (s faultSystem) QP(qpn roce.QPN) fault.QP { return faultTarget(s.engine.Lookup(qpn)) }
@@ -125,14 +128,22 @@ func (s faultSystem) DropDoorbells(port *link.Port) (resume func() uint64) {
 	return nil
 }
 
-func (s faultSystem) Hook(needs fault.Needs) {
-	s.engine.Intercept, s.engine.TimeScale = nil, nil
-	if needs.Requests {
-		s.engine.Intercept = func(qp *transport.QP, request *ib.SendRequest) ib.Status {
-			return s.faults.Request(faultTarget(qp), request.Opcode)
-		}
+// faultObserver shows the transport's requests to the fault rules.
+type faultObserver struct {
+	transport.NopObserver
+	faults *fault.Injector
+}
+
+func (o faultObserver) WatchesRequests(*ib.Owner) bool { return o.faults.FailsRequests() }
+
+func (o faultObserver) Fetched(qp *transport.QP, w *transport.WQE) {
+	if status := o.faults.Request(faultTarget(qp), w.Opcode); status != ib.Success {
+		w.Fail(status, ib.Because("a fault rule asked for this status"))
 	}
-	if needs.TimeScale {
-		s.engine.TimeScale = s.faults.TimeScale
+}
+
+func (o faultObserver) Noticed(qp *transport.QP, incident transport.Incident) {
+	if incident.Kind == transport.QPReset {
+		o.faults.Forget(qp.QPN)
 	}
 }

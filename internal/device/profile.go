@@ -6,6 +6,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/transport"
 )
 
 // Profile is a device's identity, features and limits. Commands are checked
@@ -41,8 +42,8 @@ type Profile struct {
 	ODP        abi.ODPCaps
 	// TimestampMask and ClockKHz are 0 unless the stock provider can read timestamps.
 	TimestampMask, ClockKHz uint64
-	// IndexedWork says that rings carry no wr_id, so explanations name the WQE's index.
-	IndexedWork bool
+	// Quirks are the ways in which the model's transport departs from the specification.
+	Quirks transport.Quirks
 
 	MaxSendDepth, MaxReceiveDepth            uint32
 	MaxSendSGEs, MaxReceiveSGEs, MaxReadSGEs uint32

@@ -1,6 +1,9 @@
 package link
 
-import "github.com/rxed-project/rxed/internal/ib"
+import (
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
 
 // Drop is why a packet was discarded.
 type Drop uint8
@@ -63,4 +66,15 @@ type Counters struct {
 	CQOverflows, LinkDowned uint64
 	// ArrivedWhileDown counts the drops of [DropPortDown] that were inbound.
 	ArrivedWhileDown uint64
+}
+
+// Count adds a burst to the totals.
+func (t *Traffic) Count(path *Path, packets []roce.Packet) {
+	t.Packets += uint64(len(packets))
+	if path.Dst.IsMulticast() {
+		t.Multicast += uint64(len(packets))
+	}
+	for i := range packets {
+		t.Bytes += uint64(len(packets[i].Payload))
+	}
 }

@@ -3,12 +3,18 @@
 //
 // Packets travel in bursts that share a [Path]. A callee may use a burst, its
 // path and its payloads only until it returns, and must not change them.
+//
+// A burst within the daemon is received on its sender's stack, and from its
+// sender's buffers. So nothing may be sent while a burst is being received:
+// whoever must send, or change a QP, in answer to one uses [Fabric.Defer].
 package link
 
 import (
 	"log/slog"
 	"net/netip"
 
+	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/fifo"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -70,35 +76,77 @@ type Tap interface {
 	Observe(hop Hop, packets []roce.Packet)
 }
 
+// Filter gets each burst once, and hands what survives to [Fabric.Forward], now or from a timer.
+type Filter func(hop Hop, packets []roce.Packet)
+
+// Direction tells a QP's requests from its responses.
+type Direction uint8
+
+// The directions.
+const (
+	Requests Direction = iota
+	Responses
+)
+
+// Backpressure is how a filter that holds packets back slows their senders, as pause frames do on a RoCE network.
+type Backpressure interface {
+	// Room returns how many packets a QP may send now. If that is 0, it also returns when to ask again.
+	Room(roce.QPN, Direction) (packets int, resume clock.Time)
+	// HeldUntil returns the latest time, up to now, at which a request of a QP or a response to it was being held.
+	HeldUntil(roce.QPN) clock.Time
+}
+
 // Fabric joins the ports of one daemon.
 type Fabric struct {
-	Log      *slog.Logger
-	Ports    []*Port
-	Receiver Receiver
-	// Filter, if set, gets each burst once, and hands what survives to Forward, now or from a timer.
-	Filter func(hop Hop, packets []roce.Packet)
-	Taps   []Tap
+	Log   *slog.Logger
+	Ports []*Port
+	Taps  []Tap
+
+	receiver  Receiver
+	filter    Filter
+	receiving bool
+	deferred  fifo.Queue[func()]
+}
+
+// NewFabric returns a fabric with no ports. filter may be nil.
+func NewFabric(log *slog.Logger, receiver Receiver, filter Filter) *Fabric {
+	f := &Fabric{Log: log, receiver: receiver, filter: filter}
+	if filter == nil {
+		f.filter = f.Forward
+	}
+	return f
+}
+
+// Locate returns the owner and port of a QP, or nil and nil.
+func (f *Fabric) Locate(qpn roce.QPN) (*ib.Owner, *Port) { return f.receiver.Locate(qpn) }
+
+// Defer keeps a task for the next RunDeferred, when no burst is under way.
+func (f *Fabric) Defer(task func()) { f.deferred.Push(task) }
+
+// RunDeferred runs the tasks deferred so far, in order, and reports whether there were any.
+// The transport calls it at the start of each round.
+func (f *Fabric) RunDeferred() bool {
+	n := f.deferred.Len()
+	for range n {
+		f.deferred.Pop()()
+	}
+	return n > 0
 }
 
 // Send transmits a burst from a port.
 func (f *Fabric) Send(from *Port, path *Path, packets []roce.Packet) {
+	if f.receiving {
+		panic("link: a burst was sent while one was being received")
+	}
 	if from.Up() {
 		from.Counters.Sent.Count(path, packets)
 	}
-	f.enter(Hop{Port: from, Path: path}, packets)
+	f.filter(Hop{Port: from, Path: path}, packets)
 }
 
 // Arrive takes a burst that a network link has received and checked.
 func (f *Fabric) Arrive(at *Port, path *Path, packets []roce.Packet) {
-	f.enter(Hop{Port: at, Path: path, Inbound: true}, packets)
-}
-
-func (f *Fabric) enter(hop Hop, packets []roce.Packet) {
-	if f.Filter != nil {
-		f.Filter(hop, packets)
-	} else {
-		f.Forward(hop, packets)
-	}
+	f.filter(Hop{Port: at, Path: path, Inbound: true}, packets)
 }
 
 // Forward carries a burst on from the filter.
@@ -117,7 +165,9 @@ func (f *Fabric) Forward(hop Hop, packets []roce.Packet) {
 			return
 		}
 	}
-	f.Receiver.Receive(port, path, packets)
+	f.receiving = true
+	f.receiver.Receive(port, path, packets)
+	f.receiving = false
 }
 
 // sharesLink reports whether an inbound burst may be meant for another port of the same link.
@@ -128,15 +178,4 @@ func (f *Fabric) sharesLink(hop Hop) bool {
 		}
 	}
 	return false
-}
-
-// Count adds a burst to the totals.
-func (t *Traffic) Count(path *Path, packets []roce.Packet) {
-	t.Packets += uint64(len(packets))
-	if path.Dst.IsMulticast() {
-		t.Multicast += uint64(len(packets))
-	}
-	for i := range packets {
-		t.Bytes += uint64(len(packets[i].Payload))
-	}
 }

@@ -101,8 +101,9 @@ func NewInbox(f *Fabric) *Inbox { return &Inbox{fabric: f, packets: make([]roce.
 // Add queues a packet, whose payload must stay as it is until Flush.
 func (in *Inbox) Add(at *Port, e *roce.Envelope, p *roce.Packet) {
 	next := in.first
+	next.ID += uint16(len(in.packets))
 	// Only a UD receiver is shown the IPv4 ID.
-	if next.ID += uint16(len(in.packets)); p.Opcode.Service() != roce.UD {
+	if p.Opcode.Service() != roce.UD {
 		next.ID = e.ID
 	}
 	if len(in.packets) == 0 || len(in.packets) == maxBurst || at != in.port || *e != next {

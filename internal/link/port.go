@@ -64,7 +64,8 @@ func (p *Port) GIDs() []GID { return p.gids }
 
 // SetGIDs replaces the GID table.
 func (p *Port) SetGIDs(gids []GID) {
-	if gids = gids[:min(len(gids), GIDTableSize)]; !slices.Equal(gids, p.gids) {
+	gids = gids[:min(len(gids), GIDTableSize)]
+	if !slices.Equal(gids, p.gids) {
 		p.gids = gids
 		p.announce(GIDsChanged)
 	}
@@ -106,7 +107,8 @@ func (p *Port) Up() bool { return p.down == 0 }
 // SetDown adds or removes one reason for the port to be down.
 func (p *Port) SetDown(reason DownReason, down bool) {
 	was := p.Up()
-	if p.down &^= reason; down {
+	p.down &^= reason
+	if down {
 		p.down |= reason
 	}
 	if was == p.Up() {
@@ -157,8 +159,8 @@ type Path struct {
 // Resolve checks an address vector against the port and returns its path.
 func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 	if a.Port != 1 {
-		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector names port %d, and %s has only port 1", a.Port, p.Name).
-			Hint("Set ah_attr.port_num to 1.")
+		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector names port %d, and %s has only port 1",
+			a.Port, p.Name).Hint("Set ah_attr.port_num to 1.")
 	}
 	path := Path{SL: a.SL}
 	if p.LID != 0 {
@@ -177,7 +179,8 @@ func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 	}
 	path.Src, path.Dst = p.gids[a.GIDIndex].Addr, a.GID
 	if p.LID == 0 && path.Src.Is4() != path.Dst.Is4() {
-		return Path{}, ib.Refuse(syscall.EINVAL, "source GID %d (%v) and the destination GID (%v) are of different IP versions",
+		return Path{}, ib.Refuse(syscall.EINVAL,
+			"source GID %d (%v) and the destination GID (%v) are of different IP versions",
 			a.GIDIndex, path.Src, path.Dst).Hint("Use GID indices of the same kind at both ends.")
 	}
 	path.FlowLabel, path.TrafficClass, path.HopLimit = a.FlowLabel&0xfffff, a.TrafficClass, a.HopLimit

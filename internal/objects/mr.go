@@ -104,12 +104,7 @@ func (c *Context) DeregisterMR(handle abi.Handle) error {
 	if err != nil {
 		return err
 	}
-	if c.Owner.Strict() {
-		if qp, request := c.engine.InUse(mr.transport); qp != nil {
-			reason := ib.Because("the MR with lkey %#x was deregistered while %s was outstanding", mr.Key(), request)
-			c.report(ib.SeverityStrict, qp.QPN, reason.Hint("Poll the completion first."))
-		}
-	}
+	c.engine.Deregistering(mr.transport)
 	mr.destroy()
 	return nil
 }

@@ -94,8 +94,8 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	}
 	shared := new(sharedQP)
 	config := transport.QPConfig{
-		Type: r.Type, Owner: c.Owner, Port: c.Device.Port, SignalAll: r.SignalAll, DeafToItself: r.BlockOwnMulticast,
-		AtomicsImplied: c.Profile.RNIC, IndexedWork: c.Profile.IndexedWork, MaxMessage: c.Profile.MaxMessage,
+		Type: r.Type, Owner: c.Owner, Port: c.Device.Port, SignalAll: r.SignalAll, BlockOwnMulticast: r.BlockOwnMulticast,
+		Quirks: c.Profile.Quirks, MaxMessage: c.Profile.MaxMessage,
 		Raise: shared.raiseOnAll, Changed: shared.changed,
 	}
 	if config.QPN, err = c.freeNumber(r.Type); err != nil {

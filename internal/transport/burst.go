@@ -7,58 +7,82 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// burst is the packets of one turn. Their payloads are slices of one stage, which one read fills.
+// A turn ends after burstBytes of payload or burstPackets packets, which keeps its data in the processor's cache.
+const (
+	burstBytes   = 256 << 10
+	burstPackets = 128
+)
+
+// burst is the packets of one turn. Their payloads are slices of one buffer, which one read fills.
 type burst struct {
 	packets []roce.Packet
 	// paths has an entry for each packet of a UD QP.
 	paths []link.Path
-	bytes int
-	stage []byte
-	spans []memory.Span
+	// limit bounds the packets, and bytes counts their payload.
+	limit, bytes int
+	buffer       []byte
+	spans        []memory.Span
 	// sources has an entry for each span.
 	sources []source
 }
 
-// source says which packets a span feeds.
+// source says which packets a span feeds: those of a request from a sequence number on, or of a response.
 type source struct {
-	work *work
-	// packet is the index of the first of them in the burst, and seq is its sequence number.
+	wqe      *WQE
+	sequence sequence
+	// packet is the index of the first of them in the burst.
 	packet int
-	seq    sequence
 }
 
-func (b *burst) reset() {
-	b.packets, b.paths, b.bytes = b.packets[:0], b.paths[:0], 0
-	b.stage, b.spans, b.sources = b.stage[:0], b.spans[:0], b.sources[:0]
+func (b *burst) reset(limit int) {
+	if b.buffer == nil {
+		b.buffer = make([]byte, 0, burstBytes+ib.MTU4096.Bytes())
+	}
+	b.packets, b.paths, b.limit, b.bytes = b.packets[:0], b.paths[:0], limit, 0
+	b.buffer, b.spans, b.sources = b.buffer[:0], b.spans[:0], b.sources[:0]
 }
 
 // room returns how many more packets of mtu bytes fit.
 func (b *burst) room(mtu int) int {
-	if b.bytes >= sliceBytes {
+	if b.bytes >= burstBytes {
 		return 0
 	}
-	return min(burstPackets-len(b.packets), (sliceBytes-b.bytes+mtu-1)/mtu)
+	return min(b.limit-len(b.packets), (burstBytes-b.bytes+mtu-1)/mtu)
 }
 
-// reserve returns the next n bytes of the stage.
+// reserve returns the next n bytes of the buffer.
 func (b *burst) reserve(n int) []byte {
-	b.stage = b.stage[:len(b.stage)+n]
-	return b.stage[len(b.stage)-n:]
+	b.buffer = b.buffer[:len(b.buffer)+n]
+	return b.buffer[len(b.buffer)-n:]
 }
 
-// adopt takes spans, which extend the burst's own and will fill data. It returns
+// gather takes spans, which extend the burst's own and will fill data. It returns
 // the payload: data, or the client's own bytes if the daemon has them mapped.
-func (b *burst) adopt(space memory.Space, spans []memory.Span, data []byte, from source) []byte {
+func (b *burst) gather(space memory.Space, spans []memory.Span, data []byte, from source) []byte {
 	if len(spans) == len(b.spans)+1 {
 		if view := space.View(spans[len(b.spans)].Addr, len(data)); view != nil {
 			b.spans = spans[:len(b.spans)]
 			return view
 		}
 	}
-	for b.spans = spans; len(b.sources) < len(spans); {
+	b.spans = spans
+	for len(b.sources) < len(spans) {
 		b.sources = append(b.sources, from)
 	}
 	return data
+}
+
+// load reads the payloads. If that fails, it cuts the burst short, and returns the source of what was cut first.
+func (b *burst) load(space memory.Space) (source, error) {
+	if len(b.spans) == 0 {
+		return source{}, nil
+	}
+	n, err := space.Read(b.spans)
+	if err == nil {
+		return source{}, nil
+	}
+	b.packets = b.packets[:b.sources[n].packet]
+	return b.sources[n], err
 }
 
 // add appends a packet for the caller to finish.
@@ -70,31 +94,27 @@ func (b *burst) add(opcode roce.Opcode, dest roce.QPN, psn roce.PSN, payload []b
 	return p
 }
 
-// send transmits packets of the QP.
-func (qp *QP) send(path *link.Path, packets []roce.Packet) {
-	if qp.mtu > qp.Port.MTU().Bytes() {
-		if packets = qp.dropOversize(packets); len(packets) == 0 {
-			return
-		}
-	}
-	qp.totals.Sent.Count(path, packets)
-	qp.engine.fabric.Send(qp.Port, path, packets)
+// segmentation is the operations of a message's packets.
+type segmentation struct{ first, middle, last, only roce.Operation }
+
+var segments = [...]segmentation{
+	ib.Send:           {roce.SendFirst, roce.SendMiddle, roce.SendLast, roce.SendOnly},
+	ib.SendImmediate:  {roce.SendFirst, roce.SendMiddle, roce.SendLastImmediate, roce.SendOnlyImmediate},
+	ib.SendInvalidate: {roce.SendFirst, roce.SendMiddle, roce.SendLastInvalidate, roce.SendOnlyInvalidate},
+	ib.Write:          {roce.WriteFirst, roce.WriteMiddle, roce.WriteLast, roce.WriteOnly},
+	ib.WriteImmediate: {roce.WriteFirst, roce.WriteMiddle, roce.WriteLastImmediate, roce.WriteOnlyImmediate},
+
+	ib.Read: {roce.ReadResponseFirst, roce.ReadResponseMiddle, roce.ReadResponseLast, roce.ReadResponseOnly},
 }
 
-// dropOversize returns the packets that fit the port's MTU, which a path MTU may exceed.
-func (qp *QP) dropOversize(packets []roce.Packet) (fitting []roce.Packet) {
-	for _, p := range packets {
-		if len(p.Payload) <= qp.Port.MTU().Bytes() {
-			fitting = append(fitting, p)
-			continue
-		}
-		qp.Port.Counters.Drops[link.DropLength]++
-		first := qp.oversize == 0
-		qp.oversize = len(p.Payload)
-		// A reliable requester in this daemon gives the reason when it runs out of retries.
-		if first && (!qp.Type.Reliable() || qp.localPeer() == nil) {
-			qp.tell(ib.SeverityError, qp.explainOversize())
-		}
+func (s *segmentation) pick(first, last bool) roce.Operation {
+	switch {
+	case first && last:
+		return s.only
+	case first:
+		return s.first
+	case last:
+		return s.last
 	}
-	return fitting
+	return s.middle
 }

@@ -2,126 +2,145 @@ package transport
 
 import (
 	"encoding/binary"
+	"fmt"
 
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// takeResponses serves a run of acknowledgements and responses for one requester.
-func (qp *QP) takeResponses(packets []roce.Packet) {
-	r := &qp.requester
-	before, resend := r.acked, false
-	qp.engine.landing.space = qp.Domain.Space
+// completer matches responses with the outstanding requests, stores their data, and completes the requests in order.
+type completer struct {
+	*qpContext
+	sends *outstanding
+	// oldest is, within one run of responses, the first request that they have not finished.
+	oldest *WQE
+}
+
+// feedback is what a run of responses tells the retransmitter.
+type feedback struct {
+	// acknowledged counts the packets that are newly known to have arrived.
+	acknowledged int
+	// lost says that the first unacknowledged packet, or the response to it, was lost.
+	lost bool
+	// notReady is the RNR NAK of that packet, or 0.
+	notReady roce.Syndrome
+}
+
+// take serves a run of acknowledgements and responses.
+func (c *completer) take(packets []roce.Packet) (f feedback) {
+	sends, stores := c.sends, &c.shared.stores
+	before := sends.acked
+	c.oldest, stores.space = sends.head, c.Domain.Space
 	for i := range packets {
 		p := &packets[i]
-		s := r.acked + sequence(p.PSN.Sub(r.psn(r.acked)))
-		if p.Opcode.Operation() == roce.Acknowledge {
-			countNak(&qp.Port.Counters.NaksReceived, p.Syndrome)
+		s, plain := sends.sequenceOf(p.PSN), p.Opcode.Operation() == roce.Acknowledge
+		if plain {
+			countNak(&c.Port.Counters.NaksReceived, p.Syndrome)
 		}
-		if s < r.acked || s >= r.high {
+		if s < sends.acked || s >= sends.high {
 			continue
 		}
-		if p.Opcode.Operation() == roce.Acknowledge && p.Syndrome.IsAck() {
-			resend = qp.acknowledge(s+1) != nil && r.acked <= s || resend
+		if plain && p.Syndrome.IsAck() {
+			// An ACK beyond a read or an atomic implies that its response was lost.
+			c.acknowledge(s + 1)
+			f.lost = f.lost || sends.acked <= s
 			continue
 		}
 		// Whatever else arrives acknowledges the requests before its own.
-		switch w := qp.acknowledge(s); {
-		case r.acked < s:
-			resend = true
-		case p.Opcode.Operation() == roce.Acknowledge:
-			resend = qp.takeNak(w, p.Syndrome) || resend
+		w := c.acknowledge(s)
+		switch {
+		case sends.acked < s, plain && p.Syndrome == roce.NakSequence:
+			f.lost = true
+		case plain && p.Syndrome.IsRNR():
+			f.notReady = p.Syndrome
+		case plain:
+			c.takeRefusal(w, p.Syndrome)
 		default:
-			qp.takeResult(w, p)
+			c.takeResult(w, p)
 		}
 	}
-	if !qp.land() {
-		return
+	if at, err := stores.write(); err != nil {
+		at.wqe.Fail(ib.LocalProtectionError, memoryFailure(err))
 	}
-	qp.afterResponses(int(r.acked-before), resend)
-	qp.retire()
+	f.acknowledged = int(sends.acked - before)
+	return f
 }
 
 // acknowledge moves acked towards limit, but not over a request whose response
 // is missing. It returns the request at which it stopped, or nil if there is none.
-func (qp *QP) acknowledge(limit sequence) *work {
-	r := &qp.requester
-	for w := r.oldestUnacked(); w != nil; w = w.following {
-		r.unacked = w
-		if w.end <= r.acked && w.status == ib.Success {
+func (c *completer) acknowledge(limit sequence) *WQE {
+	sends := c.sends
+	for w := c.oldest; w != nil; w = w.following {
+		c.oldest = w
+		if w.end <= sends.acked && !w.Failed() {
 			continue
 		}
-		if w.awaitsResponse() || w.status != ib.Success {
+		if w.awaitsResponse() || w.Failed() {
 			return w
 		}
-		if r.acked = min(w.end, limit); w.end > limit {
+		sends.acked = min(w.end, limit)
+		if w.end > limit {
 			return w
 		}
 	}
 	return nil
 }
 
-func (r *requester) oldestUnacked() *work {
-	if r.unacked != nil {
-		return r.unacked
-	}
-	return r.head
-}
-
 // takeResult serves the response that the request w awaits next.
-func (qp *QP) takeResult(w *work, p *roce.Packet) {
-	r, l := &qp.requester, &qp.engine.landing
-	offset := int(r.acked-w.first) * qp.mtu
-	data, due := p.Payload, min(qp.mtu, int(w.length)-offset)
+func (c *completer) takeResult(w *WQE, p *roce.Packet) {
+	sends, stores := c.sends, &c.shared.stores
+	offset := int(sends.acked-w.first) * c.mtu
+	data, due := p.Payload, min(c.mtu, int(w.length)-offset)
 	if !w.fetchesData() {
 		due = 0
 	}
 	isAtomic := p.Opcode.Operation() == roce.AtomicAcknowledge
-	if isAtomic {
-		data = binary.NativeEndian.AppendUint64(w.Inline[:0], p.Original)
-		w.Inline = data[:0]
-	}
 	switch {
-	case w.status != ib.Success:
+	case w.Failed():
 		return
 	case !w.awaitsResponse() || w.atomic() != isAtomic:
-		w.fail(ib.BadResponse, ib.NoViolation, ib.Because("the peer answered it with a packet of the kind %v", p.Opcode))
+		w.Fail(ib.BadResponse, ib.Because("the peer answered it with a packet of the kind %v", p.Opcode))
 		return
+	case isAtomic:
+		// An atomic has no inline data, so that storage can hold its result until it is stored.
+		data = binary.NativeEndian.AppendUint64(w.Inline[:0], p.Original)
+		w.Inline = data[:0]
 	case len(data) != due:
-		w.fail(ib.BadResponse, ib.NoViolation, ib.Because("a response has %d bytes where a path MTU of %d calls for %d", len(data), qp.mtu, due).
-			Hint(equalMTUs))
+		reason := ib.Because("a response has %d bytes where a path MTU of %d calls for %d", len(data), c.mtu, due)
+		w.Fail(ib.BadResponse, reason.Hint(equalMTUs))
 		return
 	}
-	spans, denied := qp.spread(l.spans, qp.bufferOf(w), uint64(offset), data)
+	spans, denied := c.protection.appendSpans(stores.spans, sgList{c.Domain, w.SGEs, resultBuffer}, uint64(offset), data)
 	if denied != nil {
-		w.fail(ib.LocalProtectionError, denied.violation, denied.reason)
+		w.deny(ib.LocalProtectionError, denied)
 		return
 	}
-	l.adopt(spans, origin{work: w}, r.acked+1 == w.end)
-	if r.acked+1 == r.chunkEnd(w, r.acked) && r.acked < r.next {
-		r.reads--
+	stores.add(spans, origin{wqe: w}, sends.acked+1 == w.end)
+	if sends.acked+1 == sends.chunkEnd(w, sends.acked) && sends.acked < sends.next {
+		sends.reads--
 	}
-	r.acked++
+	sends.acked++
 }
 
-// takeNak serves a NAK of the oldest unacknowledged packet, and reports whether to send again at once.
-func (qp *QP) takeNak(w *work, syndrome roce.Syndrome) (resend bool) {
-	status := ib.RemoteOperationError
-	switch {
-	case syndrome == roce.NakSequence:
-		return true
-	case syndrome.IsRNR():
-		qp.requester.notReady = syndrome
-		return false
-	case syndrome == roce.NakInvalidRequest:
-		status = ib.RemoteInvalidRequest
-	case syndrome == roce.NakRemoteAccess:
-		status = ib.RemoteAccessError
+// takeRefusal fails a request for a NAK that no retry can mend.
+func (c *completer) takeRefusal(w *WQE, syndrome roce.Syndrome) {
+	if w.Failed() {
+		return
 	}
-	violation, reason := qp.explainNak(w, syndrome)
-	w.fail(status, violation, reason)
-	return false
+	status := ib.RemoteOperationError
+	reason := ib.Because("QP %#x at %v answered with a %v", c.attr.DestQPN, c.path.Dst, syndrome)
+	switch syndrome {
+	case roce.NakRemoteAccess:
+		status = ib.RemoteAccessError
+		reason.Text += fmt.Sprintf(" for %d bytes at %#x with rkey %#x", w.length, w.RemoteAddr, w.RKey)
+		reason.Remedy = "Check the key, the range and the access flags of the peer's registration."
+	case roce.NakInvalidRequest:
+		status = ib.RemoteInvalidRequest
+		reason.Remedy = "Check the peer's receive sizes, qp_access_flags, path_mtu and max_dest_rd_atomic."
+	}
+	w.Fail(status, reason)
+	c.watch.notice(Incident{Kind: RequestRefused, WQE: w})
 }
 
 func countNak(naks *link.Naks, syndrome roce.Syndrome) {
@@ -140,47 +159,72 @@ func countNak(naks *link.Naks, syndrome roce.Syndrome) {
 	}
 }
 
-// retire completes the finished requests at the head of the queue.
-func (qp *QP) retire() {
-	r := &qp.requester
-	r.unacked = nil
-	var released uint32
-	for r.head != nil && r.head.finished(r.acked) {
-		qp.completeSend(r.takeHead())
-		released++
+// retire completes the finished requests at the head of the queue, and reports whether there were any.
+func (c *completer) retire() bool {
+	var n uint32
+	for sends := c.sends; sends.head != nil && sends.head.finished(sends.acked); n++ {
+		c.complete(sends.takeHead())
 	}
-	if released > 0 {
-		qp.Sends.ReleaseSends(released)
-		qp.unblock()
+	if n > 0 {
+		c.Sends.ReleaseSends(n)
 	}
-	switch w := r.head; {
-	case w != nil && w.status != ib.Success:
-		qp.failSend()
-	case r.draining && (w == nil || !w.started):
-		r.draining = false
-		if qp.attr.NotifyDrained {
-			qp.Raise(ib.EventSQDrained)
+	return n > 0
+}
+
+// failOldest completes the failed request at the head of the queue, and says so in words.
+func (c *completer) failOldest() ib.Reason {
+	w := c.sends.takeHead()
+	reason := within(*w.reason, "%s failed with %v", c.name(w), w.status)
+	reason.Text += c.SendCQ.substitution(&ib.Completion{Status: w.status, Violation: w.violation})
+	c.complete(w)
+	c.Sends.ReleaseSends(1)
+	return reason
+}
+
+// flush completes the outstanding requests as flushed, and then at most limit that posted returns. It counts both.
+func (c *completer) flush(posted func() *WQE, limit int) (flushed int) {
+	limit += c.sends.count
+	for ; flushed < limit; flushed++ {
+		var w *WQE
+		if c.sends.head != nil {
+			w = c.sends.takeHead()
+		} else {
+			w = posted()
 		}
+		if w == nil {
+			break
+		}
+		w.status, w.violation = ib.Flushed, ib.NoViolation
+		c.complete(w)
+	}
+	if flushed > 0 {
+		c.Sends.ReleaseSends(uint32(flushed))
+	}
+	return flushed
+}
+
+// discard drops the outstanding requests without completions.
+func (c *completer) discard() {
+	for c.sends.head != nil {
+		w := c.sends.takeHead()
+		w.status = ib.Flushed
+		if w.watched {
+			c.watch.retired(w)
+		}
+		c.shared.spare.put(w)
 	}
 }
 
-// unblock gives a requester that waited for an acknowledgement another turn.
-func (qp *QP) unblock() {
-	if r := &qp.requester; r.blocked {
-		r.blocked, r.unblocked = false, true
-		qp.enqueue(&qp.engine.backlog)
+func (c *completer) complete(w *WQE) {
+	c.Port.Counters.Sends[w.status]++
+	if w.watched {
+		c.watch.retired(w)
 	}
-}
-
-func (qp *QP) completeSend(w *work) {
-	e := qp.engine
-	qp.Port.Counters.Sends[w.status]++
-	if w.seal != nil && w.status == ib.Success {
-		e.auditOf(qp.Owner).holdSeal(w.seal)
+	if w.Signaled || w.Failed() {
+		c.shared.completion = ib.Completion{
+			ID: w.ID, QPN: c.QPN, Status: w.status, Opcode: w.Opcode, Violation: w.violation, Length: w.length,
+		}
+		c.SendCQ.add(&c.shared.completion)
 	}
-	if w.Signaled || w.status != ib.Success {
-		e.completion = ib.Completion{ID: w.ID, QPN: qp.QPN, Status: w.status, Opcode: w.Opcode, Violation: w.violation, Length: w.length}
-		qp.SendCQ.add(&e.completion)
-	}
-	e.recycle(w)
+	c.shared.spare.put(w)
 }

@@ -12,141 +12,120 @@ import (
 const (
 	// grhSize is the room for the network header at the start of every UD receive buffer.
 	grhSize = 40
-	// ownQKey, set in a request's Q_Key, asks for the QP's own instead.
-	ownQKey = 1 << 31
-	// ipv4SL is how Mellanox hardware marks an IPv4 datagram, which UCX relies on.
+	// ipv4SL marks an IPv4 datagram; see [ib.Accommodations].
 	ipv4SL = 2
 	// nextHeaderIB is the next-header field of a GRH on InfiniBand.
 	nextHeaderIB = 0x1b
 )
 
-func (qp *QP) addDatagram(b *burst, w *work) {
-	r, detail := &qp.requester, w.More()
-	path, refusal := qp.Port.Resolve(&detail.Address)
-	if refusal != nil {
-		w.fail(ib.LocalQPError, ib.NoViolation, refusal.Reason)
-		return
-	}
-	if int(w.length) > qp.payloadLimit() {
-		w.fail(ib.LocalLengthError, ib.NoViolation, ib.Because("the port's MTU fell to %d after the datagram was posted", qp.payloadLimit()))
-		return
-	}
-	data := qp.payload(b, w, 0, int(w.length))
-	if w.status != ib.Success {
-		return
-	}
-	path.Sender, path.SenderQP, path.SrcPort = qp.Owner, qp.QPN, roce.DatagramSourcePort(qp.QPN)
-	b.paths = append(b.paths, path)
-	p := b.add(roce.UD.Opcode(segments[w.Opcode].only), detail.DestQP&roce.MulticastQPN, r.psn(r.next), data)
-	p.QKey, p.SrcQP, p.Immediate, p.Solicited = detail.QKey, qp.QPN, w.Immediate, w.Solicited
-	if p.QKey&ownQKey != 0 {
-		p.QKey = qp.attr.QKey
-	}
-	r.next++
-}
-
-// sendDatagrams sends a burst as runs that share a path.
-func (qp *QP) sendDatagrams(b *burst) {
-	for start, end := 0, 1; start < len(b.packets); end++ {
-		if end == len(b.packets) || b.paths[end] != b.paths[start] {
-			qp.send(&b.paths[start], b.packets[start:end])
-			start = end
-		}
-	}
-}
-
-func (qp *QP) takeDatagrams(path *link.Path, packets []roce.Packet) {
-	e := qp.engine
-	e.landing.space = qp.Domain.Space
-	e.headers = slices.Grow(e.headers[:0], len(packets)*grhSize)
-	for i := 0; i < len(packets) && qp.attr.State != ib.Error; i++ {
+// takeDatagrams is the whole responder of a UD QP. It stops at a refusal that is to fail the QP, and returns that.
+func (r *receiver) takeDatagrams(from *link.Path, packets []roce.Packet) *refusal {
+	stores := &r.shared.stores
+	stores.space = r.Domain.Space
+	stores.headers = slices.Grow(stores.headers[:0], len(packets)*grhSize)
+	for i := 0; i < len(packets) && r.attr.State != ib.Error; i++ {
 		p := &packets[i]
-		switch {
-		case len(p.Payload) > qp.payloadLimit():
-			qp.Port.Counters.Drops[link.DropLength]++
-			continue
-		case p.QKey != qp.attr.QKey:
-			qp.Port.Counters.Drops[link.DropQKey]++
-			qp.explainDrop(path, ib.Because("its Q_Key is %#x, and that of the QP is %#x", p.QKey, qp.attr.QKey).
-				Hint("Set wr.ud.remote_qkey to the receiver's qkey."))
+		if !r.admits(from, p) {
 			continue
 		}
-		switch refused := qp.takeDatagram(path, p, uint16(i)); {
-		case refused == nil:
-		case refused == noReceive:
-			qp.dropUnreceived(path, p)
-		case !qp.land():
-		case refused.status == ib.LocalLengthError:
-			// Anyone can send a long datagram, so it costs a receive and not the QP.
-			qp.lastError = qp.failReceive(refused)
-			qp.tell(ib.SeverityError, qp.lastError)
-		default:
-			qp.reject(refused, path)
+		refused := r.takeDatagram(from, p, uint16(i))
+		if refused == noReceive {
+			r.dropUnreceived(from, p)
 		}
+		if refused == nil || refused == noReceive {
+			continue
+		}
+		if earlier, _ := r.commit(); earlier != nil || r.attr.State == ib.Error {
+			return earlier
+		}
+		if refused.status != ib.LocalLengthError {
+			return refused
+		}
+		// Anyone can send a long datagram, so it costs a receive and not the QP.
+		r.watch.notice(Incident{Kind: ReceiveFailed, Reason: r.fail(refused)})
 	}
-	qp.land()
+	refused, _ := r.commit()
+	return refused
 }
 
-// takeDatagram lands the nth datagram of a burst.
-func (qp *QP) takeDatagram(path *link.Path, p *roce.Packet, n uint16) *refusal {
-	if refused := qp.claimReceive(qp.SRQ); refused != nil {
+// admits reports whether a datagram is for the QP, and otherwise drops it.
+func (r *receiver) admits(from *link.Path, p *roce.Packet) bool {
+	switch {
+	case len(p.Payload) > r.payloadLimit():
+		r.Port.Counters.Drops[link.DropLength]++
+		return false
+	case p.QKey != r.attr.QKey:
+		r.Port.Counters.Drops[link.DropQKey]++
+		reason := ib.Because("its Q_Key is %#x, and that of the QP is %#x", p.QKey, r.attr.QKey).
+			Hint("Set wr.ud.remote_qkey to the receiver's qkey.")
+		r.watch.notice(Incident{Kind: MessageDropped, From: from, Reason: reason})
+		return false
+	}
+	return true
+}
+
+// takeDatagram queues the nth datagram of a burst to be stored.
+func (r *receiver) takeDatagram(from *link.Path, p *roce.Packet, n uint16) *refusal {
+	if refused := r.claim(r.SRQ); refused != nil {
 		return refused
 	}
-	length, capacity := uint32(grhSize+len(p.Payload)), qp.responder.receive.capacity
-	if uint64(length) > capacity {
-		return &refusal{status: ib.LocalLengthError, reason: ib.Because(
-			"the datagram needs %d bytes, 40 for the GRH and %d of data, and the receive buffer holds %d", length, len(p.Payload), capacity).
-			Hint("Make every UD receive 40 bytes longer than the largest message.")}
+	length := uint32(grhSize + len(p.Payload))
+	if uint64(length) > r.capacity {
+		reason := ib.Because("the datagram needs %d bytes, 40 for the GRH and %d of data, and the receive buffer holds %d",
+			length, len(p.Payload), r.capacity).Hint("Make every UD receive 40 bytes longer than the largest message.")
+		return refuse(0, ib.LocalLengthError, reason)
 	}
-	global := path.Dst.IsValid()
+	global := from.Dst.IsValid()
 	if global {
-		if refused := qp.fill(qp.Domain, p.PSN, 0, qp.engine.header(path, p, n), false); refused != nil {
+		stores := &r.shared.stores
+		stores.headers = appendGRH(stores.headers, from, p, n)
+		if refused := r.scatter(p.PSN, 0, stores.headers[len(stores.headers)-grhSize:], false); refused != nil {
 			return refused
 		}
 	}
-	if refused := qp.fill(qp.Domain, p.PSN, grhSize, p.Payload, true); refused != nil {
+	if refused := r.scatter(p.PSN, grhSize, p.Payload, true); refused != nil {
 		return refused
 	}
-	opcode := ib.Send
-	if p.Opcode.Headers()&roce.ImmDt != 0 {
-		opcode = ib.SendImmediate
-	}
-	c := qp.finishReceive(p, opcode, length)
-	c.GRH, c.SrcQP, c.SLID, c.SL = global, p.SrcQP, path.SLID, path.SL
-	if path.DLID == 0 {
-		if c.SL = 0; path.Dst.Is4() {
-			c.SL = ipv4SL
-		}
+	c := r.finish(p, length)
+	c.GRH, c.SrcQP, c.SLID = global, p.SrcQP, from.SLID
+	switch {
+	case from.DLID != 0:
+		c.SL = from.SL
+	case from.Dst.Is4() && r.shared.config.Accommodations.IPv4InSL:
+		c.SL = ipv4SL
+	default:
+		c.SL = 0
 	}
 	return nil
 }
 
-// header returns the 40 bytes that start the receive buffer of the nth datagram of a burst.
-func (e *Engine) header(path *link.Path, p *roce.Packet, n uint16) []byte {
-	start := len(e.headers)
-	envelope := roce.Envelope{Src: path.Src, Dst: path.Dst, FlowLabel: path.FlowLabel,
-		ID: path.ID + n, TrafficClass: path.TrafficClass, HopLimit: path.HopLimit}
+// appendGRH appends the 40 bytes that start the receive buffer of the nth datagram of a burst.
+func appendGRH(b []byte, path *link.Path, p *roce.Packet, n uint16) []byte {
+	envelope := roce.Envelope{
+		Src: path.Src, Dst: path.Dst, FlowLabel: path.FlowLabel,
+		ID: path.ID + n, TrafficClass: path.TrafficClass, HopLimit: path.HopLimit,
+	}
 	if path.DLID != 0 {
 		envelope.Src, envelope.Dst = netip.IPv6Unspecified(), netip.IPv6Unspecified()
 	} else if path.Dst.Is4() {
-		e.headers = append(e.headers, make([]byte, grhSize/2)...)
+		b = append(b, make([]byte, grhSize/2)...)
 	}
-	e.headers = envelope.AppendIP(e.headers, p.Len())
-	header := e.headers[start:]
+	b = envelope.AppendIP(b, p.Len())
 	if path.DLID != 0 {
-		src, dst := path.Src.As16(), path.Dst.As16()
+		header, src, dst := b[len(b)-grhSize:], path.Src.As16(), path.Dst.As16()
 		header[6] = nextHeaderIB
 		copy(header[8:], src[:])
 		copy(header[24:], dst[:])
 	}
-	return header
+	return b
 }
 
 // dropUnreceived counts an unreliable message that found no receive. That is how
-// the service sheds load, so it is explained only if the QP has never had one.
-func (qp *QP) dropUnreceived(path *link.Path, p *roce.Packet) {
-	qp.Port.Counters.Drops[link.DropNoReceive]++
-	if !qp.responder.receive.ever && p.DestQP != roce.MulticastQPN {
-		qp.explainDrop(path, ib.Because("no receive was posted").Hint("Post receives before the peer may send; only RC waits for them."))
+// the service sheds load, so it is pointed out only if the QP has never had one.
+func (r *receiver) dropUnreceived(from *link.Path, p *roce.Packet) {
+	r.Port.Counters.Drops[link.DropNoReceive]++
+	if !r.used && p.DestQP != roce.MulticastQPN {
+		reason := ib.Because("no receive was posted").Hint("Post receives before the peer may send; only RC waits for them.")
+		r.watch.notice(Incident{Kind: MessageDropped, From: from, Reason: reason})
 	}
 }

@@ -100,7 +100,8 @@ func TestRCDeliversEachMessageOnceInOrderIntact(t *testing.T) {
 		rate, network := []float64{0, 0.01, 0.05, 0.1}[seed%4], seed%8 >= 4
 		t.Run(fmt.Sprintf("seed=%d,rate=%v,network=%v", seed, rate, network), func(t *testing.T) {
 			s := newSim(t, seed)
-			if s.impair(rate); network {
+			s.impair(rate)
+			if network {
 				s.useNetwork()
 			}
 			a, b := s.pair(ib.RC, 2*half, nil)
@@ -204,7 +205,8 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 	receives := []ib.ReceiveRequest{{SGEs: b.sge(0, 9)}}
 	round := func() {
 		a.taken, a.sent, b.received, b.receives = 0, a.sent[:0], b.received[:0], receives
-		for a.Ring(); s.engine.Work(); {
+		a.Ring()
+		for s.engine.Work() {
 			continue
 		}
 	}
@@ -223,7 +225,8 @@ func TestSmallMessageDoesNotWaitForBulk(t *testing.T) {
 	bulk.post(bulk.request(ib.Write, sink, 0, 1<<22))
 	s.engine.Work()
 	a.post(a.request(ib.Write, b, 0, 8))
-	if s.engine.Work(); len(a.sent) != 1 || len(bulk.sent) != 0 {
+	s.engine.Work()
+	if len(a.sent) != 1 || len(bulk.sent) != 0 {
 		t.Errorf("after one round, %d small and %d bulk requests are complete", len(a.sent), len(bulk.sent))
 	}
 }
@@ -246,7 +249,7 @@ func TestUCLosesWholeMessagesAndKeepsTheReceive(t *testing.T) {
 		s := newSim(t, 1)
 		a, b := s.pair(ib.UC, 4096, nil)
 		seen := 0
-		s.filter(func(link.Hop, *roce.Packet) bool { seen++; return seen != lost+1 })
+		s.keep = func(link.Hop, *roce.Packet) bool { seen++; return seen != lost+1 }
 		b.expect(b.sge(0, 1000))
 		b.expect(b.sge(1000, 1000))
 		a.post(a.request(ib.Send, b, 0, 700), a.request(ib.Send, b, 0, 600))
@@ -265,7 +268,8 @@ func TestSQDFinishesOnlyWhatHasStarted(t *testing.T) {
 	s.engine.Work()
 	attr := a.Attributes()
 	attr.State, attr.NotifyDrained = ib.SQD, true
-	if a.Modify(attr, nil); !a.Draining() {
+	a.Modify(attr, nil)
+	if !a.Draining() {
 		t.Error("the QP is not draining")
 	}
 	s.rest()

@@ -1,18 +1,28 @@
-// Package transport runs the RC, UC, UD and XRC services for every device model.
-// It takes work, packets and the time, and yields packets and completions; it
-// owns no socket and reads no clock. Everything in it runs on the event loop.
+// Package transport runs the RC, UC, UD and XRC services for every device model, as chapter 9 of the
+// InfiniBand specification defines them. It takes work requests, packets and the time, and yields packets
+// and completions. It owns no socket and reads no clock, and everything in it runs on the event loop.
+//
+// A [QP] joins parts that share its context and do not call each other:
+//
+//   - the requester turns send requests into packets;
+//   - the completer matches responses with requests, and completes those;
+//   - the retransmitter decides when to send again, and when to give up;
+//   - the responder carries out the peer's requests and answers them;
+//   - a controller of package congestion limits what is sent.
+//
+// The [Engine] gives QPs their turns and their packets. An [Observer] watches all of it.
 package transport
 
 import (
-	"cmp"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/fifo"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/transport/congestion"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -20,78 +30,80 @@ const (
 	// MaxMessage is the length of the longest message that the specification allows.
 	MaxMessage = 1 << 31
 
-	// A turn ends after sliceBytes of payload or burstPackets packets, which keeps its data in the processor's cache.
-	sliceBytes   = 256 << 10
-	burstPackets = 128
 	// freshTurns is how many newly woken QPs are served for each turn of a busy one.
 	freshTurns = 16
-	// serveTurns bounds the work done for one QP ahead of a command.
-	serveTurns = 16
 )
+
+// Config is what an engine is made of. All of it is required.
+type Config struct {
+	Clock *clock.Clock
+	// Fabric must hand what it receives to [Engine.Receive].
+	Fabric       *link.Fabric
+	Backpressure link.Backpressure
+	Observer     Observer
+	// Management takes the datagrams for QP 1.
+	Management func(via *link.Port, path *link.Path, packet *roce.Packet)
+	// TimeScale says how many times faster an owner's time-outs pass.
+	TimeScale func(*ib.Owner) float64
+	// Seed decides keys and QP numbers.
+	Seed           [32]byte
+	Accommodations ib.Accommodations
+}
 
 // Engine is the transport of one daemon.
 type Engine struct {
-	// Management, if set, takes the datagrams for QP 1.
-	Management func(via *link.Port, path *link.Path, packet *roce.Packet)
-	// TimeScale, if set, says how many times faster an owner's time-outs pass.
-	TimeScale func(*ib.Owner) float64
-	// Intercept, if set, may fail a send request with a status before it starts.
-	Intercept func(*QP, *ib.SendRequest) ib.Status
-
-	clock  *clock.Clock
-	fabric *link.Fabric
-	report ib.Reporter
-	random *rand.Rand
+	shared
 
 	qps     map[roce.QPN]*QP
-	srqs    map[roce.SRQN]*SRQ
 	numbers numbers
-	keys    keyTable
+	// created counts the QPs of each run.
+	created fifo.History[*ib.Run, uint32]
 	groups  map[group][]*QP
 	members map[group]int
-	pacers  []*pacer
-	audits  map[*ib.Owner]*audit
+	// networks has an entry for each port whose QPs have sent to a network.
+	networks []networkPort
 
 	// QPs that were idle go before those with a backlog, so that a ping-pong does not wait behind bulk transfers.
-	fresh, backlog fifo[*QP]
-	answering      fifo[*QP]
-	unpublished    []*CQ
+	fresh, backlog fifo.Queue[*QP]
+	responding     fifo.Queue[*QP]
 	failed         failedQPs
-
-	burst     burst
-	landing   landing
-	spareWork *work
-	// completion and word are scratch, which keeps what is passed to rings and memory off the heap.
-	completion ib.Completion
-	word       [atomicSize]byte
-	// headers holds the network headers of datagrams until they have landed.
-	headers []byte
-	// sealed holds a send buffer while it is fingerprinted.
-	sealed []byte
+	burst          burst
 }
 
-// NewEngine returns the transport of a fabric. Keys and QP numbers follow from the seed.
-func NewEngine(c *clock.Clock, fabric *link.Fabric, report ib.Reporter, seed [32]byte) *Engine {
+// shared is what the parts of all QPs have in common. One QP runs at a time, so they share their scratch space too.
+type shared struct {
+	config      Config
+	keys        keyTable
+	srqs        map[roce.SRQN]*SRQ
+	unpublished []*CQ
+
+	stores storeBatch
+	spare  wqePool
+	// These keep what is passed to rings and memory off the heap.
+	completion ib.Completion
+	word       [atomicSize]byte
+	wordSpan   [1]memory.Span
+}
+
+type networkPort struct {
+	port       *link.Port
+	congestion *congestion.Port
+}
+
+// NewEngine returns a transport with no queues.
+func NewEngine(config Config) *Engine {
+	random := rand.New(rand.NewChaCha8(config.Seed))
 	e := &Engine{
-		clock: c, fabric: fabric, report: report, random: rand.New(rand.NewChaCha8(seed)),
-		qps: map[roce.QPN]*QP{}, srqs: map[roce.SRQN]*SRQ{},
-		groups: map[group][]*QP{}, members: map[group]int{}, audits: map[*ib.Owner]*audit{},
+		shared: shared{config: config, keys: newKeyTable(random), srqs: map[roce.SRQN]*SRQ{}},
+		qps:    map[roce.QPN]*QP{}, numbers: newNumbers(random.Uint32()),
+		groups: map[group][]*QP{}, members: map[group]int{},
 	}
-	e.numbers = newNumbers(e.random.Uint32())
-	e.keys = keyTable{live: map[uint32]*Region{}}
-	e.failed.timer = c.NewTimer(e.pollFailed)
-	e.burst.stage = make([]byte, 0, sliceBytes+ib.MTU4096.Bytes())
-	fabric.Receiver = e
+	e.failed.timer = config.Clock.NewTimer(e.failed.poll)
 	return e
 }
 
 // Lookup returns a QP by its number, or nil.
 func (e *Engine) Lookup(qpn roce.QPN) *QP { return e.qps[qpn] }
-
-// QPs returns all QPs in the order of their numbers.
-func (e *Engine) QPs() []*QP {
-	return slices.SortedFunc(maps.Values(e.qps), func(a, b *QP) int { return cmp.Compare(a.QPN, b.QPN) })
-}
 
 // Locate implements [link.Receiver].
 func (e *Engine) Locate(qpn roce.QPN) (*ib.Owner, *link.Port) {
@@ -102,35 +114,40 @@ func (e *Engine) Locate(qpn roce.QPN) (*ib.Owner, *link.Port) {
 }
 
 // Scale shortens a time-out by the owner's time scale.
-func (e *Engine) Scale(owner *ib.Owner, d time.Duration) time.Duration {
-	if e.TimeScale == nil {
-		return d
-	}
-	if scale := e.TimeScale(owner); scale > 0 {
+func (s *shared) Scale(owner *ib.Owner, d time.Duration) time.Duration {
+	if scale := s.config.TimeScale(owner); scale != 1 {
 		return time.Duration(float64(d) / scale)
 	}
 	return d
 }
 
+func (e *Engine) congestionOf(port *link.Port) *congestion.Port {
+	for _, n := range e.networks {
+		if n.port == port {
+			return n.congestion
+		}
+	}
+	n := networkPort{port, congestion.NewPort(e.config.Clock, port.Link)}
+	e.networks = append(e.networks, n)
+	return n.congestion
+}
+
 // Work gives a few QPs a turn, and reports whether there was anything to do.
 func (e *Engine) Work() bool {
-	found := e.answering.len() > 0 || len(e.unpublished) > 0
+	found := e.config.Fabric.RunDeferred() || e.responding.Len() > 0 || len(e.unpublished) > 0
 	e.Settle()
-	for _, p := range e.pacers {
-		p.admit()
+	for _, n := range e.networks {
+		n.congestion.Admit()
 	}
-	found = found || !e.Idle()
-	for range min(e.fresh.len(), freshTurns) {
-		e.takeTurn(e.fresh.pop())
+	found = found || e.fresh.Len() > 0 || e.backlog.Len() > 0
+	for range min(e.fresh.Len(), freshTurns) {
+		e.takeTurn(e.fresh.Pop())
 	}
-	if e.backlog.len() > 0 {
-		e.takeTurn(e.backlog.pop())
+	if e.backlog.Len() > 0 {
+		e.takeTurn(e.backlog.Pop())
 	}
 	return found
 }
-
-// Idle reports whether no QP is waiting for a turn.
-func (e *Engine) Idle() bool { return e.fresh.len() == 0 && e.backlog.len() == 0 }
 
 func (e *Engine) takeTurn(qp *QP) {
 	qp.queued = false
@@ -140,11 +157,11 @@ func (e *Engine) takeTurn(qp *QP) {
 	e.Settle()
 }
 
-// Settle sends the answers that received packets call for, and publishes completions.
+// Settle sends the responses that received packets call for, and publishes completions.
 func (e *Engine) Settle() {
-	for e.answering.len() > 0 {
-		qp := e.answering.pop()
-		qp.responder.answering = false
+	for e.responding.Len() > 0 {
+		qp := e.responding.Pop()
+		qp.responding = false
 		if qp.respond() {
 			qp.enqueue(&e.backlog)
 		}
@@ -160,37 +177,18 @@ func (e *Engine) Settle() {
 // It comes before a command, because on a real device the post would.
 func (e *Engine) Serve(owner *ib.Owner) {
 	e.Settle()
-	for i := range e.fresh.len() {
-		if qp := e.fresh.at(i); qp.Owner == owner {
+	for i := range e.fresh.Len() {
+		if qp := e.fresh.At(i); qp.Owner == owner {
 			qp.Serve()
 		}
 	}
 }
 
-// fifo is a queue that stops allocating once it has grown.
-type fifo[T any] struct {
-	slots       []T
-	head, count int
+// Quiesce publishes all of an owner's completions. It comes before one of its rings is replaced or closed.
+func (e *Engine) Quiesce(owner *ib.Owner) {
+	e.config.Observer.Release(owner)
+	e.Settle()
 }
 
-func (f *fifo[T]) len() int { return f.count }
-
-func (f *fifo[T]) at(i int) T { return f.slots[(f.head+i)&(len(f.slots)-1)] }
-
-func (f *fifo[T]) push(v T) {
-	if f.count == len(f.slots) {
-		grown := make([]T, max(2*f.count, 16))
-		for i := range f.count {
-			grown[i] = f.at(i)
-		}
-		f.slots, f.head = grown, 0
-	}
-	f.slots[(f.head+f.count)&(len(f.slots)-1)] = v
-	f.count++
-}
-
-func (f *fifo[T]) pop() (v T) {
-	v, f.slots[f.head] = f.slots[f.head], v
-	f.head, f.count = (f.head+1)&(len(f.slots)-1), f.count-1
-	return v
-}
+// Forget drops what is kept for a process whose queues are all closed.
+func (e *Engine) Forget(owner *ib.Owner) { e.config.Observer.Forget(owner) }

@@ -3,6 +3,7 @@ package transport
 import (
 	"fmt"
 
+	"github.com/rxed-project/rxed/internal/fifo"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -10,87 +11,138 @@ import (
 
 const equalPSNs = "Each end's rq_psn must equal the other's sq_psn."
 
+// Explainer is the observer that turns incidents into findings.
+// Unlike a device, it looks at both ends of a connection if they are in this daemon.
+type Explainer struct {
+	NopObserver
+	report    ib.Reporter
+	destroyed fifo.History[roce.QPN, destroyedQP]
+	// oversize holds the length of the last packet that a QP dropped for its port's MTU.
+	oversize map[*QP]int
+	// undelivered holds the last destination that a QP's unreliable message failed to reach.
+	undelivered map[*QP]roce.QPN
+}
+
+type destroyedQP struct {
+	pid    int
+	exited bool
+}
+
+// NewExplainer returns an explainer that hands its findings to report.
+func NewExplainer(report ib.Reporter) *Explainer {
+	return &Explainer{report: report, oversize: map[*QP]int{}, undelivered: map[*QP]roce.QPN{}}
+}
+
 // within puts a headline before a cause.
 func within(cause ib.Reason, format string, args ...any) ib.Reason {
 	headline := ib.Because(format, args...)
 	return ib.Reason{Cause: headline.Cause + cause.Cause, Text: headline.Text + ": " + cause.Text, Remedy: cause.Remedy}
 }
 
-type byteCount uint64
-
-func (n byteCount) String() string {
-	if n == 1 {
-		return "1 byte"
+func findingAbout(qp *QP, severity ib.Severity, reason ib.Reason) ib.Finding {
+	return ib.Finding{
+		Severity: qp.Owner.Severity(severity), Owner: qp.Owner, Device: qp.Port.Name, QPN: qp.QPN, Reason: reason,
 	}
-	return fmt.Sprintf("%d bytes", uint64(n))
-}
-
-func (qp *QP) tell(severity ib.Severity, reason ib.Reason) {
-	qp.engine.report(ib.Finding{Severity: qp.Owner.Severity(severity), Owner: qp.Owner, Device: qp.Port.Name, QPN: qp.QPN, Reason: reason})
 }
 
 // sameAudience reports whether one person sees the findings of both owners.
 func sameAudience(a, b *ib.Owner) bool { return a == b || a != nil && a.Run != nil && a.Run == b.Run }
 
-func (qp *QP) identify(id uint64) string {
-	if qp.IndexedWork {
-		return fmt.Sprintf("WQE %d", id)
-	}
-	return fmt.Sprintf("wr_id %d", id)
+func (x *Explainer) tell(qp *QP, reason ib.Reason) {
+	x.report(findingAbout(qp, ib.SeverityError, reason))
 }
 
-func (qp *QP) name(w *work) string { return w.Opcode.String() + " " + qp.identify(w.ID) }
+func (x *Explainer) tellBothEnds(qp *QP, from *link.Path, reason ib.Reason) {
+	qp.lastError = reason
+	x.tell(qp, reason)
+	if sender := qp.engine.qps[from.SenderQP]; sender != nil && !sameAudience(sender.Owner, qp.Owner) {
+		x.tell(sender, reason)
+	}
+}
 
-// explainNak says why the peer refused a request.
-func (qp *QP) explainNak(w *work, syndrome roce.Syndrome) (ib.Violation, ib.Reason) {
-	if peer := qp.localPeer(); peer != nil && peer.responder.refused != nil {
-		return peer.responder.refused.violation, peer.responder.refused.reason
+// Noticed implements [Observer].
+func (x *Explainer) Noticed(qp *QP, in Incident) {
+	switch w := in.WQE; in.Kind {
+	case RequestRefused:
+		if peer := qp.localPeer(); peer != nil && peer.responder.refused != nil {
+			w.violation, w.reason = peer.responder.refused.violation, &peer.responder.refused.reason
+		}
+	case RetriesExceeded:
+		w.reason = new(x.explainSilence(qp))
+	case EndlessAckWait:
+		x.tell(qp, within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w)))
+	case EndlessRNRWait:
+		x.tell(qp, ib.Because("%s is stuck: QP %#x has had no receive posted for %v, and rnr_retry=7 waits for ever",
+			qp.name(w), qp.attr.DestQPN, patience).Hint("Post a receive at the peer."))
+	case MessageDropped:
+		x.tellBothEnds(qp, in.From, within(in.Reason, "a %v message for QP %#x was dropped", qp.Type, qp.QPN))
+	case MessageUndelivered:
+		x.tellUndelivered(qp, in.From, in.Packet.DestQP)
+	case FalseDuplicate:
+		x.tellBothEnds(qp, in.From, ib.Because("a request from QP %#x was acknowledged but not carried out: "+
+			"its PSN, %#x, comes before the rq_psn of QP %#x, %#x, so it passes for a duplicate",
+			qp.attr.DestQPN, in.Packet.PSN, qp.QPN, qp.attr.ReceivePSN).Hint(equalPSNs))
+	case PacketOversize:
+		first := x.oversize[qp] == 0
+		x.oversize[qp] = len(in.Packet.Payload)
+		// A reliable requester in this daemon gives the reason when it runs out of retries.
+		if first && (!qp.Type.Reliable() || qp.localPeer() == nil) {
+			x.tell(qp, x.explainOversize(qp))
+		}
+	case ReceiveFailed:
+		qp.lastError = in.Reason
+		x.tell(qp, in.Reason)
+	case QPFailed:
+		switch {
+		case in.Flushed == 1:
+			in.Reason.Text += ". 1 later request was flushed"
+		case in.Flushed > 1:
+			in.Reason.Text += fmt.Sprintf(". %d later requests were flushed", in.Flushed)
+		}
+		x.report(findingAbout(qp, in.Severity, in.Reason))
+	case QPReset:
+		delete(x.oversize, qp)
+		delete(x.undelivered, qp)
+	case QPDestroyed:
+		x.destroyed.Put(qp.QPN, destroyedQP{qp.Owner.PID, in.Exited})
 	}
-	reason := ib.Because("QP %#x at %v answered with a %v", qp.attr.DestQPN, qp.path.Dst, syndrome)
-	switch syndrome {
-	case roce.NakRemoteAccess:
-		reason.Text += fmt.Sprintf(" for %d bytes at %#x with rkey %#x", w.length, w.RemoteAddr, w.RKey)
-		reason.Remedy = "Check the key, the range and the access flags of the peer's registration."
-	case roce.NakInvalidRequest:
-		reason.Remedy = "Check the peer's receive sizes, qp_access_flags, path_mtu and max_dest_rd_atomic."
-	}
-	return ib.NoViolation, reason
 }
 
 // explainSilence says why nothing is acknowledged.
-func (qp *QP) explainSilence() ib.Reason {
+func (x *Explainer) explainSilence(qp *QP) ib.Reason {
 	dest := qp.attr.DestQPN
-	if reason, found := qp.engine.explainUnreachable(qp, &qp.path, dest); found {
+	if reason, found := x.explainUnreachable(qp, &qp.path, dest); found {
 		return reason
 	}
-	peer := qp.localPeer()
-	switch {
-	case qp.oversize > 0:
-		return qp.explainOversize()
-	case peer != nil && peer.oversize > 0:
-		return peer.explainOversize()
+	switch peer := qp.localPeer(); {
+	case x.oversize[qp] > 0:
+		return x.explainOversize(qp)
 	case peer == nil:
 		return ib.Because("QP %#x at %v did not answer", dest, qp.path.Dst).
-			Hint("Check that the peer is running and in RTR, that the QPN and PSN are its own, and that UDP port 4791 is open.")
-	}
-	r := &qp.requester
-	switch expected := peer.responder.expected; {
+			Hint("Check that the peer is running and in RTR, that the QPN and PSN are its own, " +
+				"and that UDP port 4791 is open.")
+	case x.oversize[peer] > 0:
+		return x.explainOversize(peer)
 	case !peer.isPeer(&qp.path):
 		return ib.Because("QP %#x is connected to %s, and these packets come from %s", dest,
-			place(peer.path.Dst, peer.path.DLID), place(qp.path.Src, qp.path.SLID)).Hint("Send the peer the GID of the index that this end uses.")
+			place(peer.path.Dst, peer.path.DLID), place(qp.path.Src, qp.path.SLID)).
+			Hint("Send the peer the GID of the index that this end uses.")
 	case peer.attr.DestQPN != qp.QPN:
 		return ib.Because("QP %#x is connected to QP %#x, not to this one", dest, peer.attr.DestQPN).
 			Hint("Check the dest_qp_num of both ends.")
-	case peer.attr.ReceivePSN != qp.attr.SendPSN && (expected == peer.attr.ReceivePSN || r.acked == 0):
-		return ib.Because("QP %#x has rq_psn %#x, and this QP's sq_psn is %#x", dest, peer.attr.ReceivePSN, qp.attr.SendPSN).Hint(equalPSNs)
+	case peer.attr.ReceivePSN != qp.attr.SendPSN &&
+		(peer.responder.expected == peer.attr.ReceivePSN || qp.outstanding.acked == 0):
+		return ib.Because("QP %#x has rq_psn %#x, and this QP's sq_psn is %#x",
+			dest, peer.attr.ReceivePSN, qp.attr.SendPSN).Hint(equalPSNs)
 	}
-	return ib.Because("QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row", dest, qp.attr.RetryCount+1).
-		Hint("Look at the fault rules, or raise timeout and retry_cnt.")
+	return ib.Because("QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row",
+		dest, qp.attr.RetryCount+1).Hint("Look at the fault rules, or raise timeout and retry_cnt.")
 }
 
-func (qp *QP) explainOversize() ib.Reason {
+func (x *Explainer) explainOversize(qp *QP) ib.Reason {
 	return ib.Because("a packet of %d bytes was dropped: QP %#x has a path MTU of %d, and the active MTU of %s is %d",
-		qp.oversize, qp.QPN, qp.mtu, qp.Port.Name, qp.Port.MTU().Bytes()).Hint("Take path_mtu from the active_mtu of both ports.")
+		x.oversize[qp], qp.QPN, qp.mtu, qp.Port.Name, qp.Port.MTU().Bytes()).
+		Hint("Take path_mtu from the active_mtu of both ports.")
 }
 
 func place(addr fmt.Stringer, lid uint16) string {
@@ -101,14 +153,14 @@ func place(addr fmt.Stringer, lid uint16) string {
 }
 
 // explainUnreachable says why packets on a path reach no QP that can take them, if this daemon can know.
-func (e *Engine) explainUnreachable(from *QP, path *link.Path, dest roce.QPN) (ib.Reason, bool) {
+func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN) (ib.Reason, bool) {
 	to := place(path.Dst, path.DLID)
 	local := false
-	for _, port := range e.fabric.Ports {
+	for _, port := range from.shared.config.Fabric.Ports {
 		local = local || port.Accepts(from.Port, path)
 	}
-	peer := e.qps[dest]
-	ended, existed := e.numbers.retired.entries[dest]
+	peer := from.engine.qps[dest]
+	ended, existed := x.destroyed.Get(dest)
 	switch {
 	case !from.Port.Up():
 		return ib.Because("the port of %s is down", from.Port.Name), true
@@ -116,21 +168,24 @@ func (e *Engine) explainUnreachable(from *QP, path *link.Path, dest roce.QPN) (i
 		return ib.Reason{}, false
 	case !local && peer == nil:
 		return ib.Because("%s is not an address of this daemon, and the local link reaches no other machine", to).
-			Hint("For a peer elsewhere, give both ends a device with link=udp; else check the destination GID or LID."), true
+			Hint("For a peer elsewhere, give both ends a device with link=udp; " +
+				"else check the destination GID or LID."), true
 	case peer == nil && existed && ended.exited:
 		return ib.Because("QP %#x is gone: its process, pid %d, has ended", dest, ended.pid), true
 	case peer == nil && existed:
 		return ib.Because("QP %#x is gone: pid %d destroyed it", dest, ended.pid), true
 	case peer == nil:
 		return ib.Because("this daemon has no QP %#x", dest).
-			Hint("Check the destination QPN. If the peer runs under another daemon, start both with the same --device options and without --private."), true
+			Hint("Check the destination QPN. If the peer runs under another daemon, " +
+				"start both with the same --device options and without --private."), true
 	case !peer.Port.Accepts(from.Port, path):
 		return ib.Because("QP %#x is on %s, which packets for %s do not reach", dest, peer.Port.Name, to).
 			Hint("Check the destination GID or LID."), true
 	case !peer.Port.Up():
 		return ib.Because("the port of %s is down", peer.Port.Name), true
 	case peer.service != from.service || peer.Type == ib.XRCInitiator:
-		return ib.Because("QP %#x is of the type %v, and this one is %v", dest, peer.Type, from.Type).Hint("Check the destination QPN."), true
+		return ib.Because("QP %#x is of the type %v, and this one is %v", dest, peer.Type, from.Type).
+			Hint("Check the destination QPN."), true
 	case peer.attr.State < ib.RTR:
 		return ib.Because("QP %#x is still in %v, not yet in RTR", dest, peer.attr.State).
 			Hint("Send only after the peer has said that its QP is in RTR."), true
@@ -142,45 +197,21 @@ func (e *Engine) explainUnreachable(from *QP, path *link.Path, dest roce.QPN) (i
 	return ib.Reason{}, false
 }
 
-// explainUndelivered tells the sender of an unreliable message that reached no QP, since no completion will.
-func (e *Engine) explainUndelivered(path *link.Path, p *roce.Packet) {
-	from := e.qps[path.SenderQP]
-	if from == nil || from.Type.Reliable() || from.undelivered == p.DestQP {
+// tellUndelivered tells the sender of an unreliable message that it reached no QP, since no completion will.
+func (x *Explainer) tellUndelivered(from *QP, path *link.Path, dest roce.QPN) {
+	if last, told := x.undelivered[from]; told && last == dest {
 		return
 	}
-	from.undelivered = p.DestQP
-	reason, found := e.explainUnreachable(from, path, p.DestQP)
+	x.undelivered[from] = dest
+	reason, found := x.explainUnreachable(from, path, dest)
 	if !found {
-		reason = ib.Because("QP %#x is connected to another address", p.DestQP).Hint("Check the GIDs of both ends.")
+		reason = ib.Because("QP %#x is connected to another address", dest).Hint("Check the GIDs of both ends.")
 	}
 	// Programs that shut down send to peers that have gone.
 	severity := ib.SeverityError
-	_, existed := e.numbers.retired.entries[p.DestQP]
-	if peer := e.qps[p.DestQP]; peer == nil && existed || peer != nil && peer.attr.State == ib.Error {
+	_, existed := x.destroyed.Get(dest)
+	if peer := from.engine.qps[dest]; peer == nil && existed || peer != nil && peer.attr.State == ib.Error {
 		severity = ib.SeverityLog
 	}
-	from.tell(severity, within(reason, "a %v message was dropped", from.Type))
-}
-
-// explainDrop tells both ends why the QP dropped an unreliable message.
-func (qp *QP) explainDrop(path *link.Path, cause ib.Reason) {
-	qp.tellBothEnds(path, within(cause, "a %v message for QP %#x was dropped", qp.Type, qp.QPN))
-}
-
-// explainFalseDuplicate speaks up when the PSN just before the first one arrives. Its sender is
-// acknowledged and sees no error; one that is further behind gets no usable answer, and times out.
-func (qp *QP) explainFalseDuplicate(path *link.Path, p *roce.Packet) {
-	r := &qp.responder
-	if r.msn == 0 && r.expected == qp.attr.ReceivePSN && p.PSN.Add(1) == r.expected && (p.Opcode.IsSend() || p.Opcode.IsWrite()) {
-		qp.tellBothEnds(path, ib.Because("a request from QP %#x was acknowledged but not carried out: its PSN, %#x, comes before the rq_psn of QP %#x, %#x, so it passes for a duplicate",
-			qp.attr.DestQPN, p.PSN, qp.QPN, r.expected).Hint(equalPSNs))
-	}
-}
-
-func (qp *QP) tellBothEnds(path *link.Path, reason ib.Reason) {
-	qp.lastError = reason
-	qp.tell(ib.SeverityError, reason)
-	if from := qp.engine.qps[path.SenderQP]; from != nil && !sameAudience(from.Owner, qp.Owner) {
-		from.tell(ib.SeverityError, reason)
-	}
+	x.report(findingAbout(from, severity, within(reason, "a %v message was dropped", from.Type)))
 }

@@ -51,7 +51,7 @@ func TestFailuresGiveTheirStatusAndReason(t *testing.T) {
 		"peer destroyed": {spoil: func(a, b *end, _ *request) { a.finish(); b.Close(true) }, status: ib.RetryExceeded, words: "pid 2, has ended"},
 		"all lost": {spoil: func(a, _ *end, _ *request) {
 			a.finish()
-			a.sim.filter(func(link.Hop, *roce.Packet) bool { return false })
+			a.sim.keep = func(link.Hop, *roce.Packet) bool { return false }
 		},
 			status: ib.RetryExceeded, words: "lost 8 times"},
 	} {

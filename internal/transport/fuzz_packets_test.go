@@ -45,8 +45,8 @@ func slotAddr(slot int) uint64 { return nictest.Base + uint64(slot)*slotSize }
 type victim struct {
 	link.Link
 	t         *testing.T
-	clock     clock.Clock
-	fabric    link.Fabric
+	clock     *clock.Clock
+	fabric    *link.Fabric
 	port      *link.Port
 	engine    *transport.Engine
 	memory    nictest.Memory
@@ -150,8 +150,9 @@ func (m guardedMemory) Write(spans []memory.Span) (int, error) {
 func newVictim(t *testing.T) *victim {
 	v := &victim{t: t, unfinished: map[uint64]bool{}, memory: nictest.Memory{Bytes: make([]byte, slotCount*slotSize)}}
 	v.port = link.NewPort("rxe0", []link.GID{{Addr: victimAddr}}, ib.MTU256)
+	s := newSim(t, 0)
+	v.clock, v.fabric, v.engine = s.clock, s.fabric, s.engine
 	v.port.Link, v.fabric.Ports = v, []*link.Port{v.port}
-	v.engine = transport.NewEngine(&v.clock, &v.fabric, func(ib.Finding) {}, [32]byte{})
 
 	const open = ib.LocalWrite | ib.RemoteWrite | ib.RemoteRead | ib.RemoteAtomic | ib.FlushGlobal
 	owner, space := &ib.Owner{}, guardedMemory{&v.memory, t}
@@ -243,7 +244,8 @@ func (v *victim) play(script []byte) {
 			v.aim(&p)
 			burst = append(burst, p)
 		}
-		if script = script[3+length:]; len(burst) > 0 && (pause > 0 || len(script) < 3) {
+		script = script[3+length:]
+		if len(burst) > 0 && (pause > 0 || len(script) < 3) {
 			v.fabric.Arrive(v.port, &link.Path{Src: peerAddr, Dst: victimAddr}, burst)
 			burst = nil
 			v.clock.Advance(v.clock.Now().Add(time.Duration(pause*pause) * 10 * time.Microsecond))
@@ -317,7 +319,8 @@ func FuzzPacketsIntoLiveQPs(f *testing.F) {
 		for _, qp := range v.qps {
 			qp.Modify(ib.Attributes{State: ib.Error}, nil)
 		}
-		if v.settle(); len(v.unfinished) > 0 {
+		v.settle()
+		if len(v.unfinished) > 0 {
 			t.Errorf("the requests %v never completed", v.unfinished)
 		}
 	})

@@ -34,11 +34,12 @@ func (w *meteredWire) NextSend(r *ib.SendRequest) bool {
 func (*meteredWire) ReleaseSends(uint32) {}
 
 func TestUnreliableSendersShareAFixedRate(t *testing.T) {
-	var now clock.Clock
+	s := newSim(t, 1)
+	now, engine := s.clock, s.engine
 	wire := &meteredWire{bytes: map[roce.QPN]int{}}
 	port := link.NewPort("rxe0", []link.GID{{Addr: victimAddr}}, ib.MTU512)
 	port.Link = wire
-	engine := transport.NewEngine(&now, &link.Fabric{Ports: []*link.Port{port}}, func(ib.Finding) {}, [32]byte{})
+	s.fabric.Ports = []*link.Port{port}
 	domain := &transport.Domain{Owner: &ib.Owner{}, Space: &nictest.Memory{Bytes: make([]byte, 512)}}
 	region, _ := engine.NewRegion(transport.Extent{Domain: domain, Addr: nictest.Base, Length: 512}, 0)
 	wire.sge = ib.SGE{Length: 512, Key: region.Key()}

@@ -29,7 +29,8 @@ func (e *Engine) Join(port *link.Port, addr netip.Addr) error {
 // Leave undoes one Join.
 func (e *Engine) Leave(port *link.Port, addr netip.Addr) {
 	g := group{port, addr}
-	if e.members[g]--; e.members[g] > 0 {
+	e.members[g]--
+	if e.members[g] > 0 {
 		return
 	}
 	delete(e.members, g)
@@ -62,7 +63,8 @@ func (qp *QP) Detach(addr netip.Addr) bool {
 		return false
 	}
 	qp.groups = slices.Delete(qp.groups, i, i+1)
-	if e.groups[g] = slices.DeleteFunc(e.groups[g], func(member *QP) bool { return member == qp }); len(e.groups[g]) == 0 {
+	e.groups[g] = slices.DeleteFunc(e.groups[g], func(member *QP) bool { return member == qp })
+	if len(e.groups[g]) == 0 {
 		delete(e.groups, g)
 	}
 	e.Leave(qp.Port, addr)
@@ -70,14 +72,14 @@ func (qp *QP) Detach(addr netip.Addr) bool {
 }
 
 func (e *Engine) receiveMulticast(via *link.Port, path *link.Path, run []roce.Packet) {
-	for _, port := range e.fabric.Ports {
+	for _, port := range e.config.Fabric.Ports {
 		members := e.groups[group{port, path.Dst}]
 		if len(members) == 0 || !port.Accepts(via, path) || !port.Up() {
 			continue
 		}
 		port.Counters.Received.Count(path, run)
 		for _, qp := range members {
-			if qp.DeafToItself && path.SenderQP == qp.QPN {
+			if qp.BlockOwnMulticast && path.SenderQP == qp.QPN {
 				continue
 			}
 			if cause, ok := qp.take(path, run); !ok {

@@ -7,21 +7,12 @@ const (
 	numberMask = 1<<20 - 1
 	// firstNumber leaves the special QPs' numbers alone.
 	firstNumber = 0x11
-	// remembered is how many destroyed QPs and dead keys explanations can draw on.
-	remembered = 4096
 )
 
 // numbers hands out QP and SRQ numbers in a cycle, so that late packets and stale completions match no new queue.
 type numbers struct {
-	last    uint32
-	taken   map[uint32]struct{}
-	retired history[roce.QPN, epitaph]
-}
-
-// epitaph is what is known of a destroyed QP.
-type epitaph struct {
-	pid    int
-	exited bool
+	last  uint32
+	taken map[uint32]struct{}
 }
 
 func newNumbers(base uint32) numbers { return numbers{last: base, taken: map[uint32]struct{}{}} }
@@ -44,20 +35,3 @@ func (e *Engine) FreeNumber(fit func(roce.QPN) (roce.QPN, bool)) (roce.QPN, bool
 func (n *numbers) take(number uint32) { n.taken[number&numberMask] = struct{}{} }
 
 func (n *numbers) release(number uint32) { delete(n.taken, number&numberMask) }
-
-// history is a map that forgets its oldest entries.
-type history[K comparable, V any] struct {
-	entries map[K]V
-	order   fifo[K]
-}
-
-func (h *history[K, V]) add(key K, value V) {
-	if h.entries == nil {
-		h.entries = map[K]V{}
-	}
-	if h.order.len() == remembered {
-		delete(h.entries, h.order.pop())
-	}
-	h.order.push(key)
-	h.entries[key] = value
-}

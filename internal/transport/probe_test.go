@@ -19,10 +19,10 @@ func pairOnNetwork(t *testing.T) (s *sim, a, b *end) {
 func TestASlowPeerIsNotFloodedWithProbes(t *testing.T) {
 	for opcode, allowed := range map[ib.Opcode]uint64{ib.Read: 0, ib.Write: 3} {
 		s, a, b := pairOnNetwork(t)
-		s.filter(func(hop link.Hop, p *roce.Packet) bool {
+		s.keep = func(hop link.Hop, p *roce.Packet) bool {
 			s.later(5*time.Millisecond, *p, func(one []roce.Packet) { s.fabric.Forward(hop, one) })
 			return false
-		})
+		}
 		for range 50 {
 			a.post(a.request(opcode, b, 0, 8))
 			a.finish()
@@ -38,7 +38,7 @@ func TestProbesRecoverLostTailsWithoutTimeouts(t *testing.T) {
 	for opcode, want := range map[ib.Opcode]uint64{ib.Read: 1, ib.Write: 0} {
 		s, a, b := pairOnNetwork(t)
 		packets := 0
-		s.filter(func(link.Hop, *roce.Packet) bool { packets++; return packets%41 != 0 })
+		s.keep = func(link.Hop, *roce.Packet) bool { packets++; return packets%41 != 0 }
 		for range 1000 {
 			a.post(a.request(opcode, b, 0, 8))
 			a.finish()

@@ -1,70 +1,38 @@
 package transport
 
 import (
-	"cmp"
-
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/transport/congestion"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// QPConfig describes a queue pair. Only Owner may change afterwards.
-type QPConfig struct {
-	QPN   roce.QPN
-	Type  ib.QPType
-	Owner *ib.Owner
-	Port  *link.Port
-	// Domain is nil, and XRC is set, for an XRC target.
-	Domain *Domain
-	XRC    *XRCDomain
+const (
+	// A read is asked for in chunks: on a network, of a size that socket buffers hold; else, within the PSN space.
+	networkChunkBytes = 64 << 10
+	localChunk        = 1 << 18
+)
 
-	// Sends is nil for an XRC target. Receives is nil with an SRQ, and for XRC.
-	Sends             SendQueue
-	Receives          ReceiveQueue
-	SRQ               *SRQ
-	SendCQ, ReceiveCQ *CQ
-	Capacities        ib.Capacities
-	SignalAll         bool
-	// MaxMessage is the length of the device's longest message; 0 stands for [MaxMessage].
-	MaxMessage uint32
-
-	// DeafToItself keeps the QP's own multicast from it.
-	DeafToItself bool
-	// AtomicsImplied makes the right to read or write admit atomics too.
-	AtomicsImplied bool
-	// IndexedWork says that a request's ID is its index in the ring rather than its wr_id.
-	IndexedWork bool
-
-	// Raise delivers an asynchronous event, and Changed follows each change of state.
-	Raise   func(ib.Event)
-	Changed func(ib.QPState)
-}
-
-// QP is a queue pair.
+// QP is a queue pair: the state machine, and the joints between its parts.
 type QP struct {
-	QPConfig
-	// OnEstablished, if set, is called when the first request arrives.
-	OnEstablished func()
+	qpContext
+	engine *Engine
 
-	engine    *Engine
-	attr      ib.Attributes
-	path      link.Path
-	service   roce.Service
-	mtu       int
-	requester requester
-	responder responder
+	outstanding   outstanding
+	requester     requester
+	completer     completer
+	retransmitter retransmitter
+	congestion    congestion.Controller
+	responder     responder
 
-	queued bool
-	// polled says that the QP is among the engine's failed QPs.
-	polled    bool
-	windows   map[*Region]struct{}
-	groups    []group
-	lastError ib.Reason
-	// undelivered is the last destination that an unreliable message failed to reach.
-	undelivered roce.QPN
-	totals      Totals
-	// oversize is the payload length of the last packet that did not fit the port's MTU, or 0.
-	oversize int
+	schedule
+	// serial is the QP's place among those of its run, and resets counts its moves to RESET.
+	serial, resets uint32
+	draining       bool
+	groups         []group
+	lastError      ib.Reason
+	totals         Totals
 }
 
 // Totals are the payload bytes and packets that a QP has sent and taken.
@@ -74,20 +42,26 @@ type Totals struct {
 
 // NewQP returns a QP in the RESET state. Its number must come from FreeNumber.
 func (e *Engine) NewQP(config QPConfig) *QP {
-	config.MaxMessage = cmp.Or(config.MaxMessage, MaxMessage)
-	qp := &QP{QPConfig: config, engine: e, service: roce.XRC}
-	switch config.Type {
-	case ib.RC:
-		qp.service = roce.RC
-	case ib.UC:
-		qp.service = roce.UC
-	case ib.UD:
-		qp.service = roce.UD
-	}
-	qp.requester.timer = e.clock.NewTimer(qp.expire)
+	qp := &QP{engine: e}
+	qp.qpContext = newContext(config, &e.shared, watch{e.config.Observer, qp})
+	qp.resumeTimer = e.config.Clock.NewTimer(qp.Ring)
+	qp.assemble(e.config.Clock.NewTimer(qp.expire))
+	qp.serial, _ = e.created.Get(config.Owner.Run)
+	e.created.Put(config.Owner.Run, qp.serial+1)
 	e.qps[qp.QPN] = qp
 	e.numbers.take(uint32(qp.QPN))
 	return qp
+}
+
+// assemble gives the QP the parts of one in RESET.
+func (qp *QP) assemble(ackTimer *clock.Timer) {
+	c, sends := &qp.qpContext, &qp.outstanding
+	*sends = outstanding{}
+	qp.requester = requester{qpContext: c, sends: sends}
+	qp.completer = completer{qpContext: c, sends: sends}
+	qp.congestion = congestion.Unlimited{}
+	qp.retransmitter = retransmitter{qpContext: c, sends: sends, timer: ackTimer, congestion: qp.congestion}
+	qp.responder = newResponder(c)
 }
 
 // State returns the QP's state.
@@ -99,15 +73,22 @@ func (qp *QP) Attributes() ib.Attributes { return qp.attr }
 // Query returns the attributes with the present PSNs: that of the next new packet, and the one expected.
 func (qp *QP) Query() ib.Attributes {
 	attr := qp.attr
-	attr.SendPSN, attr.ReceivePSN = qp.requester.psn(qp.requester.high), qp.responder.expected
+	attr.SendPSN, attr.ReceivePSN = qp.outstanding.psn(qp.outstanding.high), qp.responder.expected
 	return attr
 }
 
+// Identity tells the QP from the others of its run, and from itself before a reset.
+// Unlike its number, it is the same whenever a program creates its QPs in the same order.
+func (qp *QP) Identity() uint64 { return uint64(qp.serial)<<32 | uint64(qp.resets) }
+
 // Draining reports whether the QP is in SQD with requests still under way.
-func (qp *QP) Draining() bool { return qp.requester.draining }
+func (qp *QP) Draining() bool { return qp.draining }
 
 // LastError says why the QP last failed, or dropped a datagram.
 func (qp *QP) LastError() ib.Reason { return qp.lastError }
+
+// Unsignalled returns how many requests have been fetched since the last signalled one.
+func (qp *QP) Unsignalled() uint32 { return qp.requester.unsignalled }
 
 // Modify takes on attributes that the caller has checked. path is the address vector's, if that is among them.
 func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
@@ -118,7 +99,7 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 		qp.Changed(to)
 		return
 	case ib.Error:
-		qp.responder.forgetAnswers()
+		qp.responder.replies.clear()
 		qp.enterError()
 		qp.engine.Quiesce(qp.Owner)
 		return
@@ -134,81 +115,68 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 	case from == ib.Init && to == ib.RTR:
 		qp.responder.expected = attr.ReceivePSN
 	case from == ib.RTR && to == ib.RTS:
-		qp.startRequester()
+		qp.startSending()
 	case from == ib.RTS && to == ib.SQD:
-		qp.requester.draining = true
+		qp.draining = true
 		qp.retire()
-	case to == ib.RTS:
-		qp.requester.draining = false
-	}
-	qp.Changed(to)
-	if from == ib.SQD && to == ib.RTS {
+	case from == ib.SQD && to == ib.RTS:
+		qp.draining = false
 		qp.Ring()
 	}
+	qp.Changed(to)
+}
+
+// onNetwork reports whether the QP's packets may leave the daemon.
+func (qp *QP) onNetwork() bool { return qp.Port.Link != nil && qp.Port.IndexOf(qp.path.Dst) < 0 }
+
+func (qp *QP) startSending() {
+	sends := &qp.outstanding
+	sends.firstPSN, sends.readChunk = qp.attr.SendPSN, localChunk
+	var roundTrip congestion.RoundTrip
+	switch {
+	case qp.Sends == nil:
+		return
+	case qp.onNetwork() && qp.Type.Reliable():
+		port := qp.engine.congestionOf(qp.Port)
+		qp.congestion, roundTrip = port.NewReliable(qp.mtu, qp.Ring), port.NewRoundTrip(qp.path.Dst)
+		sends.readChunk = sequence(min(networkChunkBytes/qp.mtu, port.MaxWindow(qp.mtu)))
+	case qp.onNetwork():
+		qp.congestion = qp.engine.congestionOf(qp.Port).NewUnreliable(qp.payloadLimit())
+	case qp.Type.Reliable():
+		qp.congestion = congestion.NewLocal()
+	}
+	qp.retransmitter.start(qp.congestion, roundTrip)
+	qp.requester.start()
+}
+
+func (qp *QP) stopSending() {
+	qp.retransmitter.stop()
+	qp.congestion.Close()
+	qp.draining, qp.blocked = false, false
 }
 
 // reset discards all work without completions.
 func (qp *QP) reset() {
 	qp.engine.Quiesce(qp.Owner)
-	qp.stopRequester()
-	for qp.requester.head != nil {
-		qp.engine.recycle(qp.requester.takeHead())
-	}
-	qp.requester = requester{timer: qp.requester.timer, pacing: pacing{waiting: qp.requester.waiting}}
-	qp.responder = responder{}
-	qp.attr, qp.path, qp.oversize = ib.Attributes{}, link.Path{}, 0
+	qp.stopSending()
+	qp.resumeTimer.Stop()
+	qp.completer.discard()
+	qp.assemble(qp.retransmitter.timer)
+	qp.attr, qp.path = ib.Attributes{}, link.Path{}
+	qp.resets++
+	qp.watch.notice(Incident{Kind: QPReset})
 }
 
 // Close destroys the QP. exited says that its process has ended.
 func (qp *QP) Close(exited bool) {
-	e := qp.engine
 	qp.reset()
-	for window := range qp.windows {
-		window.unbind()
-	}
+	qp.protection.unbindAll()
 	for len(qp.groups) > 0 {
 		qp.Detach(qp.groups[0].addr)
 	}
-	delete(e.qps, qp.QPN)
-	e.numbers.release(uint32(qp.QPN))
-	e.numbers.retired.add(qp.QPN, epitaph{qp.Owner.PID, exited})
-}
-
-// Ring makes the transport look at the QP's queues soon.
-func (qp *QP) Ring() { qp.enqueue(&qp.engine.fresh) }
-
-func (qp *QP) enqueue(line *fifo[*QP]) {
-	if !qp.queued {
-		qp.queued = true
-		line.push(qp)
-	}
-}
-
-// Serve gives the QP a bounded number of turns at once.
-func (qp *QP) Serve() {
-	for range serveTurns {
-		more := qp.turn()
-		qp.engine.Settle()
-		if !more && !qp.requester.unblocked {
-			return
-		}
-	}
-	qp.enqueue(&qp.engine.backlog)
-}
-
-// turn does a slice of the QP's work, and reports whether more is ready.
-func (qp *QP) turn() (more bool) {
-	qp.requester.unblocked = false
-	if len(qp.responder.replies) > 0 {
-		more = qp.respond()
-	}
-	switch qp.attr.State {
-	case ib.RTS, ib.SQD:
-		return qp.Sends != nil && qp.transmit() || more
-	case ib.Error:
-		return qp.flushPosted(burstPackets) == burstPackets || more
-	}
-	return more
+	delete(qp.engine.qps, qp.QPN)
+	qp.engine.numbers.release(uint32(qp.QPN))
+	qp.watch.notice(Incident{Kind: QPDestroyed, Exited: exited})
 }
 
 // Snapshot is a QP as status displays show it.
@@ -223,5 +191,5 @@ type Snapshot struct {
 
 // Snapshot returns the QP's present condition.
 func (qp *QP) Snapshot() Snapshot {
-	return Snapshot{qp.attr, qp.path, qp.requester.count, qp.lastError.Text, qp.totals}
+	return Snapshot{qp.attr, qp.path, qp.outstanding.count, qp.lastError.Text, qp.totals}
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// Receive implements [link.Receiver]. It splits a burst into runs for one half of one QP.
+// Receive implements [link.Receiver]. It splits a burst into runs for the completer or the responder of one QP.
 func (e *Engine) Receive(via *link.Port, path *link.Path, packets []roce.Packet) {
 	for len(packets) > 0 {
 		first, n := &packets[0], 1
@@ -20,7 +20,8 @@ func (e *Engine) Receive(via *link.Port, path *link.Path, packets []roce.Packet)
 
 func sameRun(a, b *roce.Packet) bool {
 	return a.DestQP == b.DestQP && a.PKey == b.PKey && (a.Opcode == b.Opcode ||
-		a.Opcode.Valid() == b.Opcode.Valid() && a.Opcode.Service() == b.Opcode.Service() && a.Opcode.IsResponse() == b.Opcode.IsResponse())
+		a.Opcode.Valid() == b.Opcode.Valid() && a.Opcode.Service() == b.Opcode.Service() &&
+			a.Opcode.IsResponse() == b.Opcode.IsResponse())
 }
 
 func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) {
@@ -37,13 +38,13 @@ func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) 
 		e.receiveMulticast(via, path, run)
 	case path.Dst.IsMulticast():
 		drop(via, link.DropUnknownQP)
-	case first.DestQP == roce.ManagementQPN && e.Management != nil && first.Opcode == roce.UD.Opcode(roce.SendOnly):
+	case first.DestQP == roce.ManagementQPN && first.Opcode == roce.UD.Opcode(roce.SendOnly):
 		for i := range run {
-			e.Management(via, path, &run[i])
+			e.config.Management(via, path, &run[i])
 		}
 	case qp == nil || !qp.Port.Accepts(via, path):
 		drop(via, link.DropUnknownQP)
-		e.explainUndelivered(path, first)
+		e.noticeUndelivered(path, first)
 	case !qp.Port.Up():
 		drop(qp.Port, link.DropPortDown)
 		qp.Port.Counters.ArrivedWhileDown++
@@ -51,12 +52,18 @@ func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) 
 		qp.Port.Counters.Received.Count(path, run)
 		if cause, ok := qp.take(path, run); !ok {
 			drop(qp.Port, cause)
-			e.explainUndelivered(path, first)
+			e.noticeUndelivered(path, first)
 		}
 	}
 }
 
-// take hands a run to the half of the QP that it is for, or says why the QP cannot have it.
+func (e *Engine) noticeUndelivered(path *link.Path, p *roce.Packet) {
+	if sender := e.qps[path.SenderQP]; sender != nil && !sender.Type.Reliable() {
+		sender.watch.notice(Incident{Kind: MessageUndelivered, From: path, Packet: p})
+	}
+}
+
+// take hands a run to the part of the QP that it is for, or says why the QP cannot have it.
 func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 	opcode, state := run[0].Opcode, qp.attr.State
 	switch {
@@ -72,15 +79,40 @@ func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 		run = qp.dropOversize(run)
 	}
 	qp.totals.Received.Count(path, run)
-	switch {
-	case qp.Type == ib.UD:
-		qp.takeDatagrams(path, run)
-	case opcode.IsResponse():
+	if opcode.IsResponse() {
 		qp.takeResponses(run)
-	default:
+	} else {
 		qp.takeRequests(path, run)
 	}
 	return 0, true
+}
+
+func (qp *QP) takeResponses(run []roce.Packet) {
+	f := qp.completer.take(run)
+	resend := qp.retransmitter.hear(f)
+	qp.blocked = qp.blocked || resend
+	if resend || f.acknowledged > 0 {
+		qp.unblock()
+	}
+	qp.retire()
+}
+
+func (qp *QP) takeRequests(from *link.Path, run []roce.Packet) {
+	r := &qp.responder
+	var refused *refusal
+	if qp.Type == ib.UD {
+		refused = r.receiver.takeDatagrams(from, run)
+	} else {
+		refused = r.take(from, run)
+	}
+	if refused != nil {
+		qp.reject(refused, from)
+	}
+	// Responses wait until the sender has returned, and then one ACK serves for the whole burst.
+	if r.replies.due() && !qp.responding {
+		qp.responding = true
+		qp.engine.responding.Push(qp)
+	}
 }
 
 // isPeer reports whether a path leads from the address that the QP is connected to.

@@ -1,24 +1,38 @@
 package transport
 
 import (
+	"cmp"
+	"time"
+
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-const equalMTUs = "Give both QPs the same path_mtu."
+const (
+	equalMTUs = "Give both QPs the same path_mtu."
+	// ackInterval is how often a message that trickles in from a network is acknowledged
+	// unasked, so that its requester can tell a slow path from a broken one.
+	ackInterval = time.Millisecond
+)
 
-// responder is the receiving half of a QP.
+// responder carries out the requests of a QP's peer, and keeps what it owes in answer.
 type responder struct {
+	*qpContext
+	receiver receiver
+	replies  replyQueue
+
+	// expected is the PSN of the next request, and msn counts the finished messages.
 	expected roce.PSN
-	// msn counts the finished messages.
-	msn         uint32
+	msn      uint32
+	// nakSent keeps the responder quiet until the expected packet comes.
+	nakSent     bool
 	established bool
 	message     message
-	receive     heldReceive
-	answers
-	// refused is why the responder failed, for a peer in this daemon to tell.
+	results     atomicResults
+	// refused is why the responder failed, or nil.
 	refused *refusal
 }
 
@@ -27,7 +41,9 @@ type message struct {
 	kind   messageKind
 	offset uint32
 	// target is where a write goes.
-	target use
+	target access
+	// ackedAt is when it began, or was last acknowledged unasked.
+	ackedAt clock.Time
 }
 
 type messageKind uint8
@@ -38,81 +54,69 @@ const (
 	writeMessage
 )
 
-// heldReceive is a receive request that has been taken from its ring and not completed.
-type heldReceive struct {
-	ib.ReceiveRequest
-	held bool
-	// ever says that the QP has taken a receive since it was reset.
-	ever     bool
-	capacity uint64
-	// srq is where it came from, or nil.
-	srq *SRQ
+func newResponder(c *qpContext) responder {
+	return responder{qpContext: c, receiver: receiver{qpContext: c}, replies: replyQueue{qpContext: c}}
 }
 
-// refusal is why a responder does not carry a request out.
-type refusal struct {
-	nak roce.Syndrome
-	// status is what a held receive completes with; Success means that the receive is not at fault.
-	status    ib.Status
-	violation ib.Violation
-	reason    ib.Reason
-}
-
-// noReceive is the one refusal that is not fatal.
-var noReceive = &refusal{}
-
-func invalidRequest(reason ib.Reason) *refusal {
-	return &refusal{nak: roce.NakInvalidRequest, reason: reason}
-}
-
-func (d *denial) remote() *refusal {
-	return &refusal{nak: roce.NakRemoteAccess, violation: d.violation, reason: d.reason}
-}
-
-// takeRequests serves a run of requests for one RC, UC or XRC responder.
-func (qp *QP) takeRequests(path *link.Path, packets []roce.Packet) {
-	r := &qp.responder
-	if !r.established {
-		qp.establish()
+// take serves a run of RC, UC or XRC requests. It stops at a refusal that is to fail the QP, and returns that.
+func (r *responder) take(from *link.Path, packets []roce.Packet) *refusal {
+	if !r.established && r.attr.State == ib.RTR {
+		r.Raise(ib.EventEstablished)
 	}
-	for i := 0; i < len(packets) && qp.attr.State != ib.Error; i++ {
+	r.established = true
+	// A completion that overruns its CQ fails the QP at once.
+	for i := 0; i < len(packets) && r.attr.State != ib.Error; i++ {
 		p := &packets[i]
-		if !qp.inSequence(path, p) {
+		if !r.inSequence(from, p) {
 			continue
 		}
-		refused := qp.execute(p)
+		refused := r.execute(p)
 		switch {
-		case qp.attr.State == ib.Error:
+		case r.attr.State == ib.Error:
 		case refused == nil:
-			qp.accepted(p)
-		case qp.Type == ib.UC && refused.status == ib.Success:
-			qp.dropMessage(path, p, refused)
+			r.accept(p)
+		case r.Type == ib.UC && refused.status == ib.Success:
+			r.dropMessage(from, p, refused)
 		case refused == noReceive:
-			qp.Port.Counters.Drops[link.DropNoReceive]++
-			qp.nak(roce.NakRNR(qp.attr.MinRNRTimer))
-		case qp.land():
-			qp.reject(refused, path)
+			r.Port.Counters.Drops[link.DropNoReceive]++
+			r.nak(roce.NakRNR(r.attr.MinRNRTimer))
+		default:
+			return cmp.Or(r.commit(), refused)
 		}
 	}
-	qp.land()
+	m := &r.message
+	trickling := m.kind != noMessage && from.Sender == nil && r.Type != ib.UC && !r.nakSent
+	if trickling && r.now().Sub(m.ackedAt) >= ackInterval {
+		r.replies.ackDue, m.ackedAt = true, r.now()
+	}
+	return r.commit()
 }
 
-func (qp *QP) establish() {
-	qp.responder.established = true
-	if qp.attr.State == ib.RTR {
-		qp.Raise(ib.EventEstablished)
+// commit stores the payloads taken so far.
+func (r *responder) commit() *refusal {
+	refused, psn := r.receiver.commit()
+	if refused != nil {
+		r.expected = psn
 	}
-	if qp.OnEstablished != nil {
-		qp.OnEstablished()
+	return refused
+}
+
+func (r *responder) nak(syndrome roce.Syndrome) { r.replies.nakDue, r.nakSent = syndrome, true }
+
+// refuse notes the refusal that fails the QP, and tells the requester if that is to hear of it.
+func (r *responder) refuse(refused *refusal) {
+	r.refused = refused
+	// A kernel destroys a process's QPs before its pages are freed, so their peers only time out.
+	if refused.nak != 0 && r.Type.Reliable() && !r.Owner.Vanished {
+		r.nak(refused.nak)
 	}
 }
 
 // inSequence reports whether a packet is to be carried out, and otherwise does what its PSN calls for.
-func (qp *QP) inSequence(path *link.Path, p *roce.Packet) bool {
-	r, counters := &qp.responder, &qp.Port.Counters
-	distance := p.PSN.Sub(r.expected)
-	switch {
-	case qp.Type == ib.UC:
+func (r *responder) inSequence(from *link.Path, p *roce.Packet) bool {
+	counters := &r.Port.Counters
+	switch distance := p.PSN.Sub(r.expected); {
+	case r.Type == ib.UC:
 		// A gap loses the message under way, and the next first packet starts afresh.
 		if distance != 0 || p.Opcode.First() {
 			r.message.kind = noMessage
@@ -125,265 +129,209 @@ func (qp *QP) inSequence(path *link.Path, p *roce.Packet) bool {
 	case distance > 0:
 		counters.OutOfSequence++
 		if !r.nakSent {
-			qp.nak(roce.NakSequence)
+			r.nak(roce.NakSequence)
 		}
 		return false
 	case distance < 0:
 		counters.Duplicates++
-		qp.explainFalseDuplicate(path, p)
-		qp.repeatAnswer(p)
+		// The sender of the PSN just before the first is acknowledged, and sees no error.
+		// One that is further behind gets no usable answer, and times out.
+		if distance == -1 && r.msn == 0 && r.expected == r.attr.ReceivePSN && kindOf(p) != noMessage {
+			r.watch.notice(Incident{Kind: FalseDuplicate, From: from, Packet: p})
+		}
+		r.takeDuplicate(p)
 		return false
 	}
 	return true
 }
 
-func (qp *QP) accepted(p *roce.Packet) {
-	r := &qp.responder
+func kindOf(p *roce.Packet) messageKind {
+	switch {
+	case p.Opcode.IsSend():
+		return sendMessage
+	case p.Opcode.IsWrite():
+		return writeMessage
+	}
+	return noMessage
+}
+
+// accept moves past a packet that has been carried out.
+func (r *responder) accept(p *roce.Packet) {
 	r.expected = r.expected.Add(1)
 	if p.Opcode.Operation() == roce.ReadRequest {
-		r.expected = p.PSN.Add(qp.packetsIn(p.Length))
+		r.expected = p.PSN.Add(r.packetsIn(p.Length))
 	}
 	if p.Opcode.Last() {
 		r.msn++
 		r.message.kind = noMessage
 	}
 	r.nakSent = false
-	if r.nakDue != 0 {
+	if r.replies.nakDue != 0 {
 		// Packets were dropped before this one came, so they must be asked for all the same.
-		r.nakDue = roce.NakSequence
+		r.replies.nakDue = roce.NakSequence
 	}
-	if p.AckReq && qp.Type != ib.UC && (p.Opcode.IsSend() || p.Opcode.IsWrite()) {
-		r.ackDue = true
-		qp.scheduleAnswers()
+	if p.AckReq && r.Type != ib.UC && kindOf(p) != noMessage {
+		r.replies.ackDue = true
 	}
 }
 
-func (qp *QP) packetsIn(length uint32) int { return max(1, (int(length)+qp.mtu-1)/qp.mtu) }
-
 // execute carries out a packet that is in sequence.
-func (qp *QP) execute(p *roce.Packet) *refusal {
-	domain, srq, refused := qp.resources(p)
+func (r *responder) execute(p *roce.Packet) *refusal {
+	domain, srq, refused := r.resources(p)
 	if refused != nil {
 		return refused
 	}
-	kind := noMessage
-	if p.Opcode.IsSend() {
-		kind = sendMessage
-	} else if p.Opcode.IsWrite() {
-		kind = writeMessage
-	}
-	under := qp.responder.message.kind
+	kind, underWay := kindOf(p), r.message.kind
 	switch size := len(p.Payload); {
-	case p.Opcode.First() != (under == noMessage) || under != noMessage && under != kind:
+	case p.Opcode.First() != (underWay == noMessage) || underWay != noMessage && underWay != kind:
 		return invalidRequest(ib.Because("a packet of the kind %v cannot follow the one before it", p.Opcode))
-	case size > qp.mtu || size < qp.mtu && !p.Opcode.Last():
-		return invalidRequest(ib.Because("QP %#x has a path MTU of %d, and got a packet of %d bytes that was cut for another", qp.QPN, qp.mtu, size).Hint(equalMTUs))
+	case size > r.mtu || size < r.mtu && !p.Opcode.Last():
+		return invalidRequest(ib.Because("QP %#x has a path MTU of %d, and got a packet of %d bytes that was cut for another",
+			r.QPN, r.mtu, size).Hint(equalMTUs))
+	case underWay == noMessage:
+		r.message.offset, r.message.ackedAt = 0, r.now()
 	}
-	if l := &qp.engine.landing; l.space != domain.Space {
-		if !qp.land() {
-			return nil
+	if stores := &r.shared.stores; stores.space != domain.Space {
+		// The SRQs of an XRC target may be in several processes.
+		if refused := r.commit(); refused != nil || r.attr.State == ib.Error {
+			return refused
 		}
-		l.space = domain.Space
+		stores.space = domain.Space
 	}
 	switch kind {
 	case sendMessage:
-		return qp.takeSend(p, domain, srq)
+		return r.takeSend(p, domain, srq)
 	case writeMessage:
-		return qp.takeWrite(p, domain, srq)
+		return r.takeWrite(p, domain, srq)
 	}
-	return qp.takeQuery(p, domain)
+	return r.takeReadOrAtomic(p, domain)
 }
 
-// resources returns the PD and the SRQ, if any, that a request uses.
-func (qp *QP) resources(p *roce.Packet) (*Domain, *SRQ, *refusal) {
-	if qp.Type != ib.XRCTarget {
-		return qp.Domain, qp.SRQ, nil
+// resources returns the PD that governs a request's keys, and the SRQ, if any, that it uses.
+func (r *responder) resources(p *roce.Packet) (*Domain, *SRQ, *refusal) {
+	if r.Type != ib.XRCTarget {
+		return r.Domain, r.SRQ, nil
 	}
-	srq, held := qp.engine.srqs[p.SRQ], &qp.responder.receive
-	if srq == nil || srq.XRC != qp.XRC || held.held && held.srq != srq {
-		return nil, nil, invalidRequest(ib.Because("%#x is not the number of an SRQ in the XRC domain of the target", p.SRQ).
-			Hint("Set qp_type.xrc.remote_srqn to what ibv_get_srq_num gave the receiver."))
+	srq := r.shared.srqs[p.SRQ]
+	if srq == nil || srq.XRC != r.XRC || r.receiver.held && r.receiver.from != srq {
+		reason := ib.Because("%#x is not the number of an SRQ in the XRC domain of the target", p.SRQ)
+		return nil, nil, invalidRequest(reason.Hint("Set qp_type.xrc.remote_srqn to what ibv_get_srq_num gave the receiver."))
 	}
 	return srq.Domain, srq, nil
 }
 
 // permit checks the QP's own access flags.
-func (qp *QP) permit(need ib.Access) *refusal {
-	granted := qp.attr.Access
-	if qp.AtomicsImplied && granted&(ib.RemoteRead|ib.RemoteWrite) != 0 {
+func (r *responder) permit(need ib.Access) *refusal {
+	granted := r.attr.Access
+	if r.Quirks.AtomicsImplied && granted&(ib.RemoteRead|ib.RemoteWrite) != 0 {
 		granted |= ib.RemoteAtomic
 	}
 	if granted&need == need {
 		return nil
 	}
-	return invalidRequest(ib.Because("the qp_access_flags of QP %#x lack %v", qp.QPN, need&^granted).
+	return invalidRequest(ib.Because("the qp_access_flags of QP %#x lack %v", r.QPN, need&^granted).
 		Hint("Add the flag on that QP's move to INIT; with rdma_cm, reads and atomics need responder_resources."))
 }
 
-// claimReceive makes sure that a receive request is held.
-func (qp *QP) claimReceive(srq *SRQ) *refusal {
-	h := &qp.responder.receive
-	if h.held {
-		return nil
+func (r *responder) takeSend(p *roce.Packet, domain *Domain, srq *SRQ) *refusal {
+	m := &r.message
+	if refused := r.receiver.claim(srq); refused != nil {
+		return refused
 	}
-	h.SGEs, h.Malformed = h.SGEs[:0], nil
-	if srq != nil {
-		h.held = srq.take(&h.ReceiveRequest)
-	} else {
-		h.held = qp.Receives.NextReceive(&h.ReceiveRequest)
-	}
-	if !h.held {
-		return noReceive
-	}
-	h.srq, h.ever, h.capacity = srq, true, lengthOf(h.SGEs)
-	if h.Malformed != nil {
-		return &refusal{nak: roce.NakRemoteOperation, status: ib.LocalQPError, reason: *h.Malformed}
-	}
-	return nil
-}
-
-// fill lands data in the held receive.
-func (qp *QP) fill(domain *Domain, psn roce.PSN, offset uint32, data []byte, last bool) *refusal {
-	l, h := &qp.engine.landing, &qp.responder.receive
-	into := buffer{domain, h.SGEs, ib.LocalWrite, "receive buffer"}
-	if h.srq != nil {
-		into.domain, into.what = h.srq.Domain, sharedBuffer
-	}
-	spans, denied := qp.spread(l.spans, into, uint64(offset), data)
-	if denied != nil {
-		return &refusal{roce.NakRemoteOperation, ib.LocalProtectionError, denied.violation, denied.reason}
-	}
-	l.adopt(spans, origin{psn: psn, status: ib.LocalProtectionError}, last)
-	return nil
-}
-
-// finishReceive queues the held receive's completion, for the caller to add to.
-func (qp *QP) finishReceive(p *roce.Packet, opcode ib.Opcode, length uint32) *ib.Completion {
-	l := &qp.engine.landing
-	l.receives = append(l.receives, landedReceive{})
-	landed := &l.receives[len(l.receives)-1]
-	landed.cq = qp.releaseReceive(&landed.Completion)
-	c := &landed.Completion
-	c.Opcode, c.Length, c.Solicited = opcode, length, p.Solicited
-	c.SrcQP, c.SLID, c.SL = qp.attr.DestQPN, qp.path.DLID, qp.path.SL
-	if headers := p.Opcode.Headers(); headers&roce.ImmDt != 0 {
-		c.Immediate = p.Immediate
-	} else if headers&roce.IETH != 0 {
-		c.Invalidated = p.Invalidate
-	}
-	return c
-}
-
-// releaseReceive starts the held receive's completion and returns its CQ.
-func (qp *QP) releaseReceive(c *ib.Completion) *CQ {
-	h := &qp.responder.receive
-	h.held = false
-	c.ID, c.QPN, c.Receive = h.ID, qp.QPN, true
-	if qp.Type == ib.XRCTarget {
-		c.SRQ = h.srq.Number
-		return h.srq.CQ
-	}
-	return qp.ReceiveCQ
-}
-
-func (qp *QP) completeReceive(cq *CQ, c *ib.Completion) {
-	qp.Port.Counters.Receives[c.Status]++
-	cq.add(c)
-}
-
-func (qp *QP) takeSend(p *roce.Packet, domain *Domain, srq *SRQ) *refusal {
-	m, h := &qp.responder.message, &qp.responder.receive
-	if p.Opcode.First() {
-		if refused := qp.claimReceive(srq); refused != nil {
-			return refused
-		}
-		m.kind, m.offset = sendMessage, 0
-	}
+	m.kind = sendMessage
 	end := uint64(m.offset) + uint64(len(p.Payload))
-	if end > uint64(qp.MaxMessage) {
-		return &refusal{nak: roce.NakInvalidRequest, status: ib.LocalLengthError, reason: qp.tooLong(end)}
-	}
-	if end > h.capacity {
+	switch {
+	case end > uint64(r.MaxMessage):
+		return refuse(roce.NakInvalidRequest, ib.LocalLengthError, r.tooLong(end))
+	case end > r.receiver.capacity:
 		size := "at least "
 		if p.Opcode.Last() {
 			size = ""
 		}
-		return &refusal{nak: roce.NakInvalidRequest, status: ib.LocalLengthError,
-			reason: ib.Because("the message has %s%d bytes, and the receive buffer holds %d", size, end, h.capacity).
-				Hint("Post receives as large as the largest message.")}
+		reason := ib.Because("the message has %s%d bytes, and the receive buffer holds %d", size, end, r.receiver.capacity).
+			Hint("Post receives as large as the largest message.")
+		return refuse(roce.NakInvalidRequest, ib.LocalLengthError, reason)
 	}
-	if refused := qp.fill(domain, p.PSN, m.offset, p.Payload, p.Opcode.Last()); refused != nil {
+	if refused := r.receiver.scatter(p.PSN, m.offset, p.Payload, p.Opcode.Last()); refused != nil {
 		return refused
 	}
-	opcode := ib.Send
-	if headers := p.Opcode.Headers(); headers&roce.ImmDt != 0 {
-		opcode = ib.SendImmediate
-	} else if headers&roce.IETH != 0 {
-		opcode = ib.SendInvalidate
-		if reason, ok := qp.invalidate(domain, p.Invalidate); !ok {
+	if p.Opcode.Headers()&roce.IETH != 0 {
+		if denied := r.protection.invalidate(domain, p.Invalidate); denied != nil {
 			// The send itself has been carried out, so the error is the responder's alone.
-			qp.accepted(p)
-			return &refusal{roce.Ack, ib.RemoteInvalidRequest, ib.BadKey, reason}
+			r.accept(p)
+			return &refusal{status: ib.RemoteInvalidRequest, denial: *denied}
 		}
 	}
 	m.offset = uint32(end)
 	if p.Opcode.Last() {
-		qp.finishReceive(p, opcode, m.offset)
+		r.receiver.finish(p, m.offset)
 	}
 	return nil
 }
 
-func (qp *QP) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal {
-	m, l := &qp.responder.message, &qp.engine.landing
+func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal {
+	m, stores := &r.message, &r.shared.stores
 	if p.Opcode.First() {
-		if refused := qp.permit(ib.RemoteWrite); refused != nil {
+		if refused := r.permit(ib.RemoteWrite); refused != nil {
 			return refused
 		}
-		if p.Length > qp.MaxMessage {
-			return invalidRequest(qp.tooLong(uint64(p.Length)))
+		if p.Length > r.MaxMessage {
+			return invalidRequest(r.tooLong(uint64(p.Length)))
 		}
-		m.target, m.offset = use{domain, p.RKey, p.VA, uint64(p.Length), ib.RemoteWrite, "write"}, 0
+		m.target = access{domain, p.VA, uint64(p.Length), p.RKey, ib.RemoteWrite, remoteWrite}
 	}
 	end := uint64(m.offset) + uint64(len(p.Payload))
 	if end > m.target.length || p.Opcode.Last() && end < m.target.length || domain != m.target.domain {
-		return invalidRequest(ib.Because("the packets of a write carry %d bytes, and its header announced %d", end, m.target.length))
+		return invalidRequest(ib.Because("the packets of a write carry %d bytes, and its header announced %d",
+			end, m.target.length))
 	}
 	// A write with immediate data uses up a receive, which then reports the write's failure.
 	immediate, status := p.Opcode.Headers()&roce.ImmDt != 0, ib.Flushed
 	if immediate {
-		if refused := qp.claimReceive(srq); refused != nil {
+		if refused := r.receiver.claim(srq); refused != nil {
 			return refused
 		}
 		status = ib.LocalAccessError
 	}
 	if m.target.length > 0 {
 		// Each packet is checked, since the memory may have been deregistered after the first.
-		addr, denied := qp.locate(&m.target)
-		if denied != nil {
-			refused := denied.remote()
-			if immediate && qp.Type.Reliable() {
-				refused.status = status
-			}
-			return refused
-		}
-		if len(p.Payload) > 0 {
-			l.adopt(append(l.spans, memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}), origin{psn: p.PSN, status: status}, p.Opcode.Last())
+		addr, denied := r.protection.translate(&m.target)
+		switch {
+		case denied != nil && immediate && r.Type.Reliable():
+			return &refusal{roce.NakRemoteAccess, status, *denied}
+		case denied != nil:
+			return accessError(denied)
+		case len(p.Payload) > 0:
+			span := memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}
+			stores.add(append(stores.spans, span), origin{psn: p.PSN, status: status}, p.Opcode.Last())
 		}
 	}
 	m.kind, m.offset = writeMessage, uint32(end)
 	if immediate {
-		qp.finishReceive(p, ib.WriteImmediate, m.offset)
+		r.receiver.finish(p, m.offset)
 	}
 	return nil
 }
 
 // dropMessage discards a UC message, as the service does instead of failing.
-func (qp *QP) dropMessage(path *link.Path, p *roce.Packet, refused *refusal) {
-	qp.responder.message.kind = noMessage
+func (r *responder) dropMessage(from *link.Path, p *roce.Packet, refused *refusal) {
+	r.message.kind = noMessage
 	if refused == noReceive {
-		qp.dropUnreceived(path, p)
+		r.receiver.dropUnreceived(from, p)
 		return
 	}
-	qp.Port.Counters.Drops[link.DropAccess]++
-	qp.explainDrop(path, refused.reason)
+	r.Port.Counters.Drops[link.DropAccess]++
+	r.watch.notice(Incident{Kind: MessageDropped, From: from, Reason: refused.reason})
 }
+
+// addReplies adds as many of the queued replies as fit to an empty burst. It returns a refusal that is to fail the QP.
+func (r *responder) addReplies(b *burst) *refusal {
+	refused, psn := r.replies.fill(b)
+	if refused != nil {
+		r.expected = psn
+	}
+	return refused
+}
+
+// addAcknowledgement adds the ACK or NAK that is due, if no reply must go before it.
+func (r *responder) addAcknowledgement(b *burst) { r.replies.acknowledge(b, r.expected, r.msn) }

@@ -13,6 +13,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/fault"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -20,33 +21,90 @@ import (
 
 const allAccess = ib.LocalWrite | ib.RemoteWrite | ib.RemoteRead | ib.RemoteAtomic | ib.WindowBind
 
-// sim is an engine with two ports on a simulated clock.
+// sim is a daemon's transport, with two ports and fault rules, on a simulated clock.
 type sim struct {
 	testing.TB
-	clock    clock.Clock
-	fabric   link.Fabric
+	fault.System
+	clock    *clock.Clock
+	fabric   *link.Fabric
+	faults   *fault.Injector
 	engine   *transport.Engine
 	random   *rand.Rand
 	findings []ib.Finding
+	// run is that of the ends that are made next.
+	run *ib.Run
+	// keep, if set, chooses the packets that are sent.
+	keep func(link.Hop, *roce.Packet) bool
+	// neighbour is another daemon on the same clock, or nil.
+	neighbour *sim
 }
 
-func newSim(t testing.TB, seed uint64) *sim {
-	s := &sim{TB: t, random: rand.New(rand.NewPCG(seed, 0))}
+func newSim(t testing.TB, seed uint64) *sim { return newSimOn(t, seed, new(clock.Clock)) }
+
+func newSimOn(t testing.TB, seed uint64, c *clock.Clock) *sim {
+	s := &sim{TB: t, clock: c, random: rand.New(rand.NewPCG(seed, 0))}
+	s.fabric = link.NewFabric(nil, s, s.pass)
 	for _, addr := range []string{"192.0.2.1", "192.0.2.2"} {
-		s.fabric.Ports = append(s.fabric.Ports, link.NewPort(addr, []link.GID{{Addr: netip.MustParseAddr(addr)}}, ib.MTU4096))
+		gids := []link.GID{{Addr: netip.MustParseAddr(addr)}}
+		s.fabric.Ports = append(s.fabric.Ports, link.NewPort(addr, gids, ib.MTU4096))
 	}
-	s.engine = transport.NewEngine(&s.clock, &s.fabric, func(f ib.Finding) { s.findings = append(s.findings, f) }, [32]byte{byte(seed)})
+	s.faults = fault.NewInjector(s.fabric, c, s)
+	report := func(f ib.Finding) { s.findings = append(s.findings, f) }
+	s.engine = transport.NewEngine(transport.Config{
+		Clock: c, Fabric: s.fabric, Backpressure: s.faults, TimeScale: s.faults.TimeScale, Seed: [32]byte{byte(seed)},
+		Observer:   transport.Observers(transport.NewStrict(c, report), transport.NewExplainer(report)),
+		Management: func(*link.Port, *link.Path, *roce.Packet) {},
+	})
 	return s
 }
 
-// cable is a network link to the other port.
-type cable struct {
-	link.Link
-	sim *sim
-	to  *link.Port
+func (s *sim) Receive(via *link.Port, path *link.Path, packets []roce.Packet) {
+	s.engine.Receive(via, path, packets)
 }
 
-func (c *cable) Budget() int { return 64 << 10 }
+func (s *sim) Locate(qpn roce.QPN) (*ib.Owner, *link.Port) { return s.engine.Locate(qpn) }
+
+func (s *sim) QP(qpn roce.QPN) fault.QP {
+	qp := s.engine.Lookup(qpn)
+	if qp == nil {
+		return fault.QP{}
+	}
+	attr := qp.Attributes()
+	return fault.QP{
+		Number: qpn, Owner: qp.Owner, Port: qp.Port, Identity: qp.Identity(),
+		SendPSN: attr.SendPSN, ReceivePSN: attr.ReceivePSN,
+	}
+}
+
+func (s *sim) pass(hop link.Hop, packets []roce.Packet) {
+	if s.keep != nil && !hop.Inbound {
+		packets = slices.DeleteFunc(slices.Clone(packets), func(p roce.Packet) bool { return !s.keep(hop, &p) })
+	}
+	s.faults.Filter(hop, packets)
+}
+
+func (s *sim) inject(seed uint64, texts ...string) {
+	s.Helper()
+	for _, text := range texts {
+		rule, err := fault.Parse(text, fault.Names{})
+		if err == nil {
+			_, err = s.faults.Add([]fault.Rule{rule}, seed, nil)
+		}
+		if err != nil {
+			s.Fatal(err)
+		}
+	}
+}
+
+// cable is a network link to one port.
+type cable struct {
+	link.Link
+	sim    *sim
+	to     *link.Port
+	budget int
+}
+
+func (c *cable) Budget() int { return c.budget }
 
 func (c *cable) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
 	arrived := link.Path{Src: path.Src, Dst: path.Dst}
@@ -55,9 +113,21 @@ func (c *cable) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
 	}
 }
 
-func (s *sim) useNetwork() {
-	a, b := s.fabric.Ports[0], s.fabric.Ports[1]
-	a.Link, b.Link = &cable{sim: s, to: b}, &cable{sim: s, to: a}
+// useNetwork joins the two ports by a cable.
+func (s *sim) useNetwork() { s.join(s, 64<<10) }
+
+// join lays a cable from the first port to the second port of a daemon.
+func (s *sim) join(other *sim, budget int) {
+	a, b := s.fabric.Ports[0], other.fabric.Ports[1]
+	a.Link, b.Link = &cable{sim: other, to: b, budget: budget}, &cable{sim: s, to: a, budget: budget}
+}
+
+// addNeighbour returns another daemon, which a cable with this budget leads to.
+func (s *sim) addNeighbour(budget int) *sim {
+	other := newSimOn(s.TB, s.random.Uint64(), s.clock)
+	s.neighbour, other.neighbour = other, s
+	s.join(other, budget)
+	return other
 }
 
 // later hands on a copy of a packet. Each waits a nanosecond longer than the last, which keeps their order.
@@ -69,28 +139,22 @@ func (s *sim) later(delay time.Duration, p roce.Packet, deliver func([]roce.Pack
 
 // impair loses, duplicates and delays packets, each with the given probability.
 func (s *sim) impair(rate float64) {
-	s.filter(func(hop link.Hop, p *roce.Packet) bool {
+	s.keep = func(hop link.Hop, p *roce.Packet) bool {
 		path := *hop.Path
 		hop.Path = &path
 		fate := s.random.Float64()
 		if fate < 2*rate {
-			s.later(time.Duration(s.random.IntN(300))*time.Microsecond, *p, func(one []roce.Packet) { s.fabric.Forward(hop, one) })
+			delay := time.Duration(s.random.IntN(300)) * time.Microsecond
+			s.later(delay, *p, func(one []roce.Packet) { s.fabric.Forward(hop, one) })
 		}
 		return fate < rate || fate >= 3*rate
-	})
-}
-
-// filter passes the packets that keep accepts, as they are sent.
-func (s *sim) filter(keep func(link.Hop, *roce.Packet) bool) {
-	s.fabric.Filter = func(hop link.Hop, packets []roce.Packet) {
-		s.fabric.Forward(hop, slices.DeleteFunc(slices.Clone(packets), func(p roce.Packet) bool { return !hop.Inbound && !keep(hop, &p) }))
 	}
 }
 
 // runUntil jumps from deadline to deadline, for at most limit of simulated time.
 func (s *sim) runUntil(limit time.Duration, done func() bool) bool {
 	for end := s.clock.Now().Add(limit); ; s.clock.Advance(max(s.clock.Next(), s.clock.Now())) {
-		for s.engine.Work() {
+		for s.engine.Work() || s.neighbour != nil && s.neighbour.engine.Work() {
 			continue
 		}
 		if done() || s.clock.Next() > end {
@@ -112,7 +176,8 @@ func (s *sim) await(done func() bool) {
 func (s *sim) mustExplain(words ...string) {
 	s.Helper()
 	if !slices.ContainsFunc(s.findings, func(f ib.Finding) bool {
-		return f.Severity != ib.SeverityLog && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(f.Text+f.Remedy, w) })
+		lacks := func(word string) bool { return !strings.Contains(f.Text+f.Remedy, word) }
+		return f.Severity != ib.SeverityLog && !slices.ContainsFunc(words, lacks)
 	}) {
 		s.Errorf("no finding has %q: %+v", words, s.findings)
 	}
@@ -172,13 +237,14 @@ func (s *sim) newEnd(port int, t ib.QPType, size int, space memory.Space, adjust
 	if space == nil {
 		e.memory.Bytes, space = make([]byte, size), &e.memory
 	}
-	owner := &ib.Owner{PID: port + 1}
+	owner := &ib.Owner{PID: port + 1, Run: s.run}
 	domain := &transport.Domain{Owner: owner, Space: space}
 	e.key = s.register(domain, 0, size, allAccess).Key()
 	qpn, _ := s.engine.FreeNumber(func(n roce.QPN) (roce.QPN, bool) { return n, true })
 	cq := s.engine.NewCQ(transport.CQConfig{Owner: owner, Port: s.fabric.Ports[port], Ring: e})
 	config := transport.QPConfig{
-		QPN: qpn, Type: t, Owner: owner, Port: s.fabric.Ports[port], Domain: domain, Sends: e, Receives: e, SendCQ: cq, ReceiveCQ: cq,
+		QPN: qpn, Type: t, Owner: owner, Port: s.fabric.Ports[port], Domain: domain,
+		Sends: e, Receives: e, SendCQ: cq, ReceiveCQ: cq,
 		Capacities: ib.Capacities{SendDepth: 512, ReceiveDepth: 512}, SignalAll: true,
 		Raise: func(event ib.Event) { e.events = append(e.events, event) }, Changed: func(ib.QPState) {},
 	}
@@ -191,7 +257,8 @@ func (s *sim) newEnd(port int, t ib.QPType, size int, space memory.Space, adjust
 
 func (s *sim) register(domain *transport.Domain, offset, size int, access ib.Access) *transport.Region {
 	addr := nictest.Base + uint64(offset)
-	region, err := s.engine.NewRegion(transport.Extent{Domain: domain, Start: addr, Addr: addr, Length: uint64(size), Access: access}, 0)
+	extent := transport.Extent{Domain: domain, Start: addr, Addr: addr, Length: uint64(size), Access: access}
+	region, err := s.engine.NewRegion(extent, 0)
 	if err != nil {
 		s.Fatal(err)
 	}

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/fifo"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 const (
@@ -16,166 +18,236 @@ const (
 	earlySends = 8
 	earlyHold  = 40 * time.Millisecond
 	usualHold  = 200 * time.Microsecond
-	// sealedBytes is how much of each end of a long SGE is fingerprinted.
-	sealedBytes = 256 << 10
+	// summedBytes is how much of each end of a long SGE goes into its checksum.
+	summedBytes = 256 << 10
 )
 
-// audit watches a process under --strict. It holds back the completions of its
-// sends, and all that follow them on any of its CQs, so that a program that
-// touches a buffer too early is caught in the act.
-type audit struct {
-	engine *Engine
-	owner  *ib.Owner
-	held   fifo[held]
-	timer  *clock.Timer
-	sends  int
+// Strict is the observer that looks for code that passes by luck, in the processes of strict runs.
+// It holds back the completions of their sends, and all that follow them on any of their CQs,
+// so that a program that touches a buffer too early is caught in the act.
+type Strict struct {
+	NopObserver
+	clock  *clock.Clock
+	report ib.Reporter
+	audits map[*ib.Owner]*audit
+	// scratch holds a buffer while its checksum is taken.
+	scratch []byte
 }
 
-// held is a completion, or a send buffer to check.
+// audit is what Strict keeps for one process.
+type audit struct {
+	// outstanding holds the buffers of the unfinished requests, and held those of the finished ones.
+	outstanding map[*WQE]*postedBuffer
+	held        fifo.Queue[held]
+	// uses counts the SGEs of both by their keys.
+	uses             map[roce.Key]int
+	timer            *clock.Timer
+	posted, finished int
+}
+
+// held is a buffer to check when it is due, or a completion that waits behind one.
 type held struct {
 	due        clock.Time
-	seal       *seal
+	buffer     *postedBuffer
 	cq         *CQ
 	completion ib.Completion
 }
 
-// seal is the fingerprint of a send buffer as it was posted.
-type seal struct {
-	qp   *QP
-	name string
-	sges []ib.SGE
-	sum  uint32
+// postedBuffer is the buffer of a send request as it was posted.
+type postedBuffer struct {
+	qp      *QP
+	request string
+	// place orders the buffers of a process.
+	place int
+	sges  []ib.SGE
+	sum   uint32
 	// result says that the device fills the buffer, which so need only stay mapped.
 	result bool
 }
 
-func (e *Engine) auditOf(owner *ib.Owner) *audit {
-	a := e.audits[owner]
+// NewStrict returns the observer of --strict.
+func NewStrict(c *clock.Clock, report ib.Reporter) *Strict {
+	return &Strict{clock: c, report: report, audits: map[*ib.Owner]*audit{}}
+}
+
+// WatchesRequests implements [Observer].
+func (*Strict) WatchesRequests(owner *ib.Owner) bool { return owner.Strict() }
+
+// HoldsCompletions implements [Observer].
+func (*Strict) HoldsCompletions(owner *ib.Owner) bool { return owner.Strict() }
+
+func (s *Strict) tell(qp *QP, reason ib.Reason) {
+	s.report(findingAbout(qp, ib.SeverityStrict, reason))
+}
+
+// Fetched implements [Observer].
+func (s *Strict) Fetched(qp *QP, w *WQE) {
+	if !qp.Owner.Strict() || w.Failed() {
+		return
+	}
+	if n := qp.Unsignalled(); n == qp.Capacities.SendDepth {
+		s.tell(qp, ib.Because("%s follows %d unsignalled requests, the whole depth of the send queue; "+
+			"a NIC frees their slots only when a later completion is polled", qp.name(w), n).
+			Hint("Signal a request, and poll its completion, before the queue fills."))
+	}
+	if len(w.SGEs) == 0 {
+		return
+	}
+	b := &postedBuffer{qp: qp, request: qp.name(w), sges: slices.Clone(w.SGEs), result: w.fetchesData()}
+	sum, err := s.checksum(b)
+	if err != nil {
+		return // the request will fail
+	}
+	a := s.auditOf(qp.Owner)
+	a.posted++
+	b.sum, b.place, a.outstanding[w] = sum, a.posted, b
+	a.count(b, +1)
+}
+
+func (s *Strict) auditOf(owner *ib.Owner) *audit {
+	a := s.audits[owner]
 	if a == nil {
-		a = &audit{engine: e, owner: owner}
-		a.timer = e.clock.NewTimer(func() { a.release(e.clock.Now()) })
-		e.audits[owner] = a
+		a = &audit{outstanding: map[*WQE]*postedBuffer{}, uses: map[roce.Key]int{}}
+		a.timer = s.clock.NewTimer(func() { s.release(a, s.clock.Now()) })
+		s.audits[owner] = a
 	}
 	return a
 }
 
-// Forget drops what the engine keeps for a process whose queues are all closed.
-func (e *Engine) Forget(owner *ib.Owner) {
-	if a := e.audits[owner]; a != nil {
-		a.timer.Stop()
-		delete(e.audits, owner)
+func (a *audit) count(b *postedBuffer, change int) {
+	for _, sge := range b.sges {
+		if sge.Length > 0 {
+			a.uses[sge.Key] += change
+		}
+		if a.uses[sge.Key] == 0 {
+			delete(a.uses, sge.Key)
+		}
 	}
 }
 
-// Unsignalled returns how many requests have been taken since the last signalled one.
-func (qp *QP) Unsignalled() uint32 { return qp.requester.unsignalled }
-
-// auditPost looks at a request as it is taken from the ring.
-func (qp *QP) auditPost(w *work) {
-	r := &qp.requester
-	if r.unsignalled == qp.Capacities.SendDepth {
-		qp.tell(ib.SeverityStrict, ib.Because("%s follows %d unsignalled requests, the whole depth of the send queue; a NIC frees their slots only when a later completion is polled",
-			qp.name(w), r.unsignalled).Hint("Signal a request, and poll its completion, before the queue fills."))
+// Retired implements [Observer].
+func (s *Strict) Retired(qp *QP, w *WQE) {
+	a := s.audits[qp.Owner]
+	if a == nil || a.outstanding[w] == nil {
+		return
 	}
-	if len(w.SGEs) > 0 {
-		s := &seal{qp: qp, name: qp.name(w), sges: slices.Clone(w.SGEs), result: w.fetchesData()}
-		var err error
-		if s.sum, err = s.fingerprint(); err == nil {
-			w.seal = s
+	b := a.outstanding[w]
+	delete(a.outstanding, w)
+	if w.Failed() {
+		a.count(b, -1)
+		return
+	}
+	a.finished++
+	delay := usualHold
+	if a.finished <= earlySends {
+		delay = earlyHold
+	}
+	if a.held.Len() == 0 {
+		a.timer.Set(delay)
+	}
+	a.held.Push(held{due: s.clock.Now().Add(delay), buffer: b})
+}
+
+// Hold implements [Observer].
+func (s *Strict) Hold(cq *CQ, c *ib.Completion) bool {
+	a := s.audits[cq.Owner]
+	if a == nil || a.held.Len() == 0 {
+		return false
+	}
+	a.held.Push(held{cq: cq, completion: *c})
+	return true
+}
+
+// Release implements [Observer]. The buffers go unchecked, since the program may be done with them.
+func (s *Strict) Release(owner *ib.Owner) {
+	if a := s.audits[owner]; a != nil {
+		s.release(a, clock.Never)
+	}
+}
+
+// release lets go, in order, of what is due by a time.
+func (s *Strict) release(a *audit, by clock.Time) {
+	for a.held.Len() > 0 && a.held.At(0).due <= by {
+		h := a.held.Pop()
+		if h.buffer == nil {
+			h.cq.Deliver(&h.completion)
+			continue
 		}
+		a.count(h.buffer, -1)
+		if by != clock.Never {
+			s.verify(h.buffer)
+		}
+	}
+	if a.held.Len() > 0 {
+		a.timer.Set(a.held.At(0).due.Sub(s.clock.Now()))
+	}
+}
+
+func (s *Strict) verify(b *postedBuffer) {
+	sum, err := s.checksum(b)
+	switch {
+	case errors.Is(err, memory.ErrGone) || errors.Is(err, errDeregistered):
+	case err != nil:
+		s.tell(b.qp, ib.Because("the buffer of %s was unmapped before its completion", b.request).
+			Hint("Free a buffer only after polling the completion."))
+	case sum != b.sum && !b.result:
+		s.tell(b.qp, ib.Because("the send buffer of %s, at %#x, changed between the post and its completion",
+			b.request, b.sges[0].Addr).Hint("Leave a buffer alone until its completion is polled, or send it inline."))
 	}
 }
 
 var errDeregistered = errors.New("the memory was deregistered")
 
-func (s *seal) fingerprint() (sum uint32, err error) {
-	qp := s.qp
-	e := qp.engine
-	for _, sge := range s.sges {
+func (s *Strict) checksum(b *postedBuffer) (sum uint32, err error) {
+	domain := b.qp.Domain
+	for _, sge := range b.sges {
 		length := uint64(sge.Length)
 		if length == 0 {
 			continue
 		}
-		addr, denied := qp.locate(&use{domain: qp.Domain, key: sge.Key, addr: sge.Addr, length: length})
+		addr, denied := b.qp.protection.translate(&access{domain: domain, key: sge.Key, addr: sge.Addr, length: length})
 		if denied != nil {
 			return 0, errDeregistered
 		}
-		front := min(length, sealedBytes)
-		back := min(length-front, sealedBytes)
-		e.sealed = slices.Grow(e.sealed[:0], int(front+back))[:front+back]
-		ends := []memory.Span{{Addr: addr, Data: e.sealed[:front]}, {Addr: addr + length - back, Data: e.sealed[front:]}}
-		if _, err := qp.Domain.Space.Read(ends); err != nil {
+		front := min(length, summedBytes)
+		back := min(length-front, summedBytes)
+		s.scratch = slices.Grow(s.scratch[:0], int(front+back))[:front+back]
+		ends := []memory.Span{{Addr: addr, Data: s.scratch[:front]}, {Addr: addr + length - back, Data: s.scratch[front:]}}
+		if _, err := domain.Space.Read(ends); err != nil {
 			return 0, err
 		}
-		sum = crc32.Update(sum, crc32.IEEETable, e.sealed)
+		sum = crc32.Update(sum, crc32.IEEETable, s.scratch)
 	}
 	return sum, nil
 }
 
-func (s *seal) verify() {
-	switch sum, err := s.fingerprint(); {
-	case errors.Is(err, memory.ErrGone) || errors.Is(err, errDeregistered):
-	case err != nil:
-		s.qp.tell(ib.SeverityStrict, ib.Because("the buffer of %s was unmapped before its completion", s.name).
-			Hint("Free a buffer only after polling the completion."))
-	case sum != s.sum && !s.result:
-		s.qp.tell(ib.SeverityStrict, ib.Because("the send buffer of %s, at %#x, changed between the post and its completion", s.name, s.sges[0].Addr).
-			Hint("Leave a buffer alone until its completion is polled, or send it inline."))
-	}
-}
-
-func (a *audit) holdSeal(s *seal) {
-	delay := usualHold
-	if a.sends++; a.sends <= earlySends {
-		delay = earlyHold
-	}
-	if a.held.len() == 0 {
-		a.timer.Set(delay)
-	}
-	a.held.push(held{due: a.engine.clock.Now().Add(delay), seal: s})
-}
-
-func (a *audit) holdCompletion(cq *CQ, c *ib.Completion) {
-	if a.held.len() == 0 {
-		cq.push(c)
+// Deregistering implements [Observer]. It names the oldest request that uses the region and cannot have been polled.
+func (s *Strict) Deregistering(r *Region) {
+	a := s.audits[r.Domain.Owner]
+	if a == nil || a.uses[r.key] == 0 {
 		return
 	}
-	a.held.push(held{cq: cq, completion: *c})
+	var oldest *postedBuffer
+	consider := func(b *postedBuffer) {
+		uses := b != nil && slices.ContainsFunc(b.sges, func(sge ib.SGE) bool { return sge.Key == r.key && sge.Length > 0 })
+		if uses && (oldest == nil || b.place < oldest.place) {
+			oldest = b
+		}
+	}
+	for i := range a.held.Len() {
+		consider(a.held.At(i).buffer)
+	}
+	for _, b := range a.outstanding {
+		consider(b)
+	}
+	s.tell(oldest.qp, ib.Because("the MR with lkey %#x was deregistered while %s was outstanding", r.key, oldest.request).
+		Hint("Poll the completion first."))
 }
 
-// release lets go, in order, of what is due by a time.
-func (a *audit) release(by clock.Time) {
-	for a.held.len() > 0 && a.held.at(0).due <= by {
-		if h := a.held.pop(); h.seal == nil {
-			h.cq.push(&h.completion)
-		} else if by != clock.Never {
-			h.seal.verify()
-		}
+// Forget implements [Observer].
+func (s *Strict) Forget(owner *ib.Owner) {
+	if a := s.audits[owner]; a != nil {
+		a.timer.Stop()
+		delete(s.audits, owner)
 	}
-	if a.held.len() > 0 {
-		a.timer.Set(a.held.at(0).due.Sub(a.engine.clock.Now()))
-	}
-}
-
-// InUse names a send request that uses a region and whose completion cannot have been polled.
-// Only under --strict are requests still known that have finished on the wire.
-func (e *Engine) InUse(r *Region) (qp *QP, request string) {
-	uses := func(sges []ib.SGE) bool {
-		return slices.ContainsFunc(sges, func(sge ib.SGE) bool { return sge.Key == r.key && sge.Length > 0 })
-	}
-	if a := e.audits[r.Domain.Owner]; a != nil {
-		for i := range a.held.len() {
-			if s := a.held.at(i).seal; s != nil && uses(s.sges) {
-				return s.qp, s.name
-			}
-		}
-	}
-	for _, qp := range e.qps {
-		for w := qp.requester.head; w != nil && qp.Domain == r.Domain; w = w.following {
-			if uses(w.SGEs) {
-				return qp, qp.name(w)
-			}
-		}
-	}
-	return nil, ""
 }

@@ -143,7 +143,7 @@ func (c *Capture) covers(hop link.Hop, dest roce.QPN) bool {
 		}
 		return sender == nil
 	}
-	owner, port := c.fabric.Receiver.Locate(dest)
+	owner, port := c.fabric.Locate(dest)
 	return owner != nil && owner.Run == c.run && port.Accepts(hop.Port, hop.Path)
 }
 

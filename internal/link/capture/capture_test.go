@@ -37,7 +37,9 @@ func (t transport) Locate(qpn roce.QPN) (*ib.Owner, *link.Port) {
 func newFabric(owner *ib.Owner) *link.Fabric {
 	gids := []link.GID{{Addr: loopback}}
 	ports := []*link.Port{link.NewPort("a0", gids, ib.MTU4096), link.NewPort("b0", gids, ib.MTU4096)}
-	return &link.Fabric{Ports: ports, Receiver: transport{owner, ports[0]}}
+	fabric := link.NewFabric(nil, transport{owner, ports[0]}, nil)
+	fabric.Ports = ports
+	return fabric
 }
 
 // sends returns packets that carry size bytes between them.

@@ -3,7 +3,6 @@ package fault
 import (
 	"fmt"
 	"hash/fnv"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/rxed-project/rxed/internal/clock"
@@ -20,13 +19,10 @@ type QP struct {
 	Number roce.QPN
 	Owner  *ib.Owner
 	Port   *link.Port
+	// Identity is the same for this QP in each run of a program, which its number is not.
+	Identity uint64
 	// SendPSN and ReceivePSN are those that the QP started with.
 	SendPSN, ReceivePSN roce.PSN
-}
-
-// Needs says which of the [Injector]'s questions have a rule to answer them.
-type Needs struct {
-	Verbs, Requests, TimeScale bool
 }
 
 // System is the rest of the daemon.
@@ -37,8 +33,6 @@ type System interface {
 	FailDevice(*link.Port, ib.Reason)
 	// DropDoorbells returns nil if the device never loses any.
 	DropDoorbells(*link.Port) (resume func() (lost uint64))
-	// Hook installs the hooks that are needed, and removes the others.
-	Hook(Needs)
 }
 
 // ID names an installed rule.
@@ -56,18 +50,16 @@ type Installed struct {
 
 	phase phase
 	timer *clock.Timer
-	// Requests and responses have a lane each, as on a full-duplex cable. The
-	// number of ACKs depends on timing, and must not shift the requests' luck.
-	lanes  [2]lane
-	victim roce.QPN
-	// deaf holds what makes each device hear its doorbells again.
-	deaf map[*link.Port]func() uint64
-}
-
-type lane struct {
-	random *rand.Rand
-	// busyUntil is when a limited rate lets the next packet start.
-	busyUntil clock.Time
+	// salt makes the rule's draws its own.
+	salt     uint64
+	calls    callCounter
+	messages messageCounter
+	// busyUntil is when a limited rate lets the next packet start. Requests and responses
+	// queue apart, as on a full-duplex cable, and so does what comes in from a network.
+	busyUntil [numSides][numDirections]clock.Time
+	victim    roce.QPN
+	// resumers holds what makes each device notice its doorbells again.
+	resumers map[*link.Port]func() uint64
 }
 
 type phase uint8
@@ -78,7 +70,7 @@ const (
 	matching
 	// triggered lasts from the packet that sets off a single event until the transport has returned.
 	triggered
-	// holding lasts while the rule keeps ports down, or devices deaf.
+	// holding lasts while the rule keeps ports down, or makes devices lose doorbells.
 	holding
 	finished
 )
@@ -95,16 +87,23 @@ type Injector struct {
 
 	// watchers are the rules that look at packets.
 	watchers []*Installed
-	delayed  delayLine
-	scratch  []byte
+	// failsRequests says that a complete= rule is at work.
+	failsRequests bool
+	flows         map[roce.QPN]*flow
+	// strays stands for all QPs that this daemon does not have.
+	strays  flow
+	delayed *delayLine
+	// backloggedUntil is when the longest queue of a limited rate will be short again.
+	backloggedUntil clock.Time
+	scratch         []byte
 }
 
-// NewInjector returns an injector with no rules, which costs nothing.
+// NewInjector returns an injector with no rules. The fabric's filter must call [Injector.Filter].
 func NewInjector(fabric *link.Fabric, c *clock.Clock, system System) *Injector {
-	in := &Injector{fabric: fabric, clock: c, system: system, hits: map[*link.Port]*[NumActions]uint64{}}
-	in.delayed = delayLine{fabric: fabric, clock: c}
-	in.delayed.timer = c.NewTimer(in.delayed.releaseDue)
-	return in
+	return &Injector{
+		fabric: fabric, clock: c, system: system, delayed: newDelayLine(fabric, c),
+		hits: map[*link.Port]*[NumActions]uint64{}, flows: map[roce.QPN]*flow{},
+	}
 }
 
 // Add installs all of the rules, or none. The same seed and rules make the same choices.
@@ -115,8 +114,8 @@ func (in *Injector) Add(rules []Rule, seed uint64, run *ib.Run) ([]*Installed, e
 	added := make([]*Installed, len(rules))
 	for i, rule := range rules {
 		in.lastID++
-		r := &Installed{Rule: rule, ID: in.lastID, Seed: seed, Run: run, deaf: map[*link.Port]func() uint64{}}
-		// Each rule draws from a stream of its own, whatever others there are; only twins must differ.
+		r := &Installed{Rule: rule, ID: in.lastID, Seed: seed, Run: run, resumers: map[*link.Port]func() uint64{}}
+		// A rule's draws do not depend on what other rules there are; only twins must differ.
 		hash := fnv.New64a()
 		fmt.Fprint(hash, rule.Text)
 		for _, other := range in.rules {
@@ -124,9 +123,7 @@ func (in *Injector) Add(rules []Rule, seed uint64, run *ib.Run) ([]*Installed, e
 				fmt.Fprint(hash, "'")
 			}
 		}
-		for l := range r.lanes {
-			r.lanes[l].random = rand.New(rand.NewPCG(seed, hash.Sum64()+uint64(l)))
-		}
+		r.salt = mix(seed, hash.Sum64())
 		r.timer = in.clock.NewTimer(func() { in.advance(r) })
 		added[i], in.rules = r, append(in.rules, r)
 		if rule.after > 0 {
@@ -141,7 +138,8 @@ func (in *Injector) Add(rules []Rule, seed uint64, run *ib.Run) ([]*Installed, e
 // Rules returns the installed rules, oldest first. The caller must not change them.
 func (in *Injector) Rules() []*Installed { return in.rules }
 
-// Remove takes a rule away, with what it holds, and reports whether it was installed. Delayed packets still arrive.
+// Remove takes a rule away, with what it holds, and reports whether it was installed.
+// Delayed packets still arrive.
 func (in *Injector) Remove(r *Installed) bool {
 	if !slices.Contains(in.rules, r) {
 		return false
@@ -178,10 +176,10 @@ func (in *Injector) advance(r *Installed) {
 }
 
 func (in *Injector) finish(r *Installed) {
-	for port, resume := range r.deaf {
+	for port, resume := range r.resumers {
 		in.count(r, port, resume())
 	}
-	r.phase, r.deaf = finished, nil
+	r.phase, r.resumers = finished, nil
 }
 
 // happen carries out a single event.
@@ -203,7 +201,7 @@ func (in *Injector) happen(r *Installed) {
 		case !r.onPort(port):
 		case r.Action == LoseDoorbells:
 			if resume := in.system.DropDoorbells(port); resume != nil {
-				r.deaf[port] = resume
+				r.resumers[port] = resume
 			}
 		case r.Action == Fatal:
 			in.system.FailDevice(port, r.Reason())
@@ -213,31 +211,25 @@ func (in *Injector) happen(r *Installed) {
 		}
 	}
 	if r.Action != Fatal {
-		if r.phase = holding; r.during > 0 {
+		r.phase = holding
+		if r.during > 0 {
 			r.timer.Set(r.during)
 		}
 	}
 }
 
-// reconcile makes the ports and the hooks agree with the rules' phases.
+// reconcile makes the ports and the lists of active rules agree with the rules' phases.
 func (in *Injector) reconcile() {
-	var needs Needs
-	in.watchers = nil
+	in.watchers, in.failsRequests = nil, false
 	for _, r := range in.rules {
 		if r.phase != matching && r.phase != triggered {
 			continue
 		}
-		needs.Verbs = needs.Verbs || r.Action == Fail
-		needs.Requests = needs.Requests || r.Action == Complete
-		needs.TimeScale = needs.TimeScale || r.Action == TimeScale
+		in.failsRequests = in.failsRequests || r.Action == Complete
 		if r.watchesPackets() {
 			in.watchers = append(in.watchers, r)
 		}
 	}
-	if in.fabric.Filter = nil; in.watchers != nil {
-		in.fabric.Filter = in.filter
-	}
-	in.system.Hook(needs)
 	for _, port := range in.fabric.Ports {
 		port.SetDown(link.Faulted, slices.ContainsFunc(in.rules, func(r *Installed) bool {
 			return r.Action == PortDown && r.phase == holding && r.onPort(port)
@@ -264,9 +256,9 @@ func (r *Installed) covers(owner *ib.Owner, port *link.Port) bool {
 }
 
 // chooses counts a match, and decides whether the rule fires on it.
-func (r *Installed) chooses(l *lane) bool {
+func (r *Installed) chooses(event identity) bool {
 	r.Matched++
-	return r.nth.holds(r.Matched) && (r.chance == 1 || l.random.Float64() < r.chance)
+	return r.nth.holds(r.Matched) && (r.chance == 1 || r.draw(event, forChance) < r.chance)
 }
 
 func (in *Injector) count(r *Installed, port *link.Port, times uint64) {
@@ -278,10 +270,15 @@ func (in *Injector) count(r *Installed, port *link.Port, times uint64) {
 }
 
 // first offers an event to every rule of an action, so that each counts it, and returns the first that fires.
-func (in *Injector) first(action Action, qp QP, matches func(*Installed) bool) (fired *Installed) {
+func (in *Injector) first(action Action, qp QP, identify func(*Installed) (_ identity, matches bool)) *Installed {
+	var fired *Installed
 	for _, r := range in.rules {
-		if r.Action == action && r.phase == matching && r.covers(qp.Owner, qp.Port) && (r.qp == 0 || r.qp == qp.Number) &&
-			matches(r) && r.chooses(&r.lanes[0]) && fired == nil {
+		if r.Action != action || r.phase != matching || !r.covers(qp.Owner, qp.Port) || r.qp != 0 && r.qp != qp.Number {
+			continue
+		}
+		event, matches := identify(r)
+		chosen := matches && r.chooses(event)
+		if chosen && fired == nil {
 			in.count(r, qp.Port, 1)
 			fired = r
 		}
@@ -291,18 +288,35 @@ func (in *Injector) first(action Action, qp QP, matches func(*Installed) bool) (
 
 // Verb returns the refusal of a call that is to fail, or nil.
 func (in *Injector) Verb(owner *ib.Owner, port *link.Port, verb string) *ib.Refusal {
-	if r := in.first(Fail, QP{Owner: owner, Port: port}, func(r *Installed) bool { return r.verb == verb }); r != nil {
-		return &ib.Refusal{Errno: r.errno, Reason: r.Reason()}
+	r := in.first(Fail, QP{Owner: owner, Port: port}, func(r *Installed) (identity, bool) {
+		if r.verb != verb {
+			return 0, false
+		}
+		return r.calls.next(owner), true
+	})
+	if r == nil {
+		return nil
 	}
-	return nil
+	return &ib.Refusal{Errno: r.errno, Reason: r.Reason()}
 }
+
+// FailsRequests reports whether Request needs to see new send requests.
+func (in *Injector) FailsRequests() bool { return in.failsRequests }
 
 // Request returns the status that a new send request is to fail with, or [ib.Success].
 func (in *Injector) Request(qp QP, opcode ib.Opcode) ib.Status {
-	if r := in.first(Complete, qp, func(r *Installed) bool { return r.opcode == nil || slices.Contains(r.opcode.requests, opcode) }); r != nil {
-		return r.status
+	if !in.failsRequests {
+		return ib.Success
 	}
-	return ib.Success
+	f := in.flowOf(&qp)
+	f.requests++
+	r := in.first(Complete, qp, func(r *Installed) (identity, bool) {
+		return identity(mix(qp.Identity, f.requests)), r.opcode == nil || slices.Contains(r.opcode.requests, opcode)
+	})
+	if r == nil {
+		return ib.Success
+	}
+	return r.status
 }
 
 // TimeScale returns how many times faster an owner's timers run. The newest rule decides.

@@ -32,14 +32,13 @@ type world struct {
 	// arrived holds the PSNs that got through, relative to the first.
 	arrived []int
 	failed  []string
-	needs   Needs
-	deaf    int
+	losing  int
 }
 
 func newWorld(t *testing.T) *world {
 	t.Helper()
 	w := &world{t: t, qps: map[roce.QPN]QP{}}
-	fabric := &link.Fabric{Receiver: w}
+	fabric := link.NewFabric(nil, w, func(hop link.Hop, packets []roce.Packet) { w.Filter(hop, packets) })
 	for i, qpn := range []roce.QPN{sender, receiver} {
 		port := link.NewPort(names.Devices[i], []link.GID{{Addr: netip.AddrFrom4([4]byte{1, 0, 0, byte(1 + i)})}}, ib.MTU1024)
 		fabric.Ports = append(fabric.Ports, port)
@@ -64,7 +63,6 @@ func payloadOf(n int) []byte { return slices.Repeat([]byte{byte(n)}, payloadSize
 
 func (*world) Locate(roce.QPN) (*ib.Owner, *link.Port) { return nil, nil }
 func (w *world) QP(qpn roce.QPN) QP                    { return w.qps[qpn] }
-func (w *world) Hook(needs Needs)                      { w.needs = needs }
 func (w *world) FailQP(qpn roce.QPN, _ ib.Reason) {
 	w.failed = append(w.failed, fmt.Sprintf("%#x", qpn))
 }
@@ -74,9 +72,9 @@ func (w *world) DropDoorbells(p *link.Port) func() uint64 {
 	if p.Name != "b" {
 		return nil
 	}
-	w.deaf++
+	w.losing++
 	return func() uint64 {
-		w.deaf--
+		w.losing--
 		return 7
 	}
 }
@@ -113,6 +111,7 @@ func (w *world) send(count int) {
 }
 
 func (w *world) pass(d time.Duration) {
+	w.fabric.RunDeferred()
 	for end := w.clock.Now().Add(d); w.clock.Now() < end; {
 		w.clock.Advance(min(w.clock.Next(), end))
 	}
@@ -157,9 +156,10 @@ func TestDelayAndRateKeepTime(t *testing.T) {
 func TestTheDelayLineIsBounded(t *testing.T) {
 	w := newWorld(t)
 	w.add(1, nil, "delay=1s")
-	w.send(maxHeld + 5)
+	const fitting = maxHeld/(payloadSize+heldOverhead) + 1
+	w.send(fitting + 5)
 	w.pass(2 * time.Second)
-	if dropped := w.qps[sender].Port.Counters.Drops[link.DropFault]; len(w.arrived) != maxHeld || dropped != 5 {
+	if dropped := w.qps[sender].Port.Counters.Drops[link.DropFault]; len(w.arrived) != fitting || dropped != 5 {
 		t.Errorf("%d arrived and %d were dropped", len(w.arrived), dropped)
 	}
 }
@@ -231,7 +231,7 @@ func TestRulesStartAndEndOnTime(t *testing.T) {
 			w.pass(10 * time.Millisecond)
 		}
 		w.mustHave(action, 0, 1, 4)
-		if w.fabric.Filter != nil {
+		if w.watchers != nil {
 			t.Errorf("%s still costs each packet a look", action)
 		}
 	}
@@ -257,11 +257,12 @@ func TestSingleEvents(t *testing.T) {
 func TestHoldsOverlapAndEndWithTheirRules(t *testing.T) {
 	w := newWorld(t)
 	rules, port := w.add(1, nil, "port-down", "port-down,device=b", "lose-doorbells"), w.qps[receiver].Port
-	if w.Remove(rules[0]); port.Up() || !w.qps[sender].Port.Up() || w.deaf != 1 {
+	w.Remove(rules[0])
+	if port.Up() || !w.qps[sender].Port.Up() || w.losing != 1 {
 		t.Error("the remaining rules do not hold")
 	}
 	w.Remove(rules[1])
-	if !w.Remove(rules[2]) || w.Remove(rules[2]) || !port.Up() || w.deaf != 0 {
+	if !w.Remove(rules[2]) || w.Remove(rules[2]) || !port.Up() || w.losing != 0 {
 		t.Error("a removed rule still holds")
 	}
 	if hits := w.Hits(port); rules[2].Fired != 7 || hits[LoseDoorbells] != 7 || hits[PortDown] != 2 {

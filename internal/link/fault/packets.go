@@ -8,9 +8,6 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// maxBacklog is how far a limited rate lets its queue grow before it drops packets.
-const maxBacklog = 10 * time.Second
-
 // route is a packet's way, with as much of its two ends as lies in this daemon.
 type route struct {
 	link.Hop
@@ -22,12 +19,56 @@ type fate struct {
 	drop, reorder bool
 	duplicates    int
 	delay         time.Duration
-	// damage, if not 0, chooses the bit to flip.
-	damage uint64
+	// queued is the part of the delay that a limited rate has caused.
+	queued time.Duration
+	// damage, from 0 up to 1, is the place of the bit to flip if corrupt is set.
+	corrupt bool
+	damage  float64
 }
 
-// filter forwards the stretches of a burst that no rule touches as they are.
-func (in *Injector) filter(hop link.Hop, packets []roce.Packet) {
+// side tells the packets that this daemon sends from those that come in from a network.
+type side uint8
+
+const (
+	outbound side = iota
+	inbound
+
+	numSides
+	numDirections = link.Responses + 1
+)
+
+func (way *route) side() side {
+	if way.Inbound {
+		return inbound
+	}
+	return outbound
+}
+
+// near returns the QP at which the injector meets the packet.
+func (way *route) near() *QP {
+	if way.Inbound {
+		return &way.to
+	}
+	return &way.from
+}
+
+func directionOf(p *roce.Packet) link.Direction {
+	if p.Opcode.IsResponse() {
+		return link.Responses
+	}
+	return link.Requests
+}
+
+func reliable(p *roce.Packet) bool {
+	return p.Opcode.Service() != roce.UC && p.Opcode.Service() != roce.UD
+}
+
+// Filter is a [link.Filter]. It forwards the stretches of a burst that no rule touches as they are.
+func (in *Injector) Filter(hop link.Hop, packets []roce.Packet) {
+	if in.watchers == nil {
+		in.fabric.Forward(hop, packets)
+		return
+	}
 	way := route{Hop: hop}
 	if !hop.Inbound {
 		way.from = in.system.QP(hop.Path.SenderQP)
@@ -39,15 +80,18 @@ func (in *Injector) filter(hop link.Hop, packets []roce.Packet) {
 		if i == 0 || p.DestQP != way.to.Number {
 			way.to = in.destination(hop, p.DestQP)
 		}
-		f := in.judge(&way, p)
+		s := in.flowOf(way.near()).streamOf(way.side(), p)
+		f := in.judge(&way, p, s.identify(&way, p))
 		if f == (fate{}) && !in.delayed.awaitsOvertaking() {
+			s.settle(p, true)
 			continue
 		}
 		if untouched < i {
 			in.fabric.Forward(hop, packets[untouched:i])
 		}
 		untouched = i + 1
-		in.carryOut(&way, packets[i:i+1], f)
+		passed := in.carryOut(&way, s, packets[i:i+1], f)
+		s.settle(p, passed)
 	}
 	if untouched < len(packets) {
 		in.fabric.Forward(hop, packets[untouched:])
@@ -67,8 +111,8 @@ func (in *Injector) destination(hop link.Hop, qpn roce.QPN) QP {
 }
 
 // judge shows a packet to every rule, so that what one rule counts does not depend on the others.
-func (in *Injector) judge(way *route, p *roce.Packet) (f fate) {
-	var limits []*Installed
+func (in *Injector) judge(way *route, p *roce.Packet, event identity) (f fate) {
+	limits := make([]*Installed, 0, 4)
 	for _, r := range in.watchers {
 		if !r.matches(way, p) {
 			continue
@@ -77,14 +121,20 @@ func (in *Injector) judge(way *route, p *roce.Packet) (f fate) {
 			f.drop = f.drop || r.Action != LoseDoorbells
 			continue
 		}
-		l := r.lane(p)
-		if !r.chooses(l) {
+		if p.DestQP == roce.ManagementQPN {
+			event = r.messages.next(p.Payload)
+		}
+		if !r.chooses(event) {
 			continue
 		}
 		if r.Action.once() {
-			r.phase, r.victim = triggered, r.nearEnd(way).Number
+			r.phase, r.victim = triggered, r.victimOn(way).Number
 			f.drop = f.drop || r.Action != LoseDoorbells
-			r.timer.Set(0)
+			in.fabric.Defer(func() {
+				if r.phase == triggered {
+					in.advance(r)
+				}
+			})
 			continue
 		}
 		if r.onPort(way.Port) {
@@ -100,34 +150,17 @@ func (in *Injector) judge(way *route, p *roce.Packet) (f fate) {
 		case Reorder:
 			f.reorder = true
 		case Corrupt:
-			f.damage = l.random.Uint64()>>1 + 1
+			f.corrupt, f.damage = true, r.draw(event, forOperand)
 		case Delay:
-			f.delay += r.delay + time.Duration(l.random.Int64N(int64(r.jitter)+1))
+			f.delay += r.delay + time.Duration(r.draw(event, forOperand)*float64(r.jitter))
 		case Rate:
 			limits = append(limits, r)
 		}
 	}
 	for _, r := range limits {
-		in.pace(r, p, &f)
+		in.limitRate(r, way, p, &f)
 	}
 	return f
-}
-
-// pace delays a packet until a link of the rule's rate would have carried it.
-func (in *Injector) pace(r *Installed, p *roce.Packet, f *fate) {
-	l, now := r.lane(p), in.clock.Now()
-	if f.drop = f.drop || l.busyUntil.Sub(now) > maxBacklog; f.drop {
-		return
-	}
-	l.busyUntil = max(l.busyUntil, now).Add(time.Duration(float64(p.Len()+roce.ICRCLen) * 8 / r.bitsPerSecond * float64(time.Second)))
-	f.delay += l.busyUntil.Sub(now)
-}
-
-func (r *Installed) lane(p *roce.Packet) *lane {
-	if p.Opcode.IsResponse() {
-		return &r.lanes[1]
-	}
-	return &r.lanes[0]
 }
 
 func (r *Installed) matches(way *route, p *roce.Packet) bool {
@@ -138,7 +171,7 @@ func (r *Installed) matches(way *route, p *roce.Packet) bool {
 		r.qp != 0 && r.qp != way.from.Number && r.qp != way.to.Number,
 		r.opcode != nil && !r.opcode.packet(p),
 		r.Action == Partition && r.ends != [2]netip.Addr{src, dst} && r.ends != [2]netip.Addr{dst, src},
-		r.Action == QPError && r.nearEnd(way) == nil:
+		r.Action == QPError && r.victimOn(way) == nil:
 		return false
 	case r.psn == everything:
 		return true
@@ -147,11 +180,12 @@ func (r *Installed) matches(way *route, p *roce.Packet) bool {
 	return known && r.psn.holds(uint64((p.PSN-start)&roce.MaxPSN))
 }
 
-// nearEnd returns the end that a qp-error rule would fail: the sender if it qualifies. Other rules get the sender.
-func (r *Installed) nearEnd(way *route) *QP {
+// victimOn returns the end that a qp-error rule would fail: the sender if it qualifies.
+// Other rules get the sender.
+func (r *Installed) victimOn(way *route) *QP {
 	for _, end := range []*QP{&way.from, &way.to} {
-		if r.Action != QPError ||
-			end.Owner != nil && end.Number != roce.ManagementQPN && r.covers(end.Owner, end.Port) && (r.qp == 0 || r.qp == end.Number) {
+		local := end.Owner != nil && end.Number != roce.ManagementQPN
+		if r.Action != QPError || local && r.covers(end.Owner, end.Port) && (r.qp == 0 || r.qp == end.Number) {
 			return end
 		}
 	}
@@ -173,29 +207,39 @@ func (way *route) startingPSN(p *roce.Packet) (start roce.PSN, known bool) {
 	return responder.ReceivePSN, responder.Owner != nil && p.Opcode.Service() != roce.UD
 }
 
-// carryOut deals with a burst of one packet.
-func (in *Injector) carryOut(way *route, packet []roce.Packet, f fate) {
+// carryOut deals with a burst of one packet, and reports whether it is on its way.
+func (in *Injector) carryOut(way *route, s *stream, packet []roce.Packet, f fate) bool {
 	if f.drop {
 		way.Port.Counters.Drops[link.DropFault]++
-		return
+		return false
 	}
-	if f.damage != 0 {
-		if packet = in.corrupt(way, &packet[0], f.damage); packet == nil {
-			return
+	if f.corrupt {
+		packet = in.corrupt(way, &packet[0], f.damage)
+		if packet == nil {
+			return false
 		}
 	}
 	for range 1 + f.duplicates {
-		in.delayed.send(way.Hop, packet, f.delay, f.reorder)
+		switch {
+		case f.delay == 0 && !f.reorder:
+			in.delayed.forward(way.Hop, packet)
+		case in.delayed.full():
+			way.Port.Counters.Drops[link.DropFault]++
+			return false
+		default:
+			in.hold(way, s, &packet[0], f)
+		}
 	}
+	return true
 }
 
 // corrupt flips one bit of the packet's bytes, and receives them as a network
 // link would. Only the few bits that the ICRC leaves out get through.
-func (in *Injector) corrupt(way *route, p *roce.Packet, damage uint64) []roce.Packet {
+func (in *Injector) corrupt(way *route, p *roce.Packet, damage float64) []roce.Packet {
 	envelope := roce.Envelope{Src: way.Path.Src, Dst: way.Path.Dst, SrcPort: way.Path.SrcPort}
 	datagram := envelope.AppendDatagram(in.scratch[:0], p)
 	in.scratch = datagram
-	bit := damage % uint64(8*len(datagram))
+	bit := int(damage * float64(8*len(datagram)))
 	datagram[bit/8] ^= 1 << (bit % 8)
 
 	var damaged roce.Packet

@@ -110,7 +110,7 @@ func FuzzRule(f *testing.F) {
 		w.pass(time.Second)
 		w.arrived = nil
 		w.send(2)
-		if len(w.arrived) != 2 || w.fabric.Filter != nil || w.needs != (Needs{}) || w.deaf != 0 {
+		if len(w.arrived) != 2 || w.watchers != nil || w.FailsRequests() || w.losing != 0 {
 			t.Fatalf("the removed rule left something behind: %v arrived", w.arrived)
 		}
 	})

@@ -100,8 +100,9 @@ var opcodeClasses = func() []opcodeClass {
 	}
 	acknowledges := between(roce.Acknowledge, roce.AtomicAcknowledge)
 	manages := func(p *roce.Packet) bool { return p.DestQP == roce.ManagementQPN }
+	sends := func(p *roce.Packet) bool { return p.Opcode.IsSend() && !manages(p) }
 	classes := []opcodeClass{
-		{"send", func(p *roce.Packet) bool { return p.Opcode.IsSend() && !manages(p) }, []ib.Opcode{ib.Send, ib.SendImmediate, ib.SendInvalidate}},
+		{"send", sends, []ib.Opcode{ib.Send, ib.SendImmediate, ib.SendInvalidate}},
 		{"write", func(p *roce.Packet) bool { return p.Opcode.IsWrite() }, []ib.Opcode{ib.Write, ib.WriteImmediate}},
 		{"read", between(roce.ReadRequest, roce.ReadRequest), []ib.Opcode{ib.Read}},
 		{"atomic", between(roce.CompareSwap, roce.FetchAdd), []ib.Opcode{ib.CompareSwap, ib.FetchAdd}},

@@ -21,10 +21,18 @@ type Arrival struct {
 }
 
 // Recorder is a [link.Receiver] that keeps what it is given.
-type Recorder struct{ Arrivals []Arrival }
+type Recorder struct {
+	Arrivals []Arrival
+	// counter, if set, counts the packets instead.
+	counter *int
+}
 
 // Receive records a burst.
 func (r *Recorder) Receive(_ *link.Port, path *link.Path, packets []roce.Packet) {
+	if r.counter != nil {
+		*r.counter += len(packets)
+		return
+	}
 	for _, p := range packets {
 		p.Payload = bytes.Clone(p.Payload)
 		r.Arrivals = append(r.Arrivals, Arrival{*path, p})
@@ -36,11 +44,14 @@ func (*Recorder) Locate(roce.QPN) (*ib.Owner, *link.Port) { return nil, nil }
 
 // Node is a fabric on a loop of its own.
 type Node struct {
-	Fabric   link.Fabric
+	Fabric   *link.Fabric
 	loop     *loop.Loop
 	tb       testing.TB
 	recorder Recorder
 }
+
+// CountOnly makes the node count the packets that arrive, which allocates nothing, instead of keeping them.
+func (n *Node) CountOnly(counter *int) { n.recorder.counter = counter }
 
 type idle struct{}
 
@@ -56,7 +67,7 @@ func NewNode(tb testing.TB, within func(func() error)) *Node {
 		tb.Fatal(err)
 	}
 	n := &Node{tb: tb, loop: l}
-	n.Fabric = link.Fabric{Log: slog.New(slog.NewTextHandler(tb.Output(), nil)), Receiver: &n.recorder}
+	n.Fabric = link.NewFabric(slog.New(slog.NewTextHandler(tb.Output(), nil)), &n.recorder, nil)
 	if within == nil {
 		within = func(f func() error) { _ = f() }
 	}
@@ -90,7 +101,7 @@ func (n *Node) Do(f func()) {
 func (n *Node) TryAttach(driver func(*loop.Loop) link.Driver, config link.Config) (port *link.Port, err error) {
 	port = link.NewPort("dev0", nil, ib.MTU4096)
 	n.Do(func() {
-		if err = driver(n.loop).Attach(&n.Fabric, port, config); err == nil {
+		if err = driver(n.loop).Attach(n.Fabric, port, config); err == nil {
 			n.Fabric.Ports = append(n.Fabric.Ports, port)
 		}
 	})

@@ -38,7 +38,7 @@ func (h *hub) add(tb testing.TB, addresses ...string) *host {
 		tb.Fatal(err)
 	}
 	s := &host{}
-	fabric := &link.Fabric{Log: slog.New(slog.DiscardHandler), Receiver: &s.Recorder}
+	fabric := link.NewFabric(slog.New(slog.DiscardHandler), &s.Recorder, nil)
 	s.station = newStation(fabric, link.NewPort("dev0", nil, ib.MTU1024), &h.clock, id, func(frame []byte) error {
 		h.queue = append(h.queue, bytes.Clone(frame))
 		return nil

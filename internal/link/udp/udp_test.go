@@ -243,22 +243,13 @@ func TestMistakesAreExplained(t *testing.T) {
 	}
 }
 
-type counter struct {
-	linktest.Recorder
-	packets int
-}
-
-func (c *counter) Receive(_ *link.Port, _ *link.Path, packets []roce.Packet) {
-	c.packets += len(packets)
-}
-
 // echo returns a function, for the loop, that sends a burst to the station's own socket and receives it.
 func (s station) echo(burst []roce.Packet) func() {
-	received, path, n := &counter{}, s.pathTo(s.addr), s.network()
-	s.Fabric.Receiver = received
+	received, path, n := 0, s.pathTo(s.addr), s.network()
+	s.CountOnly(&received)
 	return func() {
 		n.Send(s.port, &path, burst)
-		for received.packets = 0; received.packets < len(burst); {
+		for received = 0; received < len(burst); {
 			n.receive(&n.endpoints[s.addr].listener)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 )
 
@@ -65,7 +66,8 @@ func profile(rnic bool) device.Profile {
 		RNIC: rnic, PortCaps: abi.PortCapCM | abi.PortCapIPBasedGIDs,
 		Width: width4X, Speed: speedEDR, Rate: "100 Gb/sec (4X EDR)",
 
-		Caps: abi.CapMemoryManagement | abi.CapPortActiveEvent, QPTypes: []ib.QPType{ib.RC}, IndexedWork: true,
+		Caps: abi.CapMemoryManagement | abi.CapPortActiveEvent, QPTypes: []ib.QPType{ib.RC},
+		Quirks: transport.Quirks{IndexedWork: true, AtomicsImplied: rnic},
 		// Indices have 16 bits, so a ring has at most 32768 blocks.
 		MaxSendDepth: 1 << 15 / erdmaring.MaxBlocks, MaxReceiveDepth: 1 << 15,
 		MaxSendSGEs: erdmaring.MaxSGEs, MaxReceiveSGEs: 1, MaxReadSGEs: 1, MaxInline: erdmaring.MaxInline,

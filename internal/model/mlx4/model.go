@@ -9,6 +9,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
@@ -69,7 +70,7 @@ func ethernetProfile() device.Profile {
 			abi.CapSysImageGUID | abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B |
 			abi.CapMemoryManagement | abi.CapXRC,
 		QPTypes:            []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
-		BlocksOwnMulticast: true, Reregister: true, IndexedWork: true,
+		BlocksOwnMulticast: true, Reregister: true, Quirks: transport.Quirks{IndexedWork: true},
 		TimestampMask: mlx4ring.TimestampMask, ClockKHz: clockMHz * 1000,
 
 		MaxSendDepth: 16351, MaxReceiveDepth: 16351,

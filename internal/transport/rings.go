@@ -31,3 +31,10 @@ type Substituter interface {
 	// Substitute returns the status that the program will see for a completion.
 	Substitute(c *ib.Completion) ib.Status
 }
+
+// SharedQueue is a device model's shared receive ring.
+type SharedQueue interface {
+	ReceiveQueue
+	// Waiting returns how many entries are posted and not yet taken.
+	Waiting() uint32
+}

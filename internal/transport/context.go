@@ -1,0 +1,106 @@
+package transport
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Quirks are the ways in which a device model departs from the specification. They come from its profile.
+type Quirks struct {
+	// AtomicsImplied makes a QP's right to read or write admit atomics too.
+	AtomicsImplied bool
+	// IndexedWork says that a request's ID is its index in the ring rather than its wr_id.
+	IndexedWork bool
+}
+
+// QPConfig describes a queue pair. Only Owner may change afterwards.
+type QPConfig struct {
+	QPN   roce.QPN
+	Type  ib.QPType
+	Owner *ib.Owner
+	Port  *link.Port
+	// Domain is nil, and XRC is set, for an XRC target.
+	Domain *Domain
+	XRC    *XRCDomain
+
+	// Sends is nil for an XRC target. Receives is nil with an SRQ, and for XRC.
+	Sends             SendQueue
+	Receives          ReceiveQueue
+	SRQ               *SRQ
+	SendCQ, ReceiveCQ *CQ
+	Capacities        ib.Capacities
+	SignalAll         bool
+	// BlockOwnMulticast keeps the QP's own multicast from it.
+	BlockOwnMulticast bool
+
+	// MaxMessage is the length of the device's longest message; 0 stands for [MaxMessage].
+	MaxMessage uint32
+	Quirks     Quirks
+
+	// Raise delivers an asynchronous event, and Changed follows each change of state.
+	Raise   func(ib.Event)
+	Changed func(ib.QPState)
+}
+
+// qpContext is what the parts of a QP share. They read its attributes, and only the QP changes them.
+type qpContext struct {
+	QPConfig
+	shared     *shared
+	watch      watch
+	protection protection
+	service    roce.Service
+
+	attr ib.Attributes
+	path link.Path
+	// mtu is the path MTU in bytes.
+	mtu int
+}
+
+func newContext(config QPConfig, s *shared, w watch) qpContext {
+	c := qpContext{QPConfig: config, shared: s, watch: w, protection: protection{keys: &s.keys, qpn: config.QPN}}
+	c.MaxMessage = cmp.Or(c.MaxMessage, MaxMessage)
+	switch config.Type {
+	case ib.RC:
+		c.service = roce.RC
+	case ib.UC:
+		c.service = roce.UC
+	case ib.UD:
+		c.service = roce.UD
+	case ib.XRCInitiator, ib.XRCTarget:
+		c.service = roce.XRC
+	}
+	return c
+}
+
+func (c *qpContext) now() clock.Time { return c.shared.config.Clock.Now() }
+
+// payloadLimit returns the most bytes that one packet carries.
+func (c *qpContext) payloadLimit() int {
+	if c.Type == ib.UD {
+		return c.Port.MTU().Bytes()
+	}
+	return c.mtu
+}
+
+// packetsIn returns how many packets a message takes.
+func (c *qpContext) packetsIn(length uint32) int { return max(1, (int(length)+c.mtu-1)/c.mtu) }
+
+func (c *qpContext) tooLong(length uint64) ib.Reason {
+	return ib.Because("the message has %d bytes or more, and the limit on %s is %d", length, c.Port.Name, c.MaxMessage).
+		Hint("Take max_msg_sz from ibv_query_port, and split longer messages.")
+}
+
+// nameID names a request by its ID, as the program knows it.
+func (c *qpContext) nameID(id uint64) string {
+	if c.Quirks.IndexedWork {
+		return fmt.Sprintf("WQE %d", id)
+	}
+	return fmt.Sprintf("wr_id %d", id)
+}
+
+func (c *qpContext) name(w *WQE) string { return w.Opcode.String() + " " + c.nameID(w.ID) }

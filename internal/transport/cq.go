@@ -1,0 +1,76 @@
+package transport
+
+import (
+	"fmt"
+
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+)
+
+// CQConfig describes a completion queue.
+type CQConfig struct {
+	Owner *ib.Owner
+	Port  *link.Port
+	Ring  CompletionRing
+	// Notify delivers a completion event.
+	Notify func()
+	// Overrun is called for the first completion of each series that finds the ring full.
+	Overrun func(lost *ib.Completion)
+}
+
+// CQ is a completion queue.
+type CQ struct {
+	CQConfig
+	shared *shared
+	// watched says that the observer may hold completions back.
+	watched        bool
+	dirty, overrun bool
+}
+
+// NewCQ returns a completion queue.
+func (s *shared) NewCQ(config CQConfig) *CQ {
+	return &CQ{CQConfig: config, shared: s, watched: s.config.Observer.HoldsCompletions(config.Owner)}
+}
+
+func (cq *CQ) add(c *ib.Completion) {
+	held := cq.watched && cq.shared.config.Observer.Hold(cq, c)
+	if !held {
+		cq.Deliver(c)
+	}
+}
+
+// Deliver adds a completion to the ring, for the next [Engine.Settle] to publish. Observers call it for what they held.
+func (cq *CQ) Deliver(c *ib.Completion) {
+	if !cq.Ring.Push(c) {
+		cq.Port.Counters.CQOverflows++
+		if !cq.overrun {
+			cq.overrun = true
+			// Whoever hears of the overrun must find the entries that did fit.
+			if cq.Ring.Publish() {
+				cq.Notify()
+			}
+			cq.Overrun(c)
+		}
+		return
+	}
+	cq.overrun = false
+	if !cq.dirty {
+		cq.dirty = true
+		cq.shared.unpublished = append(cq.shared.unpublished, cq)
+	}
+}
+
+func (cq *CQ) publish() {
+	cq.dirty = false
+	if cq.Ring.Publish() {
+		cq.Notify()
+	}
+}
+
+// substitution returns a remark for an explanation, if the program will see another status than the true one.
+func (cq *CQ) substitution(c *ib.Completion) string {
+	if ring, ok := cq.Ring.(Substituter); ok && ring.Substitute(c) != c.Status {
+		return fmt.Sprintf(" (this device reports it as %v)", ring.Substitute(c))
+	}
+	return ""
+}

@@ -1,0 +1,168 @@
+package transport
+
+import (
+	"slices"
+
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+// Observer watches the transport. [Strict], the [Explainer] and fault rules are observers.
+// Only an observer that asks for them costs a call for each request or completion.
+type Observer interface {
+	// WatchesRequests is asked once for each turn of a QP, and turns Fetched and Retired on.
+	WatchesRequests(*ib.Owner) bool
+	// Fetched shows a send request that has passed its checks and has not started. The observer may fail it.
+	Fetched(*QP, *WQE)
+	// Retired shows such a request again when it completes or is discarded.
+	Retired(*QP, *WQE)
+
+	// HoldsCompletions is asked once for each CQ, and turns Hold on.
+	HoldsCompletions(*ib.Owner) bool
+	// Hold reports whether the observer has kept a copy of a completion, to deliver it later.
+	Hold(*CQ, *ib.Completion) bool
+	// Release makes the observer deliver all that it holds of an owner.
+	Release(*ib.Owner)
+
+	// Deregistering shows a memory region that its program is about to deregister.
+	Deregistering(*Region)
+	// Noticed shows something that is no part of healthy traffic.
+	Noticed(*QP, Incident)
+	// Forget says that an owner has gone, with all its objects.
+	Forget(*ib.Owner)
+}
+
+// IncidentKind says what has happened to a QP.
+type IncidentKind uint8
+
+// The kinds of incident, with the fields that they set.
+const (
+	// RequestRefused and RetriesExceeded come before the QP fails for WQE. The observer may improve its reason.
+	RequestRefused IncidentKind = iota
+	RetriesExceeded
+	// EndlessAckWait and EndlessRNRWait say that WQE has waited long, with attributes that never give up.
+	EndlessAckWait
+	EndlessRNRWait
+	// MessageDropped is a UC or UD message that came by the path From, and was dropped for Reason.
+	MessageDropped
+	// MessageUndelivered is a UC or UD Packet of the QP, sent by the path From, that reached no QP.
+	MessageUndelivered
+	// FalseDuplicate is a first request, Packet, that came by the path From and passes for a duplicate.
+	FalseDuplicate
+	// PacketOversize is a Packet to or from the QP that exceeds the MTU of its port.
+	PacketOversize
+	// ReceiveFailed is a receive that failed for Reason, and left its QP working.
+	ReceiveFailed
+	// QPFailed is a move to the error state for Reason, with its Severity and the number of requests Flushed.
+	QPFailed
+	// QPReset is a move to RESET. One also comes before QPDestroyed.
+	QPReset
+	// QPDestroyed says whether the QP's process has Exited.
+	QPDestroyed
+)
+
+// Incident is something that has happened to a QP. Its pointers are valid during the call.
+type Incident struct {
+	Kind     IncidentKind
+	Exited   bool
+	WQE      *WQE
+	From     *link.Path
+	Packet   *roce.Packet
+	Reason   ib.Reason
+	Severity ib.Severity
+	Flushed  int
+}
+
+// NopObserver watches nothing. Observers embed it for the methods that they do not need.
+type NopObserver struct{}
+
+// WatchesRequests implements [Observer].
+func (NopObserver) WatchesRequests(*ib.Owner) bool { return false }
+
+// Fetched implements [Observer].
+func (NopObserver) Fetched(*QP, *WQE) {}
+
+// Retired implements [Observer].
+func (NopObserver) Retired(*QP, *WQE) {}
+
+// HoldsCompletions implements [Observer].
+func (NopObserver) HoldsCompletions(*ib.Owner) bool { return false }
+
+// Hold implements [Observer].
+func (NopObserver) Hold(*CQ, *ib.Completion) bool { return false }
+
+// Release implements [Observer].
+func (NopObserver) Release(*ib.Owner) {}
+
+// Deregistering implements [Observer].
+func (NopObserver) Deregistering(*Region) {}
+
+// Noticed implements [Observer].
+func (NopObserver) Noticed(*QP, Incident) {}
+
+// Forget implements [Observer].
+func (NopObserver) Forget(*ib.Owner) {}
+
+// Observers returns an observer that calls each of several, in order. What one asks to see, all are shown.
+func Observers(each ...Observer) Observer { return observers(each) }
+
+type observers []Observer
+
+func (all observers) WatchesRequests(owner *ib.Owner) bool {
+	return slices.ContainsFunc(all, func(o Observer) bool { return o.WatchesRequests(owner) })
+}
+
+func (all observers) Fetched(qp *QP, w *WQE) {
+	for _, o := range all {
+		o.Fetched(qp, w)
+	}
+}
+
+func (all observers) Retired(qp *QP, w *WQE) {
+	for _, o := range all {
+		o.Retired(qp, w)
+	}
+}
+
+func (all observers) HoldsCompletions(owner *ib.Owner) bool {
+	return slices.ContainsFunc(all, func(o Observer) bool { return o.HoldsCompletions(owner) })
+}
+
+func (all observers) Hold(cq *CQ, c *ib.Completion) bool {
+	return slices.ContainsFunc(all, func(o Observer) bool { return o.Hold(cq, c) })
+}
+
+func (all observers) Release(owner *ib.Owner) {
+	for _, o := range all {
+		o.Release(owner)
+	}
+}
+
+func (all observers) Deregistering(r *Region) {
+	for _, o := range all {
+		o.Deregistering(r)
+	}
+}
+
+func (all observers) Noticed(qp *QP, incident Incident) {
+	for _, o := range all {
+		o.Noticed(qp, incident)
+	}
+}
+
+func (all observers) Forget(owner *ib.Owner) {
+	for _, o := range all {
+		o.Forget(owner)
+	}
+}
+
+// watch is the observer as the parts of one QP see it.
+type watch struct {
+	observer Observer
+	qp       *QP
+}
+
+func (w watch) fetched(wqe *WQE)         { w.observer.Fetched(w.qp, wqe) }
+func (w watch) retired(wqe *WQE)         { w.observer.Retired(w.qp, wqe) }
+func (w watch) notice(incident Incident) { w.observer.Noticed(w.qp, incident) }
