@@ -11,10 +11,13 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
+    - forbidigo
     - gocheckcompilerdirectives
+    - gochecknoinits
     - gocritic
     - gocyclo
     - intrange
@@ -29,6 +32,85 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # The layers of docs/architecture.md.
+    depguard:
+      rules:
+        portable:
+          files:
+            - "**/internal/{abi,clock,cm,core,device,doorbell,ib,memory,model,node,objects,transport,uverbs}/**"
+            - "**/internal/link/*.go"
+            - "**/internal/link/{capture,fault}/**"
+            - "**/internal/observe/diagnosis/**"
+            - "**/internal/host/inproc/**"
+            - "**/emulator/report/**"
+            - "**/queue/**"
+            - "**/wire/**"
+            - "!$test"
+          deny:
+            - {pkg: golang.org/x/sys, desc: only the Linux host makes system calls}
+            - {pkg: crypto/rand, desc: randomness comes from the seed}
+            - {pkg: github.com/rxed-project/rxed/internal/host/linux, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/attach, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/control/admin, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/link/udp, desc: links are passed in}
+            - {pkg: github.com/rxed-project/rxed/internal/link/tap, desc: links are passed in}
+            - {pkg: github.com/rxed-project/rxed/internal/link/hostnet, desc: links are passed in}
+            - {pkg: github.com/rxed-project/rxed/verbs, desc: it lies above this package}
+        objects:
+          files:
+            - "**/internal/{objects,cm,node,doorbell}/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/rxed-project/rxed/internal/core, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/uverbs, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/host, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/model, desc: a model is known by its interface and its profile}
+        models:
+          files:
+            - "**/internal/{device,model}/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/rxed-project/rxed/internal/core, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/uverbs, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/objects, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/cm, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/node, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/host, desc: it lies above this package}
+        transport:
+          files:
+            - "**/internal/{transport,link/fault}/**"
+            - "**/internal/link/*.go"
+            - "!$test"
+          deny:
+            - {pkg: github.com/rxed-project/rxed/internal/core, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/uverbs, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/objects, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/cm, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/node, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/host, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/device, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/doorbell, desc: it lies above this package}
+            - {pkg: github.com/rxed-project/rxed/internal/model, desc: it lies above this package}
+        codecs:
+          files:
+            - "**/internal/uverbs/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/rxed-project/rxed/internal/transport, desc: a codec reaches it through package objects}
+            - {pkg: github.com/rxed-project/rxed/internal/model, desc: a codec reaches it through package objects}
+            - {pkg: github.com/rxed-project/rxed/internal/doorbell, desc: a codec reaches it through package objects}
+        wire:
+          files:
+            - "**/wire/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/rxed-project/rxed/internal, desc: the wire format stands alone}
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - {pattern: '^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: the core takes its time from its clock}
+        - {pattern: '^rand\.([A-MO-Z]\w*|N|NormFloat64)$', pkg: '^math/rand', msg: the core takes its randomness from its seed}
+        - {pattern: '^(os\.(Getenv|Hostname|Getpid|Open\w*|ReadFile)|net\.Interface\w+)$', msg: the host tells the core about the machine}
     errcheck:
       exclude-functions:
         # Nothing can be done when releasing a descriptor or printing fails.
@@ -70,6 +152,10 @@ linters:
           arguments: [[QPS], []] # QPs are queue pairs, not queries per second.
   exclusions:
     rules:
+      - linters: [forbidigo]
+        path-except: '^internal/(cm|core|device|doorbell|ib|memory|model|node|objects|transport|uverbs|link/(capture|fault))/|^internal/link/\w+\.go$'
+      - linters: [forbidigo]
+        path: '_test\.go$'
       - linters: [errcheck]
         source: '^\s*defer .*\.Close\(\)( //.*)?$'
       # Like errnos, statuses and refusals are errors that go by the names of the field.
