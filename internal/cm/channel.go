@@ -16,9 +16,11 @@ type channel struct {
 	readiness node.Readiness
 	ids       map[abi.Handle]*endpoint
 	events    eventList
+	used      bool
 }
 
 func (c *client) newChannel(readiness node.Readiness) *channel {
+	c.unusedChannels++
 	return &channel{
 		client: c, readiness: readiness, ids: map[abi.Handle]*endpoint{}, events: eventList{kind: ofChannel},
 	}
@@ -40,6 +42,7 @@ func (ch *channel) Close() {
 	for _, handle := range slices.Sorted(maps.Keys(ch.ids)) {
 		ch.ids[handle].destroy()
 	}
+	ch.markUsed()
 	ch.readiness.Close()
 }
 
@@ -98,6 +101,7 @@ func (ch *channel) migrate(call *call, cmd *abi.CMRequest) error {
 	events := id.takeEvents()
 	delete(from.ids, id.handle)
 	id.channel, ch.ids[id.handle] = ch, id
+	ch.markUsed()
 	ch.push(events...)
 	respond(call, cmd.Response, id.reported)
 	return nil

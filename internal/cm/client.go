@@ -32,10 +32,11 @@ type client struct {
 	// progressed says that the process's earlier refusals were only probes.
 	progressed func()
 
-	ids         handles[endpoint]
-	memberships handles[membership]
-	requests    int
-	unread      int
+	ids            handles[endpoint]
+	memberships    handles[membership]
+	requests       int
+	unread         int
+	unusedChannels int
 
 	connectErrors []connectError
 	// accepted says that the process has accepted a connection.

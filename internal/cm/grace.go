@@ -3,7 +3,6 @@ package cm
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rxed-project/rxed/internal/clock"
@@ -54,31 +53,45 @@ func (m *Manager) park(a *arrival, req *roce.REQ) bool {
 	return true
 }
 
-// expectsListener reports whether an id has done nothing but bind the port, or a server is about to listen there again.
+// expectsListener reports whether an id has done nothing but bind the port, or a server
+// that still has a connection there has opened an event channel and not used it yet.
+// A server that has merely stopped accepting has done neither, and its clients are rejected at once.
 func (m *Manager) expectsListener(s service) bool {
-	return m.relistening[s] > 0 || slices.ContainsFunc(m.bound[s], func(id *endpoint) bool { return id.state == bound })
+	for server := range m.accepted[s] {
+		if server.unusedChannels > 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(m.bound[s], func(id *endpoint) bool { return id.state == bound })
 }
 
-// willListenAgain recognises perftest, which closes its listener after the control connection and opens another for the
-// data. Nothing but its name tells it from a server that has stopped accepting, whose clients must be rejected at once.
-func willListenAgain(command string) bool {
-	return strings.HasPrefix(command, "ib_") &&
-		(strings.HasSuffix(command, "_bw") || strings.HasSuffix(command, "_lat"))
-}
-
-// expectRelisten keeps REQs for a listener's port waiting for as long as this id, which it accepted, exists.
-func (id *endpoint) expectRelisten(s service) {
-	if willListenAgain(id.owner().Command) {
-		id.relistensOn = s
-		id.manager().relistening[s]++
+// markUsed says that the channel has had an id with an address, or is closed.
+func (ch *channel) markUsed() {
+	if !ch.used {
+		ch.used = true
+		ch.client.unusedChannels--
 	}
 }
 
-func (id *endpoint) forgetRelisten() {
-	counts, s := id.manager().relistening, id.relistensOn
-	counts[s]--
-	if counts[s] <= 0 {
-		delete(counts, s)
+// countAccepted notes an id that came from the listener of a service.
+func (id *endpoint) countAccepted(s service) {
+	accepted := id.manager().accepted
+	if accepted[s] == nil {
+		accepted[s] = map[*client]int{}
+	}
+	id.acceptedOn = s
+	accepted[s][id.channel.client]++
+}
+
+func (id *endpoint) uncountAccepted() {
+	accepted, s, c := id.manager().accepted, id.acceptedOn, id.channel.client
+	switch {
+	case accepted[s][c] > 1:
+		accepted[s][c]--
+	case len(accepted[s]) > 1:
+		delete(accepted[s], c)
+	default:
+		delete(accepted, s)
 	}
 }
 

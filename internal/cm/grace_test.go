@@ -8,13 +8,13 @@ import (
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
-func TestPerftestGetsTimeToListenAgain(t *testing.T) {
+func TestServerWithANewChannelGetsTimeToListenAgain(t *testing.T) {
 	w, server, client := remote(t)
-	server.owner.Command = "ib_write_bw"
 	listener := server.listen(serverAddr)
 	client.dial(serverAddr)
 	handshake(server, client)
 	server.destroy(listener)
+	server.open()
 
 	client.dial(serverAddr)
 	w.run(grace + time.Millisecond)

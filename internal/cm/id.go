@@ -43,8 +43,8 @@ type endpoint struct {
 	local, remote sockaddr.Addr
 	// holds is the id's entry in the manager's bound table, if any.
 	holds service
-	// relistensOn is the service on which the id's program is expected to listen again, if any.
-	relistensOn service
+	// acceptedOn is the service of the listener that the id came from, if any.
+	acceptedOn service
 	// device is nil until an address other than the wildcard is chosen.
 	device     *device.Device
 	route      route
@@ -141,7 +141,7 @@ func (id *endpoint) destroy() {
 		id.connection.abandon()
 	}
 	id.releasePort()
-	id.forgetRelisten()
+	id.uncountAccepted()
 	delete(id.channel.ids, id.handle)
 	delete(client.ids.table, id.handle)
 }

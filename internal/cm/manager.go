@@ -48,10 +48,10 @@ type Manager struct {
 	byRequest   map[requestKey]*connection
 	byPeerQP    map[peerQP]*connection
 
-	// relistening counts, for each port, the accepted ids of servers that are expected to listen there again.
-	relistening map[service]int
-	parked      map[requestKey]*parkedREQ
-	everParked  int
+	// accepted counts each process's ids that came from a service's listener.
+	accepted   map[service]map[*client]int
+	parked     map[requestKey]*parkedREQ
+	everParked int
 
 	outbox []mad
 	psn    roce.PSN
@@ -66,7 +66,7 @@ func New(config Config) *Manager {
 		connections: map[roce.CommID]*connection{},
 		byRequest:   map[requestKey]*connection{},
 		byPeerQP:    map[peerQP]*connection{},
-		relistening: map[service]int{},
+		accepted:    map[service]map[*client]int{},
 		parked:      map[requestKey]*parkedREQ{},
 	}
 	return m

@@ -156,7 +156,7 @@ func (id *endpoint) adopt(r *request) *endpoint {
 	child := id.channel.newID(id.space, c.qpType)
 	child.state, child.device, child.route, child.local, child.remote = connecting, c.device, c.route, r.local, r.remote
 	child.connection, c.id = c, child
-	child.expectRelisten(id.holds)
+	child.countAccepted(id.holds)
 	at := c.device.Port.IndexOf(r.local.IP)
 	if at >= 0 && r.local.IP.Is6() && r.local.IP.IsLinkLocalUnicast() && m.InterfaceIndex != nil {
 		scope := m.InterfaceIndex(c.device.Port.GIDs()[at].Interface)

@@ -98,6 +98,7 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 	}
 	id.local.Port, id.local.Space = id.holds.port, uint64(space)
 	id.channel.client.progressed()
+	id.channel.markUsed()
 	id.state, id.device, id.remote = bound, dev, sockaddr.Any(addr.Family)
 	return nil
 }

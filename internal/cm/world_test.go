@@ -133,7 +133,7 @@ func newWorld(tb testing.TB) *world {
 		}
 		w.run(100 * time.Hour) // a peer may ask for 16 waits of hours each
 		for _, d := range w.daemons {
-			if len(d.bound)+len(d.connections)+len(d.byRequest)+len(d.byPeerQP)+len(d.relistening)+len(d.parked) != 0 {
+			if len(d.bound)+len(d.connections)+len(d.byRequest)+len(d.byPeerQP)+len(d.accepted)+len(d.parked) != 0 {
 				w.Errorf("left behind: %+v", *d.Manager)
 			}
 		}
