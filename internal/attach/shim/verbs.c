@@ -192,7 +192,7 @@ static int note_libibverbs(struct dl_phdr_info *library, size_t size, void *path
 /* Before glibc 2.36, dlsym(RTLD_NEXT) prefers the oldest version, whose structures differ. */
 static void *look_up(void *library, const char *name)
 {
-	void *verb = dlvsym(library, name, "IBVERBS_1.1");
+	void *verb = dlvsym ? dlvsym(library, name, "IBVERBS_1.1") : NULL; /* musl has none. */
 	return verb ? verb : dlsym(library, name);
 }
 
