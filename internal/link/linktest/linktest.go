@@ -62,7 +62,7 @@ func (idle) Park() bool { return true }
 // it is to call its argument in the network namespace that the node should use.
 func NewNode(tb testing.TB, within func(func() error)) *Node {
 	tb.Helper()
-	l, err := loop.New()
+	l, err := loop.New(loop.Config{})
 	if err != nil {
 		tb.Fatal(err)
 	}

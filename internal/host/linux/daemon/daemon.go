@@ -74,7 +74,7 @@ func Start(config Config) (*Daemon, error) {
 	if d.socket, err = claimSocket(config.Socket); err != nil {
 		return nil, err
 	}
-	if d.loop, err = loop.New(); err != nil {
+	if d.loop, err = loop.New(loop.Config{Exclusive: config.Exclusive}); err != nil {
 		d.socket.release()
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (d *Daemon) assemble() (err error) {
 	d.trees = sysfs.New(strings.TrimSuffix(d.socket.path, filepath.Ext(d.socket.path))+".sysfs", d.core.Devices())
 	d.server, err = server.Listen(d.socket.path, server.Config{
 		Loop: d.loop, Core: d.core, Log: d.config.Log, AllowUsers: d.config.AllowUsers, Memory: d.config.Memory,
-		SyncCounters: d.syncCounters, Admin: d.administer, Left: d.noteDeparture,
+		SyncCounters: d.trees.SyncCounters, Admin: d.administer, Left: d.noteDeparture,
 	})
 	if err != nil {
 		return err
@@ -114,12 +114,6 @@ func (d *Daemon) assemble() (err error) {
 	d.serveStatus()
 	d.serveCaptures()
 	return nil
-}
-
-func (d *Daemon) syncCounters() {
-	written := make(chan struct{})
-	d.trees.SyncCounters(func() { close(written) })
-	<-written
 }
 
 // release takes down whatever has been assembled. The loop is not running.

@@ -7,11 +7,14 @@ import (
 )
 
 const (
-	// Before it sleeps, the loop looks for more work for a multiple of what the last took, which follows the machine's speed.
+	// Before it sleeps, the loop looks for more work for a multiple of what the last took,
+	// which follows the machine's speed.
 	lingerRounds                  = 8
 	shortestLinger, longestLinger = 40 * time.Microsecond, time.Millisecond
 	// yieldAfter is how long it first spins, as a client on another processor answers that soon.
 	yieldAfter = 3 * time.Microsecond
+	// A loop that shares its process waits longer on both counts, since its client may be using other loops in turn.
+	shortestSharedLinger, sharedYieldAfter = 300 * time.Microsecond, 50 * time.Microsecond
 	// A yield that overruns that time by longYield went to a thread that keeps its processor.
 	longYield = 300 * time.Microsecond
 	// After lingering in vain, the loop sleeps at once for a multiple of the time lost.
@@ -25,6 +28,8 @@ const (
 // among clients that yield too, but beside one that spins it costs a time
 // slice, whereas a sleeper preempts the spinner. Only trying tells which it is.
 type lingering struct {
+	shortest time.Duration
+
 	lastWork, resumeAt clock.Time
 	limit              time.Duration
 	active             bool
@@ -49,12 +54,13 @@ func (l *lingering) worked(start, end clock.Time) {
 	case waited >= l.limit+longYield:
 		l.giveUp(start, waited)
 	default:
-		if l.finds++; l.finds == forgiveAfter {
+		l.finds++
+		if l.finds == forgiveAfter {
 			l.finds, l.penalty = 0, l.penalty/2
 		}
 	}
 	l.active, l.lastWork = false, end
-	l.limit = min(max(lingerRounds*end.Sub(start), shortestLinger), longestLinger)
+	l.limit = min(max(lingerRounds*end.Sub(start), l.shortest), longestLinger)
 }
 
 func (l *lingering) giveUp(now clock.Time, lost time.Duration) {

@@ -24,7 +24,7 @@ func play(l *lingering, now *clock.Time, slept, yielded time.Duration) (part flo
 }
 
 func TestLingeringFollowsWhatPays(t *testing.T) {
-	l := lingering{limit: shortestLinger}
+	l := lingering{shortest: shortestLinger, limit: shortestLinger}
 	var now clock.Time
 	const slept, quick, timeSlice = 10 * time.Microsecond, 5 * time.Microsecond, 4 * time.Millisecond
 	if part, _ := play(&l, &now, slept, quick); part != 1 {
@@ -40,7 +40,7 @@ func TestLingeringFollowsWhatPays(t *testing.T) {
 
 func TestSparseWorkCostsLittleLingering(t *testing.T) {
 	const rounds, gap = 10_000, time.Millisecond
-	var l lingering
+	l := lingering{shortest: shortestLinger}
 	var lingered time.Duration
 	for round := range rounds {
 		lastWork := clock.Time(round) * clock.Time(gap)

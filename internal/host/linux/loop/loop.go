@@ -1,4 +1,4 @@
-// Package loop is the one thread that owns the emulator's state. It waits in the
+// Package loop is the one goroutine that owns the emulator's state. It waits in the
 // kernel for descriptors and deadlines, and between waits runs the data path.
 package loop
 
@@ -21,7 +21,7 @@ var ErrStopped = errors.New("the daemon is shutting down")
 const (
 	// pollEvery is how long a busy loop may leave its descriptors alone.
 	pollEvery = 20 * time.Microsecond
-	// coolDown is how long after its last work the loop keeps its processor while it waits.
+	// coolDown is how long after its last work an exclusive loop keeps its processor while it waits.
 	coolDown = 4 * time.Millisecond
 )
 
@@ -33,10 +33,18 @@ type Worker interface {
 	Park() bool
 }
 
+// Config describes a loop.
+type Config struct {
+	// Exclusive says that the process does little else. The loop then keeps a thread and one of Go's processors
+	// between bursts of work. Otherwise it takes turns with the other goroutines, which may be loops too.
+	Exclusive bool
+}
+
 // Loop is an event loop. Only Do, Post and Stop may be called from other goroutines while it runs.
 type Loop struct {
 	Clock clock.Clock
 
+	exclusive          bool
 	epoll, wake, alarm int
 	alarmAt, lastPoll  clock.Time
 	watches            map[int32]*Watch
@@ -51,8 +59,10 @@ type Loop struct {
 }
 
 // New returns a loop that is not yet running.
-func New() (*Loop, error) {
+func New(config Config) (*Loop, error) {
 	l := &Loop{watches: map[int32]*Watch{}, alarmAt: clock.Never, done: make(chan struct{})}
+	// Keeping the only processor would starve the other goroutines.
+	l.exclusive = config.Exclusive && runtime.GOMAXPROCS(0) > 1
 	l.Clock.Start = time.Now()
 	var errs [5]error
 	l.epoll, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -66,6 +76,9 @@ func New() (*Loop, error) {
 	}
 	return l, nil
 }
+
+// Exclusive reports whether code on the loop may hide its system calls from Go's scheduler.
+func (l *Loop) Exclusive() bool { return l.exclusive }
 
 // Close releases a loop that is not running.
 func (l *Loop) Close() {
@@ -93,7 +106,11 @@ func (l *Loop) Watch(fd int, events uint32, ready func(events uint32)) (*Watch, 
 		l.serial++
 	}
 	w := &Watch{l, fd, l.serial, ready}
-	if err := unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: events, Fd: w.id}); err != nil {
+	err := unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: events, Fd: w.id})
+	if errors.Is(err, unix.ENOSPC) {
+		return nil, fmt.Errorf("the user's epoll watches are used up; raise the sysctl fs.epoll.max_user_watches: %w", err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	l.watches[w.id] = w
@@ -156,39 +173,60 @@ func (l *Loop) runCalls() {
 
 // Run serves the worker, the timers and the descriptors until Stop.
 func (l *Loop) Run(worker Worker) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	// Keeping the only processor would starve the other goroutines.
-	mayKeepProcessor := runtime.GOMAXPROCS(0) > 1
-	var linger lingering
+	linger := lingering{shortest: shortestSharedLinger}
+	if l.exclusive {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		linger.shortest = shortestLinger
+	}
 	for now := l.Clock.Stamp(); !l.stopping; {
 		l.Clock.Advance(now)
-		switch {
-		case worker.Work():
+		if worker.Work() {
 			start := now
-			now = l.glance()
+			now = l.pollIfDue()
 			linger.worked(start, now)
-		case mayKeepProcessor && linger.again(now):
-			if now.Sub(linger.lastWork) >= yieldAfter {
-				yieldRaw()
-			}
-			now = l.glance()
-		case !worker.Park():
-			now = l.glance()
-		case mayKeepProcessor && now < linger.lastWork.Add(coolDown):
-			// Telling the runtime about each short sleep would wake its monitor thread too.
-			l.setAlarm(min(l.Clock.Next(), linger.lastWork.Add(coolDown)))
-			now = l.dispatch(waitRaw(l.epoll, l.events[:], -1))
-		default:
-			l.setAlarm(l.Clock.Next())
-			n, _ := unix.EpollWait(l.epoll, l.events[:], -1)
-			now = l.dispatch(n)
+			continue
+		}
+		if linger.again(now) {
+			l.yield(now.Sub(linger.lastWork))
+			now = l.pollIfDue()
+			continue
+		}
+		if worker.Park() {
+			now = l.sleep(now, linger.lastWork)
+		} else {
+			now = l.pollIfDue()
 		}
 	}
 }
 
-// glance serves the descriptors without waiting, if that is due, and returns the time.
-func (l *Loop) glance() clock.Time {
+// yield lets the client run that the loop is waiting for, which may be a goroutine or another process.
+func (l *Loop) yield(idle time.Duration) {
+	switch {
+	case !l.exclusive:
+		runtime.Gosched()
+		if idle >= sharedYieldAfter {
+			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		}
+	case idle >= yieldAfter:
+		yieldRaw()
+	}
+}
+
+// sleep waits for a descriptor or a deadline, serves the descriptors, and returns the time.
+func (l *Loop) sleep(now, lastWork clock.Time) clock.Time {
+	if cool := lastWork.Add(coolDown); l.exclusive && now < cool {
+		// Telling the runtime about each short sleep would wake its monitor thread too.
+		l.setAlarm(min(l.Clock.Next(), cool))
+		return l.dispatch(waitRaw(l.epoll, l.events[:], -1))
+	}
+	l.setAlarm(l.Clock.Next())
+	n, _ := unix.EpollWait(l.epoll, l.events[:], -1)
+	return l.dispatch(n)
+}
+
+// pollIfDue serves the descriptors without waiting, unless that was done just now, and returns the time.
+func (l *Loop) pollIfDue() clock.Time {
 	if now := l.Clock.Stamp(); now.Sub(l.lastPoll) < pollEvery {
 		return now
 	}

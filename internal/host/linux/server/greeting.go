@@ -41,7 +41,8 @@ func (c *conn) greet(q *request, r *response) error {
 		method = procmem.Descriptor
 	}
 	space, err := procmem.NewProcess(procmem.Config{
-		PID: pid, Guard: q.File, Files: q.fds, Method: method, KeepProcessor: true, OnGone: c.vanished,
+		PID: pid, Guard: q.File, Files: q.fds, Method: method,
+		KeepProcessor: s.config.Loop.Exclusive(), OnGone: c.vanished,
 	})
 	if err != nil {
 		return err

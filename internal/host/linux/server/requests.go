@@ -33,7 +33,8 @@ func (c *conn) handle(q *request, r *response) error {
 			p.client.CloseIfAbandoned(file)
 		}
 	case proto.OpSyncCounters:
-		p.server.config.SyncCounters()
+		done := c.postpone()
+		c.server.config.SyncCounters(func() { done(nil) })
 	case proto.OpList:
 		return p.list(r)
 	case proto.OpShare:

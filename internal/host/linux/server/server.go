@@ -33,7 +33,8 @@ type Config struct {
 	AllowUsers []int
 	Memory     procmem.Method
 
-	SyncCounters func()
+	// SyncCounters brings the counter files up to date, and calls done from any goroutine.
+	SyncCounters func(done func())
 	// Admin takes over an administrative connection.
 	Admin func(fd int)
 	// Left is called after a process has gone.
