@@ -17,7 +17,7 @@ import (
 
 const (
 	serverAddr = "192.0.2.1:7471"
-	timedOut   = -int32(syscall.ETIMEDOUT)
+	timedOut   = -110 // Linux's ETIMEDOUT, on every system
 	oneRetry   = 1100 * time.Millisecond
 	allRetries = 18 * time.Second
 )

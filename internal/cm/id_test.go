@@ -117,7 +117,7 @@ func TestUnresolvableAddresses(t *testing.T) {
 	w, p, q := local(t)
 	id := p.create()
 	p.resolveTo(id, parse("192.0.2.9:1"))
-	p.expect(abi.CMAddrError, -int32(syscall.EHOSTUNREACH))
+	p.expect(abi.CMAddrError, -abi.LinuxErrno(syscall.EHOSTUNREACH))
 	w.wantRefusal(try(p, abi.CMCmdResolveRoute, abi.CMOrder{ID: id}), syscall.EINVAL,
 		"rdma_resolve_route: the id is bound")
 	p.routeTo(id, parse("127.0.0.1:1"))
@@ -126,7 +126,7 @@ func TestUnresolvableAddresses(t *testing.T) {
 
 	q.m.Devices[0].Port.SetDown(link.Faulted, true)
 	q.resolveTo(q.create(), parse(serverAddr))
-	q.expect(abi.CMAddrError, -int32(syscall.ENETDOWN))
+	q.expect(abi.CMAddrError, -abi.LinuxErrno(syscall.ENETDOWN))
 	q.exit()
 	w.wantFinding("the port of rxe0 is down")
 }
