@@ -9,9 +9,11 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -233,7 +235,12 @@ func compile(t *testing.T, tab table) declarations {
 	object := filepath.Join(t.TempDir(), "abi.o")
 	cc := exec.Command("cc", "-g", "-fno-eliminate-unused-debug-types", "-c", "-o", object, "-x", "c", "-")
 	cc.Stdin = strings.NewReader(source.String())
-	if out, err := cc.CombinedOutput(); err != nil {
+	cc.Env = append(os.Environ(), "LC_ALL=C")
+	out, err := cc.CombinedOutput()
+	if regexp.MustCompile(`infiniband/\w+\.h: No such file`).Match(out) {
+		t.Skip(`libibverbs-dev is not installed; "make packages" installs it`)
+	}
+	if err != nil {
 		t.Fatalf("cc: %v\n%s", err, out)
 	}
 

@@ -2,6 +2,7 @@ package attach
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -19,8 +20,13 @@ func mustHold(t *testing.T, includes string, equations map[string]string) {
 		source += fmt.Sprintf("_Static_assert((%s) == (%s), %q);\n", left, right, left+" is not "+right)
 	}
 	cmd := exec.Command("cc", "-fsyntax-only", "-Ishim", "-xc", "-")
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	cmd.Stdin = strings.NewReader(source)
-	if out, err := cmd.CombinedOutput(); err != nil {
+	out, err := cmd.CombinedOutput()
+	if strings.Contains(string(out), "infiniband/verbs.h: No such file") {
+		t.Skip(`libibverbs-dev is not installed; "make packages" installs it`)
+	}
+	if err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
