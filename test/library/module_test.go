@@ -46,7 +46,7 @@ func TestAnotherModuleImportsTheLibrary(t *testing.T) {
 
 func TestTheLibraryStaysLight(t *testing.T) {
 	for pkg, unwanted := range map[string][]string{
-		"verbs":           {module + "/internal/core", module + "/internal/host", "gopacket", "netlink"},
+		"verbs":           {module + "/internal/core", module + "/internal/transport", "gopacket", "netlink"},
 		"verbs/verbstest": {"prometheus", "cobra"},
 	} {
 		imports := goTool(t, harness.Root(t), "list", "-deps", "./"+pkg)

@@ -3,6 +3,8 @@
 package harness
 
 import (
+	"bytes"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -10,13 +12,35 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
 // The functions in this file skip a test that the machine cannot run. "make test" ends by listing their reasons.
 
-// NeedNamespaces skips the test if it may not make namespaces.
+// NeedNamespaces skips the test if its commands may not make namespaces, with "unshare --map-root-user".
 func NeedNamespaces(t testing.TB) {
+	t.Helper()
+	needOwnNamespaces(t)
+	if err := probeUserNamespaces(); err != nil {
+		t.Skipf("ordinary users may not make namespaces here (%v)", err)
+	}
+}
+
+var probeUserNamespaces = sync.OnceValue(func() error {
+	return onOwnThread(func() error {
+		probe := exec.Command("unshare", "--map-root-user", "--mount", "--net", "true")
+		probe.Dir, probe.SysProcAttr = "/", &syscall.SysProcAttr{}
+		dropPrivilege(probe.SysProcAttr)
+		if out, err := probe.CombinedOutput(); err != nil {
+			return fmt.Errorf("%w: %s", err, bytes.TrimSpace(out))
+		}
+		return nil
+	})
+})
+
+// needOwnNamespaces skips the test if it may not make namespaces itself.
+func needOwnNamespaces(t testing.TB) {
 	t.Helper()
 	if err := probeNamespaces(); err != nil {
 		t.Skipf("namespaces are not allowed here (%v)", err)
@@ -39,7 +63,7 @@ func NeedPrivilege(t testing.TB) {
 	if !switchesUser() {
 		t.Skip("only root can act as two users")
 	}
-	NeedNamespaces(t)
+	needOwnNamespaces(t)
 }
 
 // NeedTAP skips the test if this isolated host cannot open TAP interfaces.

@@ -14,10 +14,10 @@ import (
 )
 
 // NewIsolated returns a host in a network namespace of its own, with only the
-// loopback interface. It skips the test as [NeedNamespaces] does.
+// loopback interface. It skips the test where that is not allowed.
 func NewIsolated(t testing.TB) *Host {
 	t.Helper()
-	NeedNamespaces(t)
+	needOwnNamespaces(t)
 	ns, err := newNamespace()
 	must(t, err)
 	t.Cleanup(func() { must(t, ns.Close()) })
