@@ -13,6 +13,8 @@
 #define CREATE(call) ({ __auto_type made = (call); if (!made) fail("%s: %m", #call); made; })
 #define MUST(call) ({ int err = (call); if (err) fail("%s: %s", #call, strerror(err > 0 ? err : errno)); })
 
+enum { VENDOR_MELLANOX = 0x02c9 };
+
 static struct ibv_context *open_device(const char *name)
 {
 	struct ibv_device **list = CREATE(ibv_get_device_list(NULL)), **d = list;
@@ -132,6 +134,7 @@ static void create_objects(struct connection *c)
 	struct ibv_device_attr_ex device;
 
 	MUST(ibv_query_device_ex(c->context, NULL, &device));
+	c->refuses_empty_sge = device.orig_attr.vendor_id == VENDOR_MELLANOX;
 	c->self.ops = supported_ops(&device, w->qp_type) & w->ops;
 	c->pd = CREATE(ibv_alloc_pd(c->context));
 	if (c->opt->events)

@@ -120,6 +120,8 @@ static void make_send(const struct round *r, uint32_t index, struct ibv_send_wr 
 		.sg_list = sges, .num_sge = make_sges(sges, &c->local, &q->local),
 		.imm_data = q->op == OP_SEND_INV ? r->peer_window_key : q->immediate,
 	};
+	if (q->op == OP_READ && !q->length && c->refuses_empty_sge)
+		wr->num_sge = 0;
 	if (c->ah)
 		wr->wr.ud = (typeof(wr->wr.ud)){c->ah, c->peer.qpn, QKEY};
 	else if (q->op == OP_COMPARE_SWAP || q->op == OP_FETCH_ADD)

@@ -88,6 +88,7 @@ struct connection {
 	struct ibv_mw *window;
 	int gid_index;
 	bool has_grh, armed;
+	bool refuses_empty_sge; /* in a read. mlx4 does, while erdma needs exactly one SGE. */
 
 	uint64_t requests, bytes, count[OP_COUNT]; /* of own requests */
 };
