@@ -26,6 +26,8 @@ const (
 
 // Finding is a mistake or a note about a run. It is also the entry of the JSON report.
 type Finding struct {
+	// ID is the short, stable name of the finding's kind.
+	ID       string   `json:"id"`
 	Severity Severity `json:"severity"`
 	PID      int      `json:"pid"`
 	Command  string   `json:"command"`
@@ -35,6 +37,8 @@ type Finding struct {
 	Remedy   string   `json:"remedy,omitempty"`
 	// Count is how often the process met the same cause.
 	Count int `json:"count"`
+	// Sites are the places in the program that it is about, under --strict.
+	Sites []Site `json:"sites,omitempty"`
 }
 
 // String returns the finding as one line, without its count.
@@ -50,6 +54,9 @@ func (f Finding) String() string {
 	b.WriteString(": " + f.Message + ".")
 	if f.Remedy != "" {
 		b.WriteString(" " + f.Remedy)
+	}
+	if f.ID != "" {
+		b.WriteString(" [" + f.ID + "]")
 	}
 	return b.String()
 }

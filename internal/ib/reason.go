@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"syscall"
-
-	"github.com/rxed-project/rxed/emulator/report"
-	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // Reason says in words why something failed. The code that decides writes it.
@@ -16,6 +13,9 @@ type Reason struct {
 	Cause  string
 	Text   string
 	Remedy string
+	// ID is the kind of finding that the reason makes.
+	ID    FindingID
+	Sites Sites
 }
 
 // Because formats a reason.
@@ -26,6 +26,12 @@ func Because(format string, args ...any) Reason {
 // Hint returns the reason with its likely remedy.
 func (r Reason) Hint(remedy string) Reason {
 	r.Remedy = remedy
+	return r
+}
+
+// WithID returns the reason with its kind.
+func (r Reason) WithID(id FindingID) Reason {
+	r.ID = id
 	return r
 }
 
@@ -53,7 +59,7 @@ type Refusal struct {
 
 // Refuse formats a refusal. Asking for an unsupported feature is never a mistake.
 func Refuse(errno syscall.Errno, format string, args ...any) *Refusal {
-	r := &Refusal{Errno: errno, Reason: Because(format, args...)}
+	r := &Refusal{Errno: errno, Reason: Because(format, args...).WithID(idOfErrno(errno))}
 	if errno == syscall.EOPNOTSUPP {
 		r.Blame = Normal
 	}
@@ -87,6 +93,12 @@ func (r *Refusal) Hint(remedy string) *Refusal {
 	return r
 }
 
+// WithID replaces the kind, which otherwise follows from the errno.
+func (r *Refusal) WithID(id FindingID) *Refusal {
+	r.ID = id
+	return r
+}
+
 // Blamed sets the blame.
 func (r *Refusal) Blamed(blame Blame) *Refusal {
 	r.Blame = blame
@@ -96,57 +108,3 @@ func (r *Refusal) Blamed(blame Blame) *Refusal {
 func (r *Refusal) Error() string { return r.Text }
 
 func (r *Refusal) Unwrap() error { return r.Errno }
-
-// Run is one invocation of rxed run, or one test's fabric.
-type Run struct {
-	Token  string
-	Strict bool
-	// Only names the devices that the run can see; empty means all.
-	Only []string
-}
-
-// Owner is the process that an object belongs to.
-type Owner struct {
-	PID     int
-	Command string
-	// Run is nil for a process that presented no known token.
-	Run *Run
-	// Vanished says that the process's memory has gone, and its objects are about to follow.
-	Vanished bool
-}
-
-// Severity returns what a finding about the owner's objects is worth. Work may
-// be under way when a process ends, and its failure is then no mistake.
-func (o *Owner) Severity(s Severity) Severity {
-	if o.Vanished && s == SeverityError {
-		return SeverityLog
-	}
-	return s
-}
-
-// Strict reports whether the owner asked to hear of code that passes by luck.
-func (o *Owner) Strict() bool { return o.Run != nil && o.Run.Strict }
-
-// Severity ranks a finding.
-type Severity = report.Severity
-
-// The severities.
-const (
-	SeverityLog    = report.SeverityLog
-	SeverityNote   = report.SeverityNote
-	SeverityError  = report.SeverityError
-	SeverityStrict = report.SeverityStrict
-)
-
-// Finding is something that a program's author should hear about.
-type Finding struct {
-	Severity Severity
-	Owner    *Owner
-	Device   string
-	// QPN is 0 when no queue pair is involved.
-	QPN roce.QPN
-	Reason
-}
-
-// Reporter receives findings, on the event loop.
-type Reporter func(Finding)

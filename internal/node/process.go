@@ -131,7 +131,7 @@ func (p *Process) refuseForeign(inode Inode) error {
 	}
 	refusal := ib.Refuse(syscall.EACCES, "this context was inherited from pid %d, and only that process may use it",
 		f.process.Owner.PID)
-	return p.Refuse(f.Device(), refusal.Hint("Open the device again after fork."))
+	return p.Refuse(f.Device(), refusal.Hint("Open the device again after fork.").WithID(ib.IDInheritedContext))
 }
 
 // Close closes a node, whatever descriptors of it are left.
@@ -165,6 +165,7 @@ func (p *Process) oldestFirst() []*openFile {
 func (p *Process) Refuse(device string, err error) error {
 	refusal := ib.RefusalOf(err)
 	finding := ib.Finding{Severity: ib.SeverityError, Owner: p.Owner, Device: device, Reason: refusal.Reason}
+	finding.Sites.Call = p.Owner.Call
 	if refusal.Blame == ib.MaybeProbe && len(p.probes) < maxProbes {
 		p.probes = append(p.probes, finding)
 	}

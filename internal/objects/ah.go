@@ -26,7 +26,7 @@ func (c *Context) CreateAH(pdHandle abi.Handle, address ib.Address, driver *devi
 		return nil, err
 	}
 	if _, refusal := c.Device.Port.Resolve(&address); refusal != nil {
-		return nil, refusal
+		return nil, refusal.WithID(ib.IDBadAddress)
 	}
 	place, err := c.client.ahs.vacancy(c)
 	if err != nil {

@@ -75,7 +75,7 @@ func (c *Context) Fault(verb Verb) error {
 		return nil
 	}
 	if refusal := c.client.registry.config.Fault(c.Owner, c.Device.Port, verb.String()); refusal != nil {
-		return refusal
+		return refusal.WithID(ib.IDInjected)
 	}
 	return nil
 }
@@ -99,7 +99,7 @@ func (c *Context) PortActive() bool { return c.Device.Port.Up() && c.failure == 
 // CheckPort refuses the number of a port that the device lacks.
 func (c *Context) CheckPort(port uint8) error {
 	if port != PortNumber {
-		return ib.Refuse(syscall.EINVAL, "%s has no port %d", c.Device.Name, port).Hint("Its only port is number 1.")
+		return ib.Refuse(syscall.EINVAL, "%s has no port %d", c.Device.Name, port).Hint("Its only port is number 1.").WithID(ib.IDBadAddress)
 	}
 	return nil
 }
@@ -120,7 +120,7 @@ func (c *Context) checkLimit(name string, value, limit uint32) error {
 	}
 	// Programs pass most sizes as an int.
 	return ib.Refuse(syscall.EINVAL, "%s is %d, %s the limit of %d on %s", name, int32(value), beyond(value), limit, c.Device.Name).
-		Hint(remedy).Blamed(ib.MaybeProbe)
+		Hint(remedy).WithID(ib.IDOverLimit).Blamed(ib.MaybeProbe)
 }
 
 func beyond(value uint32) string {
@@ -158,7 +158,7 @@ func (c *Context) Abandoned() bool { return c.file.Abandoned() }
 // Close destroys the context with all its objects.
 func (c *Context) Close() {
 	if c.counts != (Counts{}) && c.Owner.Strict() {
-		c.report(ib.SeverityNote, 0, ib.Because("left at exit: %v", c.counts))
+		c.report(ib.SeverityNote, 0, ib.Because("left at exit: %v", c.counts).WithID(ib.IDLeftAtExit))
 	}
 	// Nobody is left to read events, so none need be withdrawn.
 	if c.events != nil {

@@ -95,7 +95,8 @@ func (cq *CQ) overrun(lost *ib.Completion) {
 	if lost.Status == ib.Flushed || cq.context.client.process.Exited() {
 		severity = ib.SeverityLog
 	}
-	reason := ib.Because("CQ overrun: the CQ, of depth %d, is full, so completions are being lost", cq.Depth())
+	reason := ib.Because("CQ overrun: the CQ, of depth %d, is full, so completions are being lost", cq.Depth()).
+		WithID(ib.IDCQOverrun)
 	cq.context.report(severity, lost.QPN, reason.Hint("Make the CQ as deep as all the queues that use it, or poll it sooner."))
 }
 

@@ -49,7 +49,7 @@ func (c *Context) deliver(queue node.EventQueue, source node.Source, record []by
 	}
 	err := queue.Push(source, record)
 	if errors.Is(err, node.ErrBacklogFull) {
-		c.report(ib.SeverityError, 0, ib.Because("an event was dropped: %v", err).
+		c.report(ib.SeverityError, 0, ib.Because("an event was dropped: %v", err).WithID(ib.IDEventDropped).
 			Hint("Read them with ibv_get_cq_event or ibv_get_async_event."))
 	}
 	return err == nil

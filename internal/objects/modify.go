@@ -65,14 +65,14 @@ func (qp *QP) modify(change QPChange) error {
 	if change.Mask&ib.AttrAddress != 0 {
 		resolved, refusal := c.Device.Port.Resolve(&attr.Address)
 		if refusal != nil {
-			return refusal
+			return refusal.WithID(ib.IDBadAddress)
 		}
 		path = &resolved
 	}
 	if active := c.Device.Port.MTU(); change.Mask&ib.AttrPathMTU != 0 && attr.PathMTU > active {
 		// Linux takes it, and a program whose messages are small never notices.
 		reason := ib.Because("a path MTU of %d is above the port's active MTU of %d, so longer packets will be lost",
-			attr.PathMTU.Bytes(), active.Bytes())
+			attr.PathMTU.Bytes(), active.Bytes()).WithID(ib.IDMTUAboveActive)
 		c.report(ib.SeverityNote, qp.Number(), reason.Hint("Take active_mtu from ibv_query_port."))
 	}
 	setIf(change.Mask&ib.AttrMigrationState, &qp.migration, change.Migration)
@@ -97,10 +97,12 @@ func (c *Context) checkValues(change *QPChange, state ib.QPState) error {
 		return ib.Refuse(syscall.EINVAL, "timeout is %d, and the largest is %d", change.Timeout, maxTimeout)
 	case has(ib.AttrMaxReads) && change.MaxReads > p.MaxInitiatorReads:
 		return ib.Refuse(syscall.EINVAL, "max_rd_atomic is %d, above the limit of %d on %s",
-			change.MaxReads, p.MaxInitiatorReads, c.Device.Name)
+			change.MaxReads, p.MaxInitiatorReads, c.Device.Name).
+			Hint("Take max_qp_init_rd_atom from ibv_query_device.").WithID(ib.IDOverLimit)
 	case has(ib.AttrMaxDestReads) && change.MaxDestReads > p.MaxResponderReads:
 		return ib.Refuse(syscall.EINVAL, "max_dest_rd_atomic is %d, above the limit of %d on %s",
-			change.MaxDestReads, p.MaxResponderReads, c.Device.Name)
+			change.MaxDestReads, p.MaxResponderReads, c.Device.Name).
+			Hint("Take max_qp_rd_atom from ibv_query_device.").WithID(ib.IDOverLimit)
 	}
 	return nil
 }

@@ -188,7 +188,7 @@ func (c *Context) pin(x transport.Extent) {
 	}
 	if limit, limited := c.client.process.LockLimit(); limited && c.client.pinned > limit {
 		reason := ib.Because("%d bytes are registered, beyond the RLIMIT_MEMLOCK of %d; a real device refuses that with ENOMEM",
-			c.client.pinned, limit)
+			c.client.pinned, limit).WithID(ib.IDMemlock)
 		c.report(ib.SeverityStrict, 0, reason.Hint("Raise ulimit -l, or register less."))
 	}
 }

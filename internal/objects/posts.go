@@ -34,7 +34,8 @@ const (
 // RingDoorbell is the doorbell of a client that waits for its outcome.
 func (qp *QP) RingDoorbell() error {
 	if state := qp.transport.State(); state < ib.RTS {
-		return ib.Refuse(syscall.EINVAL, "QP %#x is in %v, and can send only from RTS on", qp.Number(), state).Hint(reachRTS)
+		return ib.Refuse(syscall.EINVAL, "QP %#x is in %v, and can send only from RTS on", qp.Number(), state).
+			Hint(reachRTS).WithID(ib.IDPostTooEarly)
 	}
 	qp.transport.Serve()
 	return nil
@@ -49,11 +50,12 @@ func (c *Client) Posted(handle abi.Handle, refused uint64) {
 	}
 	var reason ib.Reason
 	if refused != 0 {
-		reason = c.explainRefused(qp, refused)
+		reason = c.explainRefused(qp, refused).WithID(ib.IDPostRefused)
 	}
 	// A doorbell that is not polled has been refused already.
 	if state := qp.transport.State(); reason.Text == "" && state < ib.RTS && qp.context.doorbells.Polled() {
-		reason = ib.Because("the QP is in %v, and can send only from RTS on", state).Hint(reachRTS)
+		reason = ib.Because("the QP is in %v, and can send only from RTS on", state).
+			Hint(reachRTS).WithID(ib.IDPostTooEarly)
 	}
 	if reason.Text != "" {
 		reason.Text = "ibv_post_send: " + reason.Text

@@ -55,17 +55,19 @@ func checkTransition(t ib.QPType, move transition, mask ib.AttrMask) error {
 	rule, legal := rules[move]
 	if !legal && move.to != ib.Reset && (move.to != ib.Error || move.from == ib.Reset) {
 		return ib.Refuse(syscall.EINVAL, "a QP cannot go from %v to %v", move.from, move.to).
-			Hint("The way is RESET, INIT, RTR, RTS, and out of ERR only through RESET.")
+			Hint("The way is RESET, INIT, RTR, RTS, and out of ERR only through RESET.").WithID(ib.IDQPTransition)
 	}
 	has := attributesOf[t]
 	if move.from == ib.SQD && !t.Reliable() {
 		has &^= ib.AttrPort
 	}
 	if missing := rule.required & has &^ mask; missing != 0 {
-		return ib.Refuse(syscall.EINVAL, "%v missing", missing).Hint("Set the attribute and add its flag to the mask.")
+		return ib.Refuse(syscall.EINVAL, "%v missing", missing).
+			Hint("Set the attribute and add its flag to the mask.").WithID(ib.IDQPTransition)
 	}
 	if extra := mask &^ (ib.AttrState | (rule.required|rule.optional)&has); extra != 0 {
-		return ib.Refuse(syscall.EINVAL, "%v not allowed for %v from %v to %v", extra, t, move.from, move.to).Hint("Take its flag out of the mask.")
+		return ib.Refuse(syscall.EINVAL, "%v not allowed for %v from %v to %v", extra, t, move.from, move.to).
+			Hint("Take its flag out of the mask.").WithID(ib.IDQPTransition)
 	}
 	return nil
 }

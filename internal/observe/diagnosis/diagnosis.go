@@ -2,6 +2,7 @@
 package diagnosis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -46,7 +47,7 @@ func (r *Report) Add(f ib.Finding) {
 	key := cause{f.Owner, f.Cause}
 	if len(r.findings) >= maxFindings {
 		// The severity still counts, since it decides the exit status.
-		f.Reason = ib.Because("further findings of this kind are only counted")
+		f.Reason = ib.Because("further findings of this kind are only counted").WithID(ib.IDTooManyFindings)
 		key = cause{text: string(f.Severity)}
 	}
 	if i, seen := r.index[key]; seen {
@@ -56,7 +57,7 @@ func (r *Report) Add(f ib.Finding) {
 	r.index[key] = len(r.findings)
 	r.findings = append(r.findings, report.Finding{
 		Severity: f.Severity, PID: f.Owner.PID, Command: f.Owner.Command, Device: f.Device, QPN: f.QPN, Message: f.Text,
-		Remedy: f.Remedy, Count: 1,
+		Remedy: f.Remedy, Count: 1, ID: cmp.Or(f.ID, ib.IDRequestFailed).String(),
 	})
 	r.announce()
 }
@@ -132,6 +133,9 @@ func (l *Log) Add(f ib.Finding) {
 		level = slog.LevelInfo
 	}
 	attrs := []slog.Attr{slog.Int("pid", f.Owner.PID), slog.String("command", f.Owner.Command)}
+	if f.ID != 0 {
+		attrs = append(attrs, slog.String("id", f.ID.String()))
+	}
 	if f.Device != "" {
 		attrs = append(attrs, slog.String("device", f.Device))
 	}

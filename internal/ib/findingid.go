@@ -1,0 +1,130 @@
+package ib
+
+import (
+	"slices"
+	"syscall"
+)
+
+// FindingID is the kind of a finding. Its name stands in messages, reports and
+// suppression files, so it never changes. docs/troubleshooting.md lists them all.
+type FindingID uint8
+
+// The kinds of finding. The zero value is none.
+const (
+	_ FindingID = iota
+
+	// Calls that fail.
+	IDBadArgument
+	IDBadMemory
+	IDUnknownObject
+	IDInUse
+	IDOverLimit
+	IDOutOfResources
+	IDUnsupported
+	IDQPTransition
+	IDBadAddress
+	IDInheritedContext
+	IDDeviceGone
+	IDPostRefused
+	IDPostTooEarly
+	IDInjected
+
+	// Connections.
+	IDCMState
+	IDCMUnresolved
+	IDCMRejected
+	IDCMUnreachable
+	IDCMEarlyConnect
+
+	// Queues and events.
+	IDCQOverrun
+	IDCQUnwritable
+	IDEventDropped
+
+	// Requests that fail, or do not arrive.
+	IDRequestFailed
+
+	// Code that passes by luck.
+	IDEarlyDereg
+	IDMemlock
+
+	// Risks.
+	IDMTUAboveActive
+	IDLeftAtExit
+	IDNeedsPrivilege
+	IDBeyondLinux
+
+	// The run as a whole.
+	IDNoTraffic
+	IDStillAttached
+	IDTooManyFindings
+
+	numFindingIDs
+)
+
+var findingNames = [numFindingIDs]string{
+	IDBadArgument:      "bad-argument",
+	IDBadMemory:        "bad-memory",
+	IDUnknownObject:    "unknown-object",
+	IDInUse:            "in-use",
+	IDOverLimit:        "over-limit",
+	IDOutOfResources:   "out-of-resources",
+	IDUnsupported:      "unsupported",
+	IDQPTransition:     "qp-transition",
+	IDBadAddress:       "bad-address",
+	IDInheritedContext: "inherited-context",
+	IDDeviceGone:       "device-gone",
+	IDPostRefused:      "post-refused",
+	IDPostTooEarly:     "post-too-early",
+	IDInjected:         "injected",
+
+	IDCMState:        "cm-state",
+	IDCMUnresolved:   "cm-unresolved",
+	IDCMRejected:     "cm-rejected",
+	IDCMUnreachable:  "cm-unreachable",
+	IDCMEarlyConnect: "cm-early-connect",
+
+	IDCQOverrun:    "cq-overrun",
+	IDCQUnwritable: "cq-unwritable",
+	IDEventDropped: "event-dropped",
+
+	IDRequestFailed: "request-failed",
+
+	IDEarlyDereg: "early-dereg",
+	IDMemlock:    "memlock",
+
+	IDMTUAboveActive: "mtu-above-active",
+	IDLeftAtExit:     "left-at-exit",
+	IDNeedsPrivilege: "needs-privilege",
+	IDBeyondLinux:    "beyond-linux",
+
+	IDNoTraffic:       "no-traffic",
+	IDStillAttached:   "still-attached",
+	IDTooManyFindings: "too-many-findings",
+}
+
+func (id FindingID) String() string { return findingNames[id] }
+
+// FindingIDs returns the names of all kinds of finding.
+func FindingIDs() []string { return slices.Clone(findingNames[1:]) }
+
+// idOfErrno is the kind of a refusal that names none.
+func idOfErrno(errno syscall.Errno) FindingID {
+	switch errno {
+	case syscall.EFAULT:
+		return IDBadMemory
+	case syscall.ENOENT, syscall.EBADF:
+		return IDUnknownObject
+	case syscall.EBUSY:
+		return IDInUse
+	case syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE:
+		return IDOutOfResources
+	case syscall.EOPNOTSUPP, syscall.ENOSYS:
+		return IDUnsupported
+	case syscall.EADDRNOTAVAIL, syscall.EADDRINUSE:
+		return IDBadAddress
+	case syscall.EIO:
+		return IDDeviceGone
+	}
+	return IDBadArgument
+}
