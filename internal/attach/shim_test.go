@@ -17,7 +17,7 @@ func TestShimMirrorsTheSharedPagesAndItsOwnRequests(t *testing.T) {
 		"OP_REFILL": uintptr(proto.OpRefill), "OP_CLIENT_LIMIT": uintptr(proto.OpClientLimit),
 		"COMMAND_DESTROY_CQ": uintptr(abi.CmdDestroyCQ), "COMMAND_DESTROY_QP": uintptr(abi.CmdDestroyQP),
 		"COMMAND_DESTROY_SRQ": uintptr(abi.CmdDestroySRQ), "EVENTS_WITHHELD": proto.EventsWithheld,
-		"AT(shared, event_epoch)": unsafe.Offsetof(shared.EventEpoch),
+		"MARKER_SIGNAL": proto.MarkerSignal, "AT(shared, event_epoch)": unsafe.Offsetof(shared.EventEpoch),
 	} {
 		equations[left] = fmt.Sprint(right)
 	}

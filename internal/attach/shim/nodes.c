@@ -19,17 +19,19 @@ void forget_nodes(unsigned first, unsigned last)
 		atomic_store_explicit(&opened_here[fd], false, memory_order_relaxed);
 }
 
-static bool marked(mode_t mode)
+static bool marked(int fd, mode_t mode)
 {
 	mode_t permissions = mode & 07777;
-	return (permissions == MARKER_MODE || permissions == MARKER_MODE_NOEXEC) && (S_ISREG(mode) || S_ISFIFO(mode));
+	if (permissions == MARKER_MODE || permissions == MARKER_MODE_NOEXEC)
+		return S_ISREG(mode) || S_ISFIFO(mode);
+	return S_ISFIFO(mode) && connected() && syscall(SYS_fcntl, fd, F_GETSIG) == MARKER_SIGNAL;
 }
 
 uint64_t file_of(int fd)
 {
 	int saved = errno;
 	struct stat st;
-	bool is_node = raw_fstat(fd, &st) == 0 && marked(st.st_mode) && attached();
+	bool is_node = raw_fstat(fd, &st) == 0 && marked(fd, st.st_mode) && attached();
 	errno = saved;
 	return is_node ? st.st_ino : 0;
 }
@@ -202,13 +204,13 @@ EXPORT int close(int fd)
 }
 
 /* libibverbs and librdmacm insist that what they opened is a character device. */
-#define HOOK_FSTAT(name, parameters, arguments)                       \
-	EXPORT int name parameters                                    \
-	{                                                             \
-		int result = NEXT(name) arguments;                    \
-		if (result == 0 && marked(st->st_mode) && attached()) \
-			st->st_mode = S_IFCHR | 0666;                 \
-		return result;                                        \
+#define HOOK_FSTAT(name, parameters, arguments)                           \
+	EXPORT int name parameters                                        \
+	{                                                                 \
+		int result = NEXT(name) arguments;                        \
+		if (result == 0 && marked(fd, st->st_mode) && attached()) \
+			st->st_mode = S_IFCHR | 0666;                     \
+		return result;                                            \
 	}
 
 HOOK_FSTAT(fstat, (int fd, struct stat *st), (fd, st))

@@ -31,6 +31,9 @@ const MarkerMode = 0o1613
 // MarkerModeNoexec stands in for [MarkerMode] where vm.memfd_noexec forbids execute bits.
 const MarkerModeNoexec = 0o1602
 
+// MarkerSignal marks a pipe whose mode cannot be changed, as under gVisor. It is set with F_SETSIG, and never sent.
+const MarkerSignal = 61
+
 // GuardAlignment is a multiple of every page size.
 //
 // A guard page lets the daemon copy to and from a process by its pid. The process maps it privately, with

@@ -14,7 +14,7 @@ const (
 	// yieldAfter is how long it first spins, as a client on another processor answers that soon.
 	yieldAfter = 3 * time.Microsecond
 	// A loop that shares its process waits longer on both counts, since its client may be using other loops in turn.
-	shortestSharedLinger, sharedYieldAfter = 300 * time.Microsecond, 50 * time.Microsecond
+	shortestSharedLinger, sharedYieldAfter = 300 * time.Microsecond, 10 * time.Microsecond
 	// A yield that overruns that time by longYield went to a thread that keeps its processor.
 	longYield = 300 * time.Microsecond
 	// After lingering in vain, the loop sleeps at once for a multiple of the time lost.

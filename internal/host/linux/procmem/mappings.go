@@ -2,6 +2,7 @@ package procmem
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -35,10 +36,26 @@ const (
 	unknown
 )
 
-// procFileName returns the last part of the name of a file in /proc, or "" for any other file.
-func procFileName(fd int) string {
+func pathOf(fd int) string {
 	target, _ := os.Readlink("/proc/thread-self/fd/" + strconv.Itoa(fd))
-	name := filepath.Base(strings.TrimSuffix(target, " (deleted)"))
+	return strings.TrimSuffix(target, " (deleted)")
+}
+
+// OwnerOf returns the pid in the name of the mem file among a greeting's files, or 0.
+func OwnerOf(files []int) int {
+	for _, fd := range files {
+		var pid int
+		_, err := fmt.Sscanf(pathOf(fd), "/proc/%d/", &pid)
+		if err == nil && procFileName(fd) == "mem" {
+			return pid
+		}
+	}
+	return 0
+}
+
+// procFileName returns "mem" or "maps" for those files of /proc, and "" for any other.
+func procFileName(fd int) string {
+	name := filepath.Base(pathOf(fd))
 	var fs unix.Statfs_t
 	if name != "mem" && name != "maps" || unix.Fstatfs(fd, &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC {
 		return ""

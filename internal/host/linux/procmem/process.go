@@ -82,8 +82,7 @@ func NewProcess(config Config) (*Process, error) {
 	return p, nil
 }
 
-// pidLeadsToGuard is false for a peer in another PID namespace, under gVisor, which
-// gives the daemon's own pid, and for a client that sends no guard.
+// pidLeadsToGuard is false if the pid is another process's or out of our reach, and for a client that sends no guard.
 func (p *Process) pidLeadsToGuard() bool {
 	if p.method == Descriptor || p.byPID.pid == 0 || p.byPID.guard == 0 {
 		return false
@@ -209,7 +208,11 @@ func wholeSpans(spans []memory.Span, moved int) (int, error) {
 	return len(spans), nil
 }
 
-var errUnreachable = errors.New("the daemon cannot use process_vm_readv, and the process could not open /proc/self/mem")
+var (
+	errUnreachable   = errors.New("the daemon cannot use process_vm_readv, and the process could not open /proc/self/mem")
+	errMemUnwritable = errors.New("the daemon cannot use process_vm_writev, and /proc/self/mem takes no writes, " +
+		"as under gVisor; there, run the daemon as root")
+)
 
 func (p *Process) moveByDescriptor(spans []memory.Span, d direction) (int, error) {
 	if p.mem < 0 {
@@ -229,6 +232,10 @@ func (p *Process) moveByDescriptor(spans []memory.Span, d direction) (int, error
 		if n == 0 && err == nil && len(run.Data) > 0 {
 			done, _ := wholeSpans(spans, moved)
 			return done, memory.ErrGone
+		}
+		if errors.Is(err, unix.EINVAL) && run.Addr < 1<<56 {
+			done, _ := wholeSpans(spans, moved)
+			return done, errMemUnwritable
 		}
 		moved += max(n, 0)
 		if n < len(run.Data) {

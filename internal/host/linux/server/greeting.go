@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -35,6 +36,9 @@ func (c *conn) admit(q *request, r *response) error {
 // greet makes the connection a process's.
 func (c *conn) greet(q *request, r *response) error {
 	s, pid := c.server, int(c.peer.Pid)
+	if pid == os.Getpid() { // gVisor says so of every peer.
+		pid = cmp.Or(procmem.OwnerOf(q.fds), pid)
+	}
 	method := s.config.Memory
 	if int(c.peer.Uid) != os.Geteuid() {
 		// Another user could give the guard's address to a program that it execs, and borrow the daemon's rights.

@@ -3,6 +3,7 @@ package server
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/node"
 )
 
@@ -19,7 +20,10 @@ func (p *process) NewReadiness(abandoned func()) (node.Readiness, node.Descripto
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := markAsNode(int(theirs)); err != nil {
+	if markAsNode(int(theirs)) != nil {
+		_, err = unix.FcntlInt(uintptr(theirs), unix.F_SETSIG, proto.MarkerSignal)
+	}
+	if err != nil {
 		r.Close()
 		theirs.Close()
 		return nil, nil, err
