@@ -17,6 +17,8 @@ type System interface {
 	Bell() *proto.Bell
 	// LockLimit returns how many bytes a real device would let the process pin.
 	LockLimit() (bytes uint64, limited bool)
+	// CheckRoom refuses further objects if the host is about to run out of memory for them.
+	CheckRoom() error
 
 	NewDeviceFile(name string) (DeviceFile, Descriptor, error)
 	// NewEventQueue takes records whose size divides 4096. abandoned, if set, runs once the process has closed its end.

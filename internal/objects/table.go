@@ -32,12 +32,20 @@ type table[T interface {
 	free  []abi.Handle
 }
 
+// checkRoomEvery is how many objects a table may grow by before the host is asked whether it has room.
+const checkRoomEvery = 256
+
 // vacancy returns the place that the next put will take.
 func (t *table[T]) vacancy(c *Context) (object, error) {
 	switch n := len(t.free); {
 	case n > 0:
 		return object{c, t.free[n-1]}, nil
 	case len(t.slots) < int(t.kind.Limit()):
+		if len(t.slots)%checkRoomEvery == checkRoomEvery-1 {
+			if err := c.client.process.CheckRoom(); err != nil {
+				return object{}, err
+			}
+		}
 		return object{c, abi.Handle(len(t.slots))}, nil
 	}
 	return object{}, ib.Refuse(syscall.ENOMEM, "a process may have %d %vs", t.kind.Limit(), t.kind).

@@ -37,6 +37,7 @@ func TestTheMachinesLimitsAreRefusedByName(t *testing.T) {
 		"own-files":            `the process has reached its limit of 32 open files.*ulimit -n`,
 		"own-mappings":         `the process has reached the limit of \d+ memory mappings.*vm.max_map_count`,
 		"own-address-space":    `the process has reached its limit of \d+ MiB of address space.*ulimit -v`,
+		"daemon-heap":          `ibv_alloc_pd: the daemon has reached its limit of \d+ MiB of address space`,
 		"daemon-address-space": `the daemon has reached its limit of \d+ MiB of address space.*ulimit -v`,
 	} {
 		t.Run(what, func(t *testing.T) {

@@ -26,6 +26,9 @@ func (s *system) Bell() *proto.Bell { return s.bell }
 
 func (s *system) LockLimit() (bytes uint64, limited bool) { return 0, false }
 
+// CheckRoom refuses nothing: the memory is the program's own.
+func (s *system) CheckRoom() error { return nil }
+
 // descriptor is the process's end of one of three kinds of file.
 type descriptor struct {
 	id        node.FileID

@@ -32,6 +32,14 @@ static void leave_few_mappings(void)
 	errno = 0;
 }
 
+/* These take no mapping, only the daemon's own memory. */
+static void make_pds_without_room(struct ibv_context *context)
+{
+	leave_address_space(getppid(), 100 << 20);
+	for (int made = 0; ibv_alloc_pd(context); made++)
+		REQUIRE(made < 1000);
+}
+
 int main(int argc, char **argv)
 {
 	REQUIRE(argc == 2);
@@ -42,6 +50,8 @@ int main(int argc, char **argv)
 		REQUIRE(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32}));
 	else if (!strcmp(argv[1], "own-mappings"))
 		leave_few_mappings();
+	else if (!strcmp(argv[1], "daemon-heap"))
+		make_pds_without_room(c.context);
 	else
 		leave_address_space(strcmp(argv[1], "own-address-space") ? getppid() : getpid(), 256 << 20);
 	while (files ? (void *)ibv_create_comp_channel(c.context) : ibv_create_cq(c.context, 1 << 16, NULL, NULL, 0))

@@ -2,6 +2,7 @@ package limits
 
 import (
 	"os"
+	"runtime/metrics"
 	"strconv"
 	"strings"
 
@@ -51,7 +52,8 @@ func CheckAddressSpace(size int) error {
 		return nil
 	}
 	// Trying would take the reserve for a moment, from under the runtime.
-	if used, known := addressSpaceUsed(); known && used+uint64(size)+reservedAddressSpace > limit {
+	used, known := addressSpaceUsed()
+	if known && used+uint64(size)+reservedAddressSpace+liveHeap() > limit {
 		return addressSpace(Daemon, limit)
 	}
 	return nil
@@ -62,4 +64,11 @@ func addressSpaceUsed() (bytes uint64, known bool) {
 	first, _, _ := strings.Cut(string(text), " ")
 	pages, err := strconv.ParseUint(first, 10, 64)
 	return pages * uint64(os.Getpagesize()), err == nil
+}
+
+// liveHeap is also how much garbage the runtime may gather before it collects.
+func liveHeap() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
 }

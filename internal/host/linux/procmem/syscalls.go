@@ -38,8 +38,9 @@ type crossMemory struct {
 // kernel pins pages once for each remote range, so neighbours are merged.
 func (v *crossMemory) transfer(spans []memory.Span, d direction) (int, error) {
 	binary.NativeEndian.PutUint64(v.word[:], v.guard)
-	local := append(v.local[:0], unix.Iovec{Base: &v.word[0], Len: guardSize})
-	remote := append(v.remote[:0], unix.RemoteIovec{Base: uintptr(v.guard), Len: guardSize})
+	local, remote := v.local[:0], v.remote[:0]
+	local = append(local, unix.Iovec{Base: &v.word[0], Len: guardSize})
+	remote = append(remote, unix.RemoteIovec{Base: uintptr(v.guard), Len: guardSize})
 	for i := range spans {
 		s := &spans[i]
 		if len(s.Data) == 0 {

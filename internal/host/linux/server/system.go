@@ -32,6 +32,9 @@ func (p *process) LockLimit() (bytes uint64, limited bool) {
 	return limit.Cur, !exempt
 }
 
+// CheckRoom implements [node.System].
+func (p *process) CheckRoom() error { return limits.CheckAddressSpace(0) }
+
 // deviceFile is the memfd behind one open of a device.
 type deviceFile struct{ *procmem.Arena }
 
