@@ -4,27 +4,27 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/emulator/report"
-	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/control/admin"
-	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/observe/suppress"
 )
 
 // findingPrinter prints each of a run's findings once, as it happens.
 type findingPrinter struct {
 	session *session
+	// known and seen belong to the following goroutine until that closes done.
+	known   suppress.List
+	seen    []report.Finding
 	ending  atomic.Bool
 	sayGone func()
-	// seen belongs to the following goroutine until that closes done.
-	seen []report.Finding
-	done chan struct{}
+	done    chan struct{}
 }
 
-func followFindings(s *session) (*findingPrinter, error) {
+func followFindings(s *session, known suppress.List) (*findingPrinter, error) {
 	stream, err := dial(s.socket)
 	if err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func followFindings(s *session) (*findingPrinter, error) {
 	if _, err := admin.Follow.Call(stream, s.token); err != nil {
 		return nil, errors.Join(err, stream.Close())
 	}
-	p := &findingPrinter{session: s, done: make(chan struct{})}
+	p := &findingPrinter{session: s, known: known, done: make(chan struct{})}
 	p.sayGone = sync.OnceFunc(func() { say("the daemon at %s has gone, and its devices with it", s.socket) })
 	go func() {
 		defer close(p.done)
@@ -43,7 +43,7 @@ func followFindings(s *session) (*findingPrinter, error) {
 				break
 			}
 			p.seen = append(p.seen, f)
-			s.note("%s", printable(f.String()))
+			p.print(&f)
 		}
 		if !p.ending.Load() {
 			p.sayGone()
@@ -52,7 +52,13 @@ func followFindings(s *session) (*findingPrinter, error) {
 	return p, nil
 }
 
-// end ends the run, prints what is left and how often each finding recurred, and returns them all.
+func (p *findingPrinter) print(f *report.Finding) {
+	if !p.known.Match(f) {
+		p.session.note("%s", printable(f.String()))
+	}
+}
+
+// end ends the run, prints the findings that are left, and returns them all.
 func (p *findingPrinter) end() []report.Finding {
 	p.ending.Store(true)
 	all, err := admin.EndRun.Call(p.session.conn, p.session.token)
@@ -61,19 +67,28 @@ func (p *findingPrinter) end() []report.Finding {
 		p.sayGone()
 		return p.seen
 	}
-	printed := map[string]bool{}
-	for _, f := range p.seen {
-		printed[f.String()] = true
+	// The stream has had the first of them, in the same order.
+	for i := min(len(p.seen), len(all)); i < len(all); i++ {
+		p.print(&all[i])
 	}
-	for _, f := range all {
-		if !printed[f.String()] {
-			p.session.note("%s", printable(f.String()))
-		}
+	return all
+}
+
+// conclude follows end. It prints the findings about the whole run, how often
+// the others recurred, and which suppressions matched nothing.
+func (p *findingPrinter) conclude(found, aboutTheRun []report.Finding) (all []reportedFinding) {
+	for i := range aboutTheRun {
+		p.print(&aboutTheRun[i])
 	}
-	for _, f := range all {
-		if f.Count > 1 {
+	for _, f := range slices.Concat(found, aboutTheRun) {
+		reported := reportedFinding{f, p.known.Match(&f), suppress.Line(&f, "")}
+		if f.Count > 1 && !reported.Suppressed {
 			p.session.note("pid %d met this %d times in all: %s", f.PID, f.Count, printable(opening(f.Message)))
 		}
+		all = append(all, reported)
+	}
+	for _, entry := range p.known.Unused() {
+		p.session.note("%s: the suppression %q matched nothing", printable(entry.Place), entry.Text)
 	}
 	return all
 }
@@ -87,36 +102,9 @@ func opening(message string) string {
 	return message
 }
 
-func countStrict(findings []report.Finding) (n int) {
-	for _, f := range findings {
-		if f.Severity == ib.SeverityStrict {
-			n++
-		}
-	}
-	return n
-}
-
 func counted(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// runReport is the content of the --report file.
-type runReport struct {
-	Command    []string         `json:"command"`
-	ExitStatus int              `json:"exit_status"`
-	Findings   []report.Finding `json:"findings"`
-}
-
-func writeReport(file *os.File, argv []string, exit attach.Exit, findings []report.Finding) error {
-	encoder := json.NewEncoder(file)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	content := runReport{Command: argv, ExitStatus: exit.Code, Findings: append([]report.Finding{}, findings...)}
-	if err := errors.Join(encoder.Encode(content), file.Close()); err != nil {
-		return fmt.Errorf("--report: %w", err)
-	}
-	return nil
 }

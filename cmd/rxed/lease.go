@@ -29,7 +29,7 @@ func (l *lease) release() {
 // begin finds or starts the run's daemon, and begins the run there.
 func (o *runOptions) begin() (*lease, error) {
 	l := &lease{session: session{private: o.private || len(o.allowUsers) > 0, quiet: o.quiet}}
-	options := admin.RunOptions{Only: *o.only, Strict: o.strict, Sysfs: true}
+	options := admin.RunOptions{Only: *o.only, Strict: o.strict, Sysfs: true, Private: l.private}
 	var err error
 	if len(o.allowUsers) == 0 {
 		l.attachment.Shim, err = attach.InstallShim()

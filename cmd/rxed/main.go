@@ -16,7 +16,7 @@ import (
 const (
 	exitFailure   = 1
 	exitUsage     = 2
-	exitStrict    = 3
+	exitFindings  = 3
 	exitCannotRun = 125
 	exitCannotUse = 126
 	exitNotFound  = 127

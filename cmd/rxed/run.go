@@ -11,17 +11,20 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/attach"
+	"github.com/rxed-project/rxed/internal/control/admin"
 )
 
 type runOptions struct {
-	private, strict, quiet bool
-	only                   *[]string
-	devices                []string
-	allowUsers             []int
-	report                 string
-	faults                 faultOptions
-	startFeatures          startFeature
+	policy
+	private, quiet bool
+	only           *[]string
+	devices        []string
+	allowUsers     []int
+	report         string
+	faults         faultOptions
+	startFeatures  startFeature
 }
 
 func runCommand() *cobra.Command {
@@ -36,7 +39,7 @@ else a daemon that starts by itself and that runs with the same devices share.
 Mistakes in the use of RDMA are explained on standard error.`,
 		Example: `  rxed run -- ibv_rc_pingpong -g 1
   rxed run -- ibv_rc_pingpong -g 1 localhost
-  rxed run --private --strict -- make test`,
+  rxed run --private --strict --require-traffic -- make test`,
 		DisableFlagsInUseLine: true,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -49,9 +52,9 @@ Mistakes in the use of RDMA are explained on standard error.`,
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.BoolVar(&o.private, "private", false, "give the command a daemon of its own, which ends with it")
-	flags.BoolVar(&o.strict, "strict", false, "report code that passes by luck, and fail if there is any")
+	o.addFlags(cmd)
 	flags.BoolVar(&o.quiet, "quiet", false, "print no findings")
-	flags.StringVar(&o.report, "report", "", "write the findings to `FILE` as JSON")
+	flags.StringVar(&o.report, "report", "", "write the findings and the traffic to `FILE` as JSON")
 	o.only = onlyFlag(cmd)
 	deviceFlag(cmd, &o.devices)
 	allowUserFlag(cmd, &o.allowUsers,
@@ -81,7 +84,7 @@ func (o *runOptions) run(argv []string) error {
 		return withExitCode(exitCannotRun, err)
 	}
 	defer run.release()
-	findings, err := followFindings(&run.session)
+	findings, err := followFindings(&run.session, o.suppressions.List)
 	if err != nil {
 		return withExitCode(exitCannotRun, err)
 	}
@@ -100,22 +103,29 @@ func (o *runOptions) run(argv []string) error {
 	if launchErr != nil {
 		return cannotExecute(argv[0], launchErr)
 	}
-	if reportFile != nil {
-		err = errors.Join(err, writeReport(reportFile, argv, exit, found))
+	outcome := runReport{Command: argv, ExitStatus: exit.Code}
+	var aboutTheRun []report.Finding
+	if usage, usageErr := admin.GetUsage.Call(run.conn, run.token); usageErr == nil {
+		outcome.Traffic, aboutTheRun = usage.Traffic, o.findingsOfUsage(&usage, argv[0], run.private)
+	} else if o.requireTraffic {
+		err = errors.Join(err, fmt.Errorf("--require-traffic: %w", usageErr))
 	}
-	return verdict(exit, countStrict(found), err)
+	outcome.Findings = findings.conclude(found, aboutTheRun)
+	if reportFile != nil {
+		err = errors.Join(err, outcome.write(reportFile))
+	}
+	return verdict(exit, o.judge(outcome.Findings), err)
 }
 
 // verdict keeps a program's own failure, and otherwise lets ours count.
-func verdict(exit attach.Exit, strict int, err error) error {
+func verdict(exit attach.Exit, judgement, err error) error {
 	switch {
 	case exit.Code != 0:
 		return &exitError{exit, err}
 	case err != nil:
 		return withExitCode(exitCannotRun, err)
-	case strict > 0:
-		return withExitCode(exitStrict,
-			fmt.Errorf("the command succeeded, but --strict found %s", counted(strict, "mistake")))
+	case judgement != nil:
+		return withExitCode(exitFindings, judgement)
 	}
 	return nil
 }

@@ -44,14 +44,20 @@ type Finding struct {
 // String returns the finding as one line, without its count.
 func (f Finding) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "pid %d", f.PID)
+	// A finding about a whole run has neither.
+	if f.PID != 0 || f.Device != "" {
+		fmt.Fprintf(&b, "pid %d", f.PID)
+	}
 	if f.Device != "" {
 		b.WriteString(" " + f.Device)
 	}
 	if f.QPN != 0 {
 		fmt.Fprintf(&b, " QP %#x", f.QPN)
 	}
-	b.WriteString(": " + f.Message + ".")
+	if b.Len() > 0 {
+		b.WriteString(": ")
+	}
+	b.WriteString(f.Message + ".")
 	if f.Remedy != "" {
 		b.WriteString(" " + f.Remedy)
 	}

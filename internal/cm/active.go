@@ -60,6 +60,7 @@ func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
 }
 
 func (id *endpoint) beginConnection() *connection {
+	id.lastCall = id.owner().Call
 	c := id.manager().newConnection(id.owner(), id.device, id.route, id.qpType)
 	c.id, id.connection, id.state = id, c, connecting
 	c.route.path.Addressee, _ = id.localListener()
@@ -123,7 +124,7 @@ func (c *connection) onREP(a *arrival, rep *roce.REP) {
 	}
 	if !c.claimPeerQP(a, rep.GUID, qpn) {
 		c.reject(roce.RejectStale, nil)
-		c.rejected(&roce.REJ{Reason: roce.RejectStale}, true)
+		c.rejected(&roce.REJ{Reason: roce.RejectStale}, peer{}, true)
 		return
 	}
 	c.sendPSN, c.rnrRetry = rep.StartingPSN, rep.RNRRetry
@@ -170,21 +171,20 @@ func (c *connection) onSIDRREP(rep *roce.SIDRREP) {
 	if rep.Status == roce.SIDRUnsupported {
 		what = "nothing listens on that port"
 	}
-	c.failed(ib.Because("the datagram service at %v is unreachable: %s (status %d)", c.id.remote, what, rep.Status),
-		rep.Status == roce.SIDRReject)
+	c.failed(ib.Because("the datagram service at %v is unreachable: %s (status %d)", c.id.remote, what, rep.Status).
+		WithID(ib.IDCMUnreachable), peer{})
 	e := datagramEvent(abi.CMUnreachable, abi.CMUDParam{}, rep.PrivateData[:])
 	e.Status = int32(rep.Status)
 	c.id.raise(e)
 }
 
 // failed notes why our request came to nothing, adding what a local peer knows.
-func (c *connection) failed(reason ib.Reason, refused bool) {
+func (c *connection) failed(reason ib.Reason, rejecter peer) {
 	if c.why.Text != "" {
-		reason = ib.Reason{
-			Cause: reason.Cause + c.why.Cause, Text: reason.Text + "; " + c.why.Text, Remedy: c.why.Remedy,
-		}
+		reason.Cause += c.why.Cause
+		reason.Text, reason.Remedy = reason.Text+"; "+c.why.Text, c.why.Remedy
 	}
-	c.id.channel.client.noteConnectError(c.id, reason, refused)
+	c.id.channel.client.noteConnectError(c.id, reason, rejecter)
 }
 
 func (c *connection) timedOut() {
@@ -194,11 +194,11 @@ func (c *connection) timedOut() {
 		c.log(ib.Because("%v did not confirm the accepted connection within %v", c.id.remote, waited))
 	case c.limit > c.retries:
 		why := ib.Because("%v received the request, but neither accepted nor rejected it in %v", c.id.remote, waited)
-		c.failed(why, false)
+		c.failed(why.WithID(ib.IDCMUnreachable), peer{})
 	default:
 		why := ib.Because("%v is unreachable: %d requests in %v got no answer", c.id.remote, c.retries+1, waited).
 			Hint("Check that the peer runs a RoCE v2 device with that address, and that UDP port 4791 gets through.")
-		c.failed(why, false)
+		c.failed(why.WithID(ib.IDCMUnreachable), peer{})
 	}
 	c.id.raise(failure(abi.CMUnreachable, syscall.ETIMEDOUT))
 	if c.state == sidrREQSent {

@@ -2,8 +2,6 @@ package cm
 
 import (
 	"math"
-	"net/netip"
-	"slices"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -39,8 +37,8 @@ type client struct {
 	unusedChannels int
 
 	connectErrors []connectError
-	// accepted says that the process has accepted a connection.
-	accepted bool
+	// acceptedFrom holds the peers whose connections the process has accepted.
+	acceptedFrom map[peer]bool
 }
 
 // handles numbers objects cyclically. librdmacm indexes ids up to 65535.
@@ -76,43 +74,4 @@ func (c *client) roomForEvent() error {
 			Hint("Read them with rdma_get_cm_event.")
 	}
 	return nil
-}
-
-// connectError is a destination that an id has not reached. Correct programs retry until
-// their server is up, so it is reported only if the process ends without a success.
-type connectError struct {
-	to      netip.AddrPort
-	finding ib.Finding
-	// refused says that the peer's program chose to reject.
-	refused bool
-}
-
-func (c *client) log(device string, reason ib.Reason) {
-	c.m.Report(ib.Finding{Severity: ib.SeverityLog, Owner: c.owner, Device: device, Reason: reason})
-}
-
-func (c *client) noteConnectError(id *endpoint, reason ib.Reason, refused bool) {
-	c.log(id.deviceName(), reason)
-	finding := ib.Finding{Severity: ib.SeverityError, Owner: c.owner, Device: id.deviceName(), Reason: reason}
-	f := connectError{id.remote.AddrPort(), finding, refused}
-	c.connectErrors = slices.DeleteFunc(c.connectErrors, func(old connectError) bool { return old.to == f.to })
-	if len(c.connectErrors) < maxConnectErrors {
-		c.connectErrors = append(c.connectErrors, f)
-	}
-}
-
-// noteSuccess forgives earlier attempts at a destination, and at its port by way of other addresses.
-func (c *client) noteSuccess(to netip.AddrPort) {
-	c.connectErrors = slices.DeleteFunc(c.connectErrors, func(f connectError) bool { return f.to.Port() == to.Port() })
-}
-
-// exit reports the destinations that the process never reached.
-func (c *client) exit() {
-	forgiven := c.accepted && c.m.Accommodations.ForgiveCrossedRejects
-	for _, f := range c.connectErrors {
-		if !f.refused || !forgiven {
-			c.m.Report(f.finding)
-		}
-	}
-	c.connectErrors = nil
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -110,15 +111,27 @@ func (m *Manager) retryParked(key requestKey) {
 }
 
 // wakeParked offers a new listener the REQs that wait for its port, oldest first.
-func (m *Manager) wakeParked(s service) {
+func (m *Manager) wakeParked(listener *endpoint) {
 	var keys []requestKey
 	for key, p := range m.parked {
-		if serviceOf(p.req.Service) == s {
+		if serviceOf(p.req.Service) == listener.holds {
 			keys = append(keys, key)
 		}
 	}
 	slices.SortFunc(keys, func(a, b requestKey) int { return cmp.Compare(m.parked[a].order, m.parked[b].order) })
 	for _, key := range keys {
+		m.noteEarly(m.parked[key], listener)
 		m.retryParked(key)
 	}
+}
+
+// noteEarly tells the requester, or the listener if that is out of reach, that Linux would have rejected a REQ.
+func (m *Manager) noteEarly(p *parkedREQ, listener *endpoint) {
+	told := listener
+	if c := m.connections[p.req.Local]; c != nil && c.id != nil && c.owner == p.arrival.path.Sender {
+		told = c.id
+	}
+	told.noteRisk(ib.Because("a connection to port %d was requested before pid %d listened there; Linux rejects that at once",
+		listener.holds.port, listener.owner().PID).
+		Hint("Call rdma_listen before the client is told to connect, or let the client retry.").WithID(ib.IDCMEarlyConnect))
 }

@@ -25,7 +25,7 @@ const (
 
 func (s idState) String() string {
 	return [...]string{
-		"has no address yet", "is bound, with no destination", "is listening", "has resolved its address, but no route",
+		"has no address yet", "is bound, with no destination", "is listening", "has already resolved its address, and has not called rdma_resolve_route",
 		"has resolved its route, and has no connection", "already belongs to a connection",
 	}[s]
 }
@@ -55,6 +55,9 @@ type endpoint struct {
 	events           eventList
 	reported         uint32
 
+	// lastCall is where the program last resolved or connected, under --strict.
+	lastCall *ib.Stack
+
 	options
 }
 
@@ -76,7 +79,9 @@ func (id *endpoint) deviceName() string {
 	return id.device.Name
 }
 
-func (id *endpoint) wrongState() *ib.Refusal { return ib.Refuse(syscall.EINVAL, "the id %v", id.state) }
+func (id *endpoint) wrongState() *ib.Refusal {
+	return ib.Refuse(syscall.EINVAL, "the id %v", id.state).WithID(ib.IDCMState)
+}
 
 func (ch *channel) findID(handle abi.Handle) (*endpoint, error) {
 	id := ch.client.ids.table[handle]

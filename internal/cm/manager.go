@@ -138,6 +138,11 @@ func (m *Manager) Flush() {
 	m.outbox = nil
 	for i := range mads {
 		out := &mads[i]
+		if sender := out.path.Sender; sender != nil && sender.Run != nil {
+			traffic := sender.Run.TrafficOn(out.from.Name)
+			traffic.PacketsSent++
+			traffic.BytesSent += uint64(len(out.payload))
+		}
 		m.psn = m.psn.Add(1)
 		m.Fabric.Send(out.from, &out.path, []roce.Packet{{
 			Opcode: roce.UD.Opcode(roce.SendOnly), PKey: roce.DefaultPKey, DestQP: roce.ManagementQPN, PSN: m.psn,
@@ -159,7 +164,7 @@ type arrival struct {
 
 // Receive takes a unicast datagram for queue pair 1.
 func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) {
-	at := slices.IndexFunc(m.Devices, func(d *device.Device) bool { return d.Port.Up() && d.Port.Accepts(via, path) })
+	at := m.deviceReached(via, path)
 	if at < 0 || !path.Src.IsValid() {
 		via.Counters.Drops[link.DropNoRoute]++
 		return
@@ -175,6 +180,18 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 	default:
 		m.dispatch(a)
 	}
+}
+
+// deviceReached returns the index of a device that a message is addressed to, or -1.
+// Of those that share the address, it prefers one that the processes concerned can see.
+func (m *Manager) deviceReached(via *link.Port, path *link.Path) int {
+	reached := func(d *device.Device) bool { return d.Port.Up() && d.Port.Accepts(via, path) }
+	if owner := cmp.Or(path.Addressee, path.Sender); owner != nil {
+		if at := slices.IndexFunc(m.Devices, func(d *device.Device) bool { return reached(d) && d.VisibleTo(owner) }); at >= 0 {
+			return at
+		}
+	}
+	return slices.IndexFunc(m.Devices, reached)
 }
 
 func (m *Manager) dispatch(a *arrival) {

@@ -56,6 +56,10 @@ func (ch *channel) join(call *call, cmd *abi.CMJoin) error {
 		return ib.Refuse(syscall.ENOMEM, "the process has reached the limit of %d multicast memberships",
 			maxMemberships)
 	}
+	if group.Family == sockaddr.Inet6 && group.IP.Is6() && id.device.Port.LID == 0 {
+		id.noteRisk(ib.Because("%v is an IPv6 group, which Linux's rdma_cm does not join on RoCE v2", group.IP).
+			Hint("Use an IPv4 group.").WithID(ib.IDBeyondLinux))
+	}
 	m := &membership{id: id}
 	m.handle, id.memberships = ch.client.memberships.add(m), append(id.memberships, m)
 	e := datagramEvent(abi.CMMulticastJoin, abi.CMUDParam{

@@ -71,7 +71,7 @@ func (m *Manager) explain(a *arrival, requester roce.CommID, why ib.Reason) {
 }
 
 // whyNoListener points to a listener that the requester may have meant.
-func (m *Manager) whyNoListener(wanted roce.ServiceID) ib.Reason {
+func (m *Manager) whyNoListener(wanted roce.ServiceID, requester *ib.Owner) ib.Reason {
 	key := serviceOf(wanted)
 	for _, space := range []abi.PortSpace{key.space, abi.PortSpaceTCP, abi.PortSpaceUDP, abi.PortSpaceIB} {
 		for _, other := range m.bound[service{space, key.port}] {
@@ -85,12 +85,16 @@ func (m *Manager) whyNoListener(wanted roce.ServiceID) ib.Reason {
 					other.owner().PID, spaceName(space)).
 					Hint("Create both ids with the same port space.")
 			case other.state == bound && space == key.space:
-				return ib.Because("pid %d has bound %v, but has not called rdma_listen", other.owner().PID, other.local)
+				return ib.Because("pid %d has bound %v, but has not called rdma_listen", other.owner().PID, other.local).
+					Hint("Call rdma_listen before the client is told to connect.")
 			}
 		}
 	}
-	return ib.Because("no program of this daemon has bound it").
-		Hint("Start the server first, under the same daemon: with the same devices and limits, and without --private.")
+	reason := ib.Because("no program of this daemon has bound it")
+	if requester != nil && requester.Run != nil && requester.Run.Private {
+		return reason.Hint("Start the server first, within this same private run, and wait until it listens.")
+	}
+	return reason.Hint("Start the server first, under the same daemon: with the same devices and limits, and without --private.")
 }
 
 // repeated answers a request that has arrived before, and reports whether it has.
@@ -124,7 +128,7 @@ func (o *offer) reportLimit() {
 	refusal := l.channel.client.roomForID()
 	l.manager().Report(ib.Finding{
 		Severity: ib.SeverityError, Owner: l.owner(), Device: o.device.Name,
-		Reason: ib.Because("a connection request was rejected: %s", refusal.Text).Hint(refusal.Remedy),
+		Reason: ib.Because("a connection request was rejected: %s", refusal.Text).Hint(refusal.Remedy).WithID(refusal.ID),
 	})
 }
 
@@ -209,7 +213,7 @@ func (m *Manager) onREQ(a *arrival, req *roce.REQ) {
 func (m *Manager) screen(a *arrival, req *roce.REQ) (offer, roce.RejectReason, ib.Reason) {
 	o, ok := m.findListener(a, req.Service, req.PrivateData[:])
 	if !ok {
-		return o, roce.RejectNoListener, m.whyNoListener(req.Service)
+		return o, roce.RejectNoListener, m.whyNoListener(req.Service, a.path.Sender)
 	}
 	qpType, mtu := targets[req.Transport], ib.MTU(req.MTU)
 	switch {
@@ -237,7 +241,7 @@ func (m *Manager) onSIDRREQ(a *arrival, req *roce.SIDRREQ) {
 	o, ok := m.findListener(a, req.Service, req.PrivateData[:])
 	switch {
 	case !ok:
-		m.explain(a, req.Request, m.whyNoListener(req.Service))
+		m.explain(a, req.Request, m.whyNoListener(req.Service, a.path.Sender))
 		refuse(roce.SIDRUnsupported)
 	case o.listener.qpType != ib.UD:
 		refuse(roce.SIDRReject)
@@ -299,7 +303,8 @@ func (ch *channel) accept(_ *call, cmd *abi.CMAccept) error {
 		_ = c.refuse(roce.RejectConsumer, nil)
 		return err
 	}
-	c.id.uid, ch.client.accepted = cmd.UID, true
+	c.id.uid = cmd.UID
+	ch.client.noteAccepted(peerOf(c.peerQP.sender, c.peerQP.gid))
 	return nil
 }
 

@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	firstEphemeral = 32768
-	ephemeralPorts = 28232
-	maxBacklog     = 1024
+	firstEphemeral    = 32768
+	ephemeralPorts    = 28232
+	maxBacklog        = 1024
+	firstUnprivileged = 1024
 )
 
 // service is a port in a port space.
@@ -100,6 +101,10 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 	id.channel.client.progressed()
 	id.channel.markUsed()
 	id.state, id.device, id.remote = bound, dev, sockaddr.Any(addr.Family)
+	if port := id.holds.port; port < firstUnprivileged {
+		id.noteRisk(ib.Because("port %d is below %d, for which Linux wants CAP_NET_BIND_SERVICE", port, firstUnprivileged).
+			Hint("Use a higher port.").WithID(ib.IDNeedsPrivilege))
+	}
 	return nil
 }
 
@@ -232,6 +237,6 @@ func (ch *channel) listen(_ *call, cmd *abi.CMOrder) error {
 	if cmd.Arg > 0 && cmd.Arg < maxBacklog {
 		id.backlog = int(cmd.Arg)
 	}
-	id.manager().wakeParked(id.holds)
+	id.manager().wakeParked(id)
 	return nil
 }

@@ -65,6 +65,10 @@ func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) 
 	if err := ch.client.roomForEvent(); err != nil {
 		return err
 	}
+	if id.state != idle && id.state != bound {
+		return id.wrongState().Hint("An id resolves one address, once. Create another id for another attempt.")
+	}
+	id.lastCall = id.owner().Call
 	// The library remembers the device of an earlier bind.
 	pinned := id.device
 	if id.state != bound {
@@ -93,7 +97,7 @@ func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) 
 		return nil
 	}
 	errno, reason := id.whyUnreachable(pinned)
-	ch.client.noteConnectError(id, reason, false)
+	ch.client.noteConnectError(id, reason.WithID(ib.IDCMUnresolved), peer{})
 	id.raise(failure(abi.CMAddrError, errno))
 	return nil
 }

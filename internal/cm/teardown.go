@@ -73,20 +73,24 @@ func (m *Manager) onREJ(a *arrival, rej *roce.REJ) {
 	if c == nil || c.state > dreqSent {
 		return
 	}
-	c.rejected(rej, c.state == reqSent)
+	c.rejected(rej, peerOf(a.path.Sender, a.path.Src), c.state == reqSent)
 	c.last.Body = nil
 	c.close()
 }
 
 // rejected tells the program. Only the failure of its own request can be its mistake.
-func (c *connection) rejected(rej *roce.REJ, ourRequest bool) {
+func (c *connection) rejected(rej *roce.REJ, by peer, ourRequest bool) {
 	if c.id == nil {
 		return
 	}
-	if reason := ib.Because("the connection to %v was rejected: %v", c.id.remote, rej.Reason); ourRequest {
-		c.failed(reason, rej.Reason == roce.RejectConsumer)
-	} else {
+	reason := ib.Because("the connection to %v was rejected: %v", c.id.remote, rej.Reason).WithID(ib.IDCMRejected)
+	switch {
+	case !ourRequest:
 		c.log(reason)
+	case rej.Reason == roce.RejectConsumer:
+		c.failed(reason.Hint("The peer called rdma_reject, or destroyed the request's id or its listener: look there."), by)
+	default:
+		c.failed(reason, peer{})
 	}
 	e := connectionEvent(abi.CMRejected, abi.CMConnParam{}, rej.PrivateData[:])
 	e.Status = int32(rej.Reason)

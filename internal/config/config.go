@@ -67,7 +67,7 @@ type file struct {
 }
 
 func apply(path string, data []byte, flags *pflag.FlagSet) error {
-	text, err := decode(data)
+	text, err := Decode(data)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// decode returns a file's text as TOML wants it, whichever way an editor saved it.
-func decode(data []byte) (string, error) {
+// Decode returns a file's text as UTF-8 with LF line ends, whichever way an editor saved it.
+func Decode(data []byte) (string, error) {
 	text, _, err := transform.String(unicode.BOMOverride(unmarked(data).NewDecoder()), string(data))
 	// DOS ends a file with Ctrl-Z, and a byte appended to UTF-16 decodes as U+FFFD.
 	text = strings.TrimRight(strings.TrimLeft(text, "\ufeff"), "\x1a\ufffd")

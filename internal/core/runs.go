@@ -13,6 +13,7 @@ import (
 type Run struct {
 	ib.Run
 	Findings *diagnosis.Report
+	escapes  []report.Escape
 }
 
 func (r *Run) identity() *ib.Run {
@@ -30,7 +31,7 @@ func (c *Core) BeginRun(options ib.Run) (*Run, error) {
 		}
 	}
 	options.Only = slices.Clone(options.Only)
-	r := &Run{options, diagnosis.NewReport()}
+	r := &Run{Run: options, Findings: diagnosis.NewReport()}
 	c.runs[r.Token] = r
 	return r, nil
 }

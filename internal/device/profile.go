@@ -55,6 +55,9 @@ type Profile struct {
 	MaxInitiatorReads, MaxResponderReads uint8
 	// MaxMessage is the length of the longest message.
 	MaxMessage uint32
+	// LinuxMaxCQDepth and LinuxMaxGroupMembers are the real driver's limits, where the model allows more.
+	LinuxMaxCQDepth      uint32
+	LinuxMaxGroupMembers int
 
 	// ZeroReadDepthIsOne says that the driver stores the logarithm of a read depth, which cannot express 0.
 	ZeroReadDepthIsOne bool

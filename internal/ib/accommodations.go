@@ -4,9 +4,9 @@ package ib
 // model's hardware for the sake of particular programs. Each has a switch.
 type Accommodations struct {
 	// AwaitListener holds a connection request for a bound port until the port is listened on.
-	// perftest and qperf tell their peer the port before they call rdma_listen.
+	// perftest and qperf tell their peer to connect before they call rdma_listen.
 	AwaitListener bool
-	// ForgiveCrossedRejects reports no rejection to a process that has accepted a connection itself.
+	// ForgiveCrossedRejects reports no rejection by a peer whose own request the process has accepted.
 	// Peers that dial each other at once, as libfabric's do, keep one connection and reject the other.
 	ForgiveCrossedRejects bool
 	// IPv4InSL reports an SL of 2 for a datagram that came over IPv4, on every model.

@@ -1,5 +1,7 @@
 package ib
 
+import "github.com/rxed-project/rxed/emulator/report"
+
 // Run is one invocation of rxed run, or one test's fabric.
 type Run struct {
 	Token  string
@@ -8,6 +10,21 @@ type Run struct {
 	Only []string
 	// Private says that the daemon serves this run alone.
 	Private bool
+
+	// Openers counts the run's processes that have opened a device.
+	Openers int
+	traffic map[string]*report.Traffic
+}
+
+// TrafficOn returns the run's totals on a device, which leave out the QPs that still exist.
+func (r *Run) TrafficOn(device string) *report.Traffic {
+	if r.traffic == nil {
+		r.traffic = map[string]*report.Traffic{}
+	}
+	if r.traffic[device] == nil {
+		r.traffic[device] = &report.Traffic{Device: device}
+	}
+	return r.traffic[device]
 }
 
 // Owner is the process that an object belongs to.

@@ -19,6 +19,7 @@ type Client struct {
 	process   *node.Process
 	doorbells *doorbell.Process
 	contexts  int
+	hasOpened bool
 	channels  map[node.FileID]node.EventQueue
 	// lastSource numbers the objects that raise events.
 	lastSource node.Source
@@ -67,6 +68,10 @@ func (c *Client) Open(d *device.Device) (*Context, node.Descriptor, error) {
 		Owner: owner, Device: d, Profile: d.Model.Profile(),
 		client: c, engine: c.registry.config.Engine, file: file,
 	}
+	if !c.hasOpened && owner.Run != nil {
+		owner.Run.Openers++
+	}
+	c.hasOpened = true
 	c.contexts++
 	c.registry.contexts = append(c.registry.contexts, context)
 	return context, descriptor, nil

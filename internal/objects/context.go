@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"cmp"
 	"slices"
 	"syscall"
 
@@ -131,6 +132,7 @@ func beyond(value uint32) string {
 }
 
 func (c *Context) report(severity ib.Severity, qpn roce.QPN, reason ib.Reason) {
+	reason.Sites.Call = cmp.Or(reason.Sites.Call, c.Owner.Call)
 	c.client.registry.config.Report(ib.Finding{
 		Severity: c.Owner.Severity(severity), Owner: c.Owner, Device: c.Device.Name, QPN: qpn, Reason: reason,
 	})

@@ -71,6 +71,7 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 		Owner: c.Owner, Port: c.Device.Port, Ring: cq.ring, Notify: cq.notify, Overrun: cq.overrun,
 	})
 	c.client.cqs.put(cq)
+	c.noteCQDepth(r.Depth)
 	c.doorbells.AddCQ(cq.handle, cq.ring)
 	return cq, nil
 }
@@ -110,6 +111,7 @@ func (c *Context) ResizeCQ(handle abi.Handle, depth uint32, driver *device.Drive
 		return nil, err
 	}
 	c.engine.Quiesce(c.Owner)
+	c.noteCQDepth(depth)
 	return cq, cq.ring.Resize(depth, driver)
 }
 

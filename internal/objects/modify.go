@@ -75,6 +75,9 @@ func (qp *QP) modify(change QPChange) error {
 			attr.PathMTU.Bytes(), active.Bytes()).WithID(ib.IDMTUAboveActive)
 		c.report(ib.SeverityNote, qp.Number(), reason.Hint("Take active_mtu from ibv_query_port."))
 	}
+	if change.Mask&ib.AttrQKey != 0 {
+		qp.noteQKey(change.QKey)
+	}
 	setIf(change.Mask&ib.AttrMigrationState, &qp.migration, change.Migration)
 	qp.transport.Modify(attr, path)
 	return nil

@@ -13,7 +13,7 @@ import (
 const MaxGroups = 1024
 
 // AttachMulticast makes a UD QP receive a group's datagrams.
-func (c *Context) AttachMulticast(handle abi.Handle, group netip.Addr) error {
+func (c *Context) AttachMulticast(handle abi.Handle, group netip.Addr, lid uint16) error {
 	qp, err := c.groupMember(handle, group)
 	if err != nil {
 		return err
@@ -21,7 +21,11 @@ func (c *Context) AttachMulticast(handle abi.Handle, group netip.Addr) error {
 	if qp.Groups() >= MaxGroups {
 		return ib.Refuse(syscall.ENOMEM, "a QP may be attached to %d groups", MaxGroups)
 	}
-	return qp.Attach(group)
+	if err := qp.Attach(group); err != nil {
+		return err
+	}
+	c.noteGroup(qp.QPN, lid, qp.Members(group))
+	return nil
 }
 
 // DetachMulticast undoes AttachMulticast.

@@ -263,6 +263,9 @@ func (c *Context) DestroyQP(handle abi.Handle) (events uint32, err error) {
 func (qp *QP) destroy() {
 	c := qp.context
 	if len(qp.handles) == 1 {
+		if run := c.Owner.Run; run != nil {
+			addTraffic(run.TrafficOn(c.Device.Name), qp.transport)
+		}
 		qp.transport.Close(c.client.process.Exited())
 		delete(c.client.registry.targets, qp.transport)
 		if qp.rings != nil {

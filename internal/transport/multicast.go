@@ -42,6 +42,9 @@ func (e *Engine) Leave(port *link.Port, addr netip.Addr) {
 // Groups returns how many groups the QP is attached to.
 func (qp *QP) Groups() int { return len(qp.groups) }
 
+// Members returns how many QPs of the port are attached to a group.
+func (qp *QP) Members(addr netip.Addr) int { return len(qp.engine.groups[group{qp.Port, addr}]) }
+
 // Attach delivers a group's datagrams to the QP. Attaching twice is the same as once.
 func (qp *QP) Attach(addr netip.Addr) error {
 	e, g := qp.engine, group{qp.Port, addr}

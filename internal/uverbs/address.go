@@ -19,7 +19,7 @@ func createAH(x *exchange, in *abi.CreateAH, out *abi.HandleOnly) error {
 }
 
 func attachMulticast(x *exchange, in *abi.Multicast, _ *none) error {
-	return x.AttachMulticast(in.QPHandle, ib.GID(in.GID))
+	return x.AttachMulticast(in.QPHandle, ib.GID(in.GID), in.MLID)
 }
 
 func detachMulticast(x *exchange, in *abi.Multicast, _ *none) error {

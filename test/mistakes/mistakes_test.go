@@ -136,7 +136,9 @@ func (b *bench) expect(r harness.Result, exit int, result string, findings ...st
 		pattern := placeholder.ReplaceAllStringFunc(regexp.QuoteMeta(text), func(name string) string { return meanings[name] })
 		return regexp.MustCompile(pattern).MatchString(strings.Replace(said, " (this device reports it as "+result+")", "", 1))
 	}
-	if r.ExitCode != exit || strings.Join(strings.Fields(r.Stdout), " ") != result || !slices.EqualFunc(r.Findings(), findings, matches) {
+	// Many of these programs end before they send, which --strict notes.
+	said := slices.DeleteFunc(r.Findings(), func(line string) bool { return strings.HasSuffix(line, "[no-traffic]") })
+	if r.ExitCode != exit || strings.Join(strings.Fields(r.Stdout), " ") != result || !slices.EqualFunc(said, findings, matches) {
 		b.t.Errorf("want exit status %d, the result %q and the messages %q; got\n%v", exit, result, findings, r)
 	}
 }

@@ -13,6 +13,8 @@ const (
 	Follow Method[string, Empty] = "run.follow"
 	// EndRun, given a run's token, takes note of its processes that have exited and returns all its findings.
 	EndRun Method[string, []report.Finding] = "run.end"
+	// GetUsage, given a run's token, says how far it has used the devices.
+	GetUsage Method[string, report.Usage] = "run.usage"
 	// Stop shuts the daemon down. The connection ends when it has.
 	Stop Method[Empty, Empty] = "stop"
 )
@@ -23,6 +25,8 @@ type RunOptions struct {
 	Strict bool     `json:"strict"`
 	// Sysfs asks for a sysfs tree; Go programs need none.
 	Sysfs bool `json:"sysfs"`
+	// Private says that the daemon serves this run alone.
+	Private bool `json:"private"`
 }
 
 // Run is what a run's processes need in their environment.

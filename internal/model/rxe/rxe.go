@@ -31,6 +31,7 @@ var profile = device.Profile{
 	MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 32, MaxInline: 512,
 	MaxCQDepth: 1<<22 - 1, MaxSRQDepth: 1<<20 - 1, MaxSRQSGEs: 27,
 	MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
+	LinuxMaxCQDepth: 1<<15 - 1, LinuxMaxGroupMembers: 56,
 }
 
 type model struct{}

@@ -33,6 +33,10 @@ func (d *Daemon) serveRuns() {
 		})
 		return findings, err
 	})
+	admin.GetUsage.Handle(d.mux, func(_ *admin.Session, token string) (usage report.Usage, err error) {
+		err = d.withRun(token, func(r *core.Run) { usage = d.core.Usage(r) })
+		return usage, err
+	})
 	admin.Stop.Handle(d.mux, func(s *admin.Session, _ admin.Empty) (admin.Empty, error) {
 		s.Stream(func(_ io.Writer, gone <-chan struct{}) {
 			d.loop.Stop()
@@ -59,7 +63,7 @@ func (d *Daemon) withRun(token string, f func(*core.Run)) error {
 func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun admin.Run, err error) {
 	begun.Token = rand.Text()
 	err = d.Do(func(c *core.Core) error {
-		r, err := c.BeginRun(ib.Run{Token: begun.Token, Strict: options.Strict, Only: options.Only})
+		r, err := c.BeginRun(ib.Run{Token: begun.Token, Strict: options.Strict, Only: options.Only, Private: options.Private})
 		if err != nil {
 			return err
 		}
