@@ -27,8 +27,12 @@ const (
 	OpFetchAdd               Opcode = erdmaentry.OpFetchAdd
 )
 
-// SGE is a range of registered memory. It has the fields Addr, Length and Key.
-type SGE = ib.SGE
+// SGE is a range of registered memory.
+type SGE struct {
+	Addr   uint64
+	Length uint32
+	Key    roce.Key
+}
 
 func putSGE(b []byte, s SGE) {
 	binary.LittleEndian.PutUint64(b, s.Addr)
@@ -126,11 +130,15 @@ func (s *Send) putPayload(entry []byte, at int) (end int, header uint64) {
 // Decode reads an entry from all its blocks, of which there is at least one. It
 // reuses the storage of SGEs, and Inline refers to the entry.
 func (s *Send) Decode(entry []byte) error {
-	r := ib.SendRequest{SGEs: s.SGEs[:0]}
+	var r ib.SendRequest
 	inline, err := erdmaentry.DecodeSend(&r, entry)
+	sges := s.SGEs[:0]
+	for _, sge := range r.SGEs {
+		sges = append(sges, SGE(sge))
+	}
 	*s = Send{
 		Opcode: Opcode(erdmaentry.OpcodeOf(entry)), Signaled: r.Signaled, Solicited: r.Solicited, Fence: r.Fence,
-		SGEs: r.SGEs, Inline: inline, RemoteAddr: r.RemoteAddr, RKey: r.RKey,
+		SGEs: sges, Inline: inline, RemoteAddr: r.RemoteAddr, RKey: r.RKey,
 		Immediate: r.Immediate, Invalidate: r.Invalidate, SwapAdd: r.SwapAdd, Compare: r.Compare,
 	}
 	return err
@@ -148,5 +156,5 @@ func EncodeReceive(entry []byte, qpn roce.QPN, index uint16, buffer SGE) {
 // that index of that QP's ring. The address and key of an empty buffer mean nothing.
 func DecodeReceive(entry []byte, qpn roce.QPN, index uint16) (buffer SGE, belongs bool) {
 	header := Doorbell(binary.LittleEndian.Uint64(entry))
-	return erdmaentry.SGEAt(entry[receiveSGEAt:]), header.QPN() == qpn && header.Producer() == index+1
+	return SGE(erdmaentry.SGEAt(entry[receiveSGEAt:])), header.QPN() == qpn && header.Producer() == index+1
 }

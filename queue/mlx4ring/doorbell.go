@@ -54,6 +54,15 @@ func (u UAR) TakeSend() (qpn roce.QPN, rung bool) {
 	return roce.QPN(word >> 8), word != 0
 }
 
+// Arm is a request for one completion event.
+type Arm struct {
+	Requested, SolicitedOnly bool
+	// Sequence has two bits, and rises with each event that the provider reads.
+	Sequence uint8
+	// Consumer is the 24-bit index of the first entry that had not been polled.
+	Consumer uint32
+}
+
 // RingArm writes a request into a CQ's record, and rings the doorbell.
 func (u UAR) RingArm(record []byte, cqn uint32, arm Arm) {
 	request := uint32(arm.Sequence&sequenceMask)<<sequenceShift |

@@ -17,9 +17,6 @@ type (
 	// Address is an address vector. It has the fields LID, SL, PathBits, Rate and Port,
 	// and, if Global is set, GID, GIDIndex, FlowLabel, HopLimit and TrafficClass.
 	Address = ib.Address
-	// Arm is a request for one completion event. Beside Requested and SolicitedOnly it has Sequence, whose two
-	// bits rise with each event that the provider reads, and Consumer, the 24-bit index of the first unpolled entry.
-	Arm = ib.Arm
 )
 
 // The queue pair types.

@@ -49,7 +49,7 @@ type emulator interface {
 // NewFabric starts an emulator that lasts until the test ends.
 func (c Config) NewFabric(tb testing.TB) *Fabric {
 	tb.Helper()
-	f := &Fabric{tb: tb}
+	f := &Fabric{tb: tb, expected: new([]string)}
 	var err error
 	f.seed, err = c.chooseSeed()
 	f.check(err)

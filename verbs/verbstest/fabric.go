@@ -30,7 +30,8 @@ type Fabric struct {
 	run      *core.Run
 	seed     uint64
 	// expected holds the words of the findings that the test provokes on purpose.
-	expected []string
+	// It is a pointer, so that a Fabric stays comparable.
+	expected *[]string
 }
 
 // NewFabric starts an emulator that lasts until the test ends. Each spec is a

@@ -22,21 +22,21 @@ func (f *Fabric) Findings() []report.Finding {
 func (f *Fabric) ExpectFinding(words string) {
 	f.tb.Helper()
 	f.needEmulator("findings")
-	f.expected = append(f.expected, words)
+	*f.expected = append(*f.expected, words)
 }
 
 // judge holds the findings against the test, and explains a failure.
 func (f *Fabric) judge() {
 	f.tb.Helper()
 	findings := f.Findings()
-	for _, words := range f.expected {
+	for _, words := range *f.expected {
 		if !slices.ContainsFunc(findings, func(found report.Finding) bool { return strings.Contains(found.Message, words) }) {
 			f.tb.Errorf("verbstest: no finding says %q", words)
 		}
 	}
 	findings = slices.DeleteFunc(findings, func(found report.Finding) bool {
 		claims := func(words string) bool { return strings.Contains(found.Message, words) }
-		fails := found.Severity == report.SeverityStrict && !slices.ContainsFunc(f.expected, claims)
+		fails := found.Severity == report.SeverityStrict && !slices.ContainsFunc(*f.expected, claims)
 		if fails {
 			f.tb.Errorf("rxed: %s", found)
 		}

@@ -232,7 +232,7 @@ func (q *queuePair) NextReceive(r *ib.ReceiveRequest) bool {
 	} else if buffer, belongs := erdmaring.DecodeReceive(entry, q.qpn, index); !belongs {
 		r.Malformed = because("the receive ring holds no entry at that index, so something has overwritten it")
 	} else if buffer.Length > 0 {
-		r.SGEs = append(r.SGEs, buffer)
+		r.SGEs = append(r.SGEs, ib.SGE(buffer))
 	}
 	return true
 }

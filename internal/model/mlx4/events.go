@@ -54,7 +54,7 @@ func (q *completionQueue) readArm() {
 }
 
 func (q *completionQueue) request(record []byte) {
-	arm := mlx4ring.ArmOf(record)
+	arm := ib.Arm(mlx4ring.ArmOf(record))
 	// Nothing shows whether it overwrote a request for any completion. An extra event is the lesser harm.
 	arm.SolicitedOnly = arm.SolicitedOnly && q.events.announced
 	q.events.Request(arm)

@@ -158,8 +158,12 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 	if q.full() {
 		return provider.ErrQueueFull
 	}
+	sges := make([]erdmaring.SGE, 0, erdmaring.MaxSGEs)
+	for _, sge := range s.SGEs {
+		sges = append(sges, erdmaring.SGE(sge))
+	}
 	send := erdmaring.Send{
-		Opcode: opcodes[s.Opcode], SGEs: s.SGEs, Inline: s.Inline,
+		Opcode: opcodes[s.Opcode], SGEs: sges, Inline: s.Inline,
 		Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0,
 		Fence:      s.Flags&abi.SendFence != 0,
 		RemoteAddr: s.RemoteAddr, RKey: s.RKey, Immediate: s.Immediate, Invalidate: s.Invalidate, SwapAdd: s.SwapAdd,
@@ -181,7 +185,7 @@ func (q *receiveQueue) Stage(r *provider.Receive) error {
 	}
 	var buffer erdmaring.SGE
 	if len(r.SGEs) > 0 {
-		buffer = r.SGEs[0]
+		buffer = erdmaring.SGE(r.SGEs[0])
 	}
 	erdmaring.EncodeReceive(q.tail(), q.qpn, q.staged.block, buffer)
 	q.advance(r.ID, 1)
