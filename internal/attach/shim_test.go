@@ -7,10 +7,12 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/ib"
 )
 
 func TestShimMirrorsTheSharedPagesAndItsOwnRequests(t *testing.T) {
 	var shared proto.Shared
+	var lost proto.LostPages
 	equations := map[string]string{}
 	for left, right := range map[string]uintptr{
 		"MARKER_MODE_NOEXEC": proto.MarkerModeNoexec, "GUARD_ALIGNMENT": proto.GuardAlignment,
@@ -18,6 +20,12 @@ func TestShimMirrorsTheSharedPagesAndItsOwnRequests(t *testing.T) {
 		"COMMAND_DESTROY_CQ": uintptr(abi.CmdDestroyCQ), "COMMAND_DESTROY_QP": uintptr(abi.CmdDestroyQP),
 		"COMMAND_DESTROY_SRQ": uintptr(abi.CmdDestroySRQ), "EVENTS_WITHHELD": proto.EventsWithheld,
 		"MARKER_SIGNAL": proto.MarkerSignal, "AT(shared, event_epoch)": unsafe.Offsetof(shared.EventEpoch),
+		"AT(shared, last_pin)": unsafe.Offsetof(shared.LastPin), "AT(lost_pages, last_pin)": unsafe.Offsetof(lost.LastPin),
+		"OP_PAGES_LOST": uintptr(proto.OpPagesLost), "OP_FORKING": uintptr(proto.OpForking),
+		"LOSS_UNMAPPED": uintptr(ib.Unmapped), "LOSS_REMAPPED": uintptr(ib.Remapped),
+		"LOSS_MAPPED_OVER": uintptr(ib.MappedOver), "LOSS_DISCARDED": uintptr(ib.Discarded),
+		"LOSS_REMOVED": uintptr(ib.Removed), "LOSS_HEAP_SHRUNK": uintptr(ib.HeapShrunk),
+		"LOSS_DETACHED": uintptr(ib.Detached),
 	} {
 		equations[left] = fmt.Sprint(right)
 	}

@@ -107,6 +107,17 @@ func (c *Client) RefusedQP(file node.Inode, asked ib.Capacities) error {
 	return nil
 }
 
+// LastPin is [objects.Client.LastPin].
+func (c *Client) LastPin() uint64 { return c.objects.LastPin() }
+
+// PagesLost is [objects.Client.PagesLost].
+func (c *Client) PagesLost(how ib.PageLoss, start, length, lastPin uint64) {
+	c.objects.PagesLost(how, start, length, lastPin)
+}
+
+// ForkedWithForkSupport is [objects.Client.ForkedWithForkSupport].
+func (c *Client) ForkedWithForkSupport() { c.objects.ForkedWithForkSupport() }
+
 // Refuse reports a failure that the host has found for the client, and returns it as a refusal.
 func (c *Client) Refuse(err error) error { return c.process.Refuse("", err) }
 

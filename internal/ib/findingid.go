@@ -47,10 +47,13 @@ const (
 	// Code that passes by luck.
 	IDEarlyDereg
 	IDMemlock
+	IDStaleKey
+	IDUnpinnable
 
 	// Risks.
 	IDMTUAboveActive
 	IDLeftAtExit
+	IDForkSharedPage
 	IDNeedsPrivilege
 	IDBeyondLinux
 
@@ -92,9 +95,12 @@ var findingNames = [numFindingIDs]string{
 
 	IDEarlyDereg: "early-dereg",
 	IDMemlock:    "memlock",
+	IDStaleKey:   "stale-key",
+	IDUnpinnable: "unpinnable",
 
 	IDMTUAboveActive: "mtu-above-active",
 	IDLeftAtExit:     "left-at-exit",
+	IDForkSharedPage: "fork-shared-page",
 	IDNeedsPrivilege: "needs-privilege",
 	IDBeyondLinux:    "beyond-linux",
 

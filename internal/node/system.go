@@ -31,6 +31,8 @@ type Memory interface {
 	memory.Space
 	// CheckRange refuses a range that is not mapped with the needed protection. It touches no page.
 	CheckRange(addr, length uint64, write bool) error
+	// Mappings returns the mappings that cover a range, up to its first gap or as far as they are known.
+	Mappings(addr, length uint64) []memory.Mapping
 }
 
 // Inode is the number by which a process names one of its open nodes.

@@ -35,6 +35,7 @@ type Client struct {
 
 	// pinned is the bytes that a real device would have locked.
 	pinned uint64
+	pins   pins
 }
 
 // NewClient returns the objects of a process, which last until it exits.

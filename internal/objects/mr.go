@@ -28,7 +28,11 @@ type region struct {
 func (r *region) Key() roce.Key { return r.transport.Key() }
 
 // MR is a memory region.
-type MR struct{ region }
+type MR struct {
+	region
+	// pin is nil unless the region's pages are followed.
+	pin *pin
+}
 
 // Range is memory to register: Length bytes at Addr, which work requests address from IOVA on.
 type Range struct{ Addr, IOVA, Length uint64 }
@@ -51,10 +55,11 @@ func (c *Context) RegisterMR(pdHandle abi.Handle, r Range, access ib.Access) (*M
 	if err != nil {
 		return nil, err
 	}
-	mr := &MR{region{place, registered, pd}}
+	mr := &MR{region: region{place, registered, pd}}
 	c.client.mrs.put(mr)
 	pd.users[KindMR]++
-	c.pin(extent)
+	c.countPinned(extent)
+	mr.watchPages()
 	return mr, nil
 }
 
@@ -91,10 +96,16 @@ func (c *Context) ReregisterMR(handle abi.Handle, change MRChange) (*MR, error) 
 		return nil, err
 	}
 	c.client.pinned -= pinnedBy(mr.transport.Extent)
-	c.pin(extent)
+	c.countPinned(extent)
 	mr.pd.users[KindMR]--
 	pd.users[KindMR]++
+	before := mr.transport.Access
 	mr.transport.Extent, mr.pd = extent, pd
+	if change.Range != nil || (before^extent.Access)&ib.OnDemand != 0 {
+		mr.watchPages()
+	} else {
+		c.checkAddedAccess(before, extent.Access)
+	}
 	return mr, nil
 }
 
@@ -112,6 +123,7 @@ func (c *Context) DeregisterMR(handle abi.Handle) error {
 func (mr *MR) destroy() {
 	c := mr.context
 	c.client.pinned -= pinnedBy(mr.transport.Extent)
+	mr.unwatchPages()
 	c.engine.CloseRegion(mr.transport)
 	mr.pd.users[KindMR]--
 	c.client.mrs.remove(mr)
@@ -180,8 +192,8 @@ func pinnedBy(x transport.Extent) uint64 {
 	return (x.Addr%page + x.Length + page - 1) / page * page
 }
 
-// pin accounts for an extent, and under --strict holds the total against the process's limit.
-func (c *Context) pin(x transport.Extent) {
+// countPinned accounts for an extent, and under --strict holds the total against the process's limit.
+func (c *Context) countPinned(x transport.Extent) {
 	c.client.pinned += pinnedBy(x)
 	if !c.Owner.Strict() {
 		return

@@ -62,7 +62,8 @@ type qpContext struct {
 }
 
 func newContext(config QPConfig, s *shared, w watch) qpContext {
-	c := qpContext{QPConfig: config, shared: s, watch: w, protection: protection{keys: &s.keys, qpn: config.QPN}}
+	c := qpContext{QPConfig: config, shared: s, watch: w}
+	c.protection = protection{keys: &s.keys, qpn: config.QPN, watch: w}
 	c.MaxMessage = cmp.Or(c.MaxMessage, MaxMessage)
 	switch config.Type {
 	case ib.RC:

@@ -54,6 +54,8 @@ const (
 	PacketOversize
 	// ReceiveFailed is a receive that failed for Reason, and left its QP working.
 	ReceiveFailed
+	// StaleKeyUsed is an access to pages that the QP's process has lost, with its Reason.
+	StaleKeyUsed
 	// QPFailed is a move to the error state for Reason, with its Severity and the number of requests Flushed.
 	QPFailed
 	// QPReset is a move to RESET. One also comes before QPDestroyed.

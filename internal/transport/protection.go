@@ -12,6 +12,7 @@ import (
 type protection struct {
 	keys    *keyTable
 	qpn     roce.QPN
+	watch   watch
 	windows map[*Region]struct{}
 }
 
@@ -24,6 +25,8 @@ const (
 	resultBuffer
 	receiveBuffer
 	sharedReceiveBuffer
+	// auditedBuffer is a look by --strict, which no NIC would take.
+	auditedBuffer
 	windowRange
 	remoteRead
 	remoteWrite
@@ -33,7 +36,8 @@ const (
 
 func (p purpose) String() string {
 	return [...]string{
-		"send buffer", "result buffer", "receive buffer", "receive buffer", "window", "read", "write", "atomic", "flush",
+		"send buffer", "result buffer", "receive buffer", "receive buffer", "buffer", "window",
+		"read", "write", "atomic", "flush",
 	}[p]
 }
 
@@ -77,7 +81,11 @@ func (p *protection) translate(a *access) (uint64, *denial) {
 		reason := ib.Because("%s lacks %v, which the %v needs", a.keyName(), a.need&^r.Access, a.purpose)
 		return 0, &denial{ib.BadRights, reason.Hint("Add the flag where the memory is registered.")}
 	case r.covers(a.addr, a.length):
-		return r.Addr + (a.addr - r.Start), nil
+		addr := r.Addr + (a.addr - r.Start)
+		if pinner := r.pinner(); pinner.losses != nil {
+			p.noticeLosses(a, pinner, addr)
+		}
+		return addr, nil
 	case a.addr+a.length < a.addr:
 		return 0, &denial{ib.BadWrap, explainBounds(a, r)}
 	}

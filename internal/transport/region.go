@@ -40,6 +40,8 @@ type Region struct {
 	parent  *Region
 	binder  *protection
 	windows int
+	// losses is nil unless --strict has seen pages of a memory region go.
+	losses []Loss
 }
 
 // Key returns the local and the remote key, which are equal.

@@ -205,7 +205,8 @@ func (s *Strict) checksum(b *postedBuffer) (sum uint32, err error) {
 		if length == 0 {
 			continue
 		}
-		addr, denied := b.qp.protection.translate(&access{domain: domain, key: sge.Key, addr: sge.Addr, length: length})
+		look := access{domain: domain, key: sge.Key, addr: sge.Addr, length: length, purpose: auditedBuffer}
+		addr, denied := b.qp.protection.translate(&look)
 		if denied != nil {
 			return 0, errDeregistered
 		}

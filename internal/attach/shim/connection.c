@@ -293,6 +293,12 @@ uint32_t event_epoch(void)
 	return shared ? shared->event_epoch : 0;
 }
 
+uint64_t last_pin(void)
+{
+	struct shared *shared = connection.shared;
+	return shared ? shared->last_pin : 0;
+}
+
 /* The daemon learns that a process has run exec from its socket closing, so a child must not keep it. */
 static void after_fork_in_child(void)
 {
@@ -308,15 +314,4 @@ static void after_fork_in_child(void)
 	errno = saved;
 }
 
-/* glibc's shared library has only the first of these, and musl only the second. */
-typedef void fork_handler(void);
-extern int __register_atfork(fork_handler *, fork_handler *, fork_handler *child, void *library) __attribute__((weak));
-extern int pthread_atfork(fork_handler *, fork_handler *, fork_handler *child) __attribute__((weak));
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	if (__register_atfork)
-		__register_atfork(NULL, NULL, after_fork_in_child, NULL);
-	else
-		pthread_atfork(NULL, NULL, after_fork_in_child);
-}
+__attribute__((constructor)) static void watch_forks(void) { at_fork(NULL, after_fork_in_child); }

@@ -101,6 +101,8 @@ __attribute__((noinline)) static int forward(int fd, uint64_t file, const void *
 			return error;
 		switch (a.reply.action) {
 		case ACTION_DONE:
+			if (last_pin())
+				watch_pages();
 			return deliver(&a);
 		case ACTION_SEND_FD:
 			m.fds[0] = a.reply.arg;

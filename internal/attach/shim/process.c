@@ -93,6 +93,19 @@ __attribute__((constructor)) static void start(void)
 	errno = saved;
 }
 
+/* glibc's shared library has only the first of these, and musl only the second. */
+typedef void fork_handler(void);
+extern int __register_atfork(fork_handler *, fork_handler *, fork_handler *, void *library) __attribute__((weak));
+extern int pthread_atfork(fork_handler *, fork_handler *, fork_handler *) __attribute__((weak));
+
+void at_fork(fork_handler *prepare, fork_handler *child)
+{
+	if (__register_atfork)
+		__register_atfork(prepare, NULL, child, NULL);
+	else
+		pthread_atfork(prepare, NULL, child);
+}
+
 uint64_t soft_limit(int resource)
 {
 	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};

@@ -22,6 +22,8 @@ enum op {
 	OP_REFUSED_QP,
 	OP_REFILL,
 	OP_CLIENT_LIMIT,
+	OP_PAGES_LOST,
+	OP_FORKING,
 };
 
 struct request {
@@ -53,6 +55,21 @@ struct bell {
 struct shared {
 	struct bell bell;
 	_Atomic uint32_t event_epoch;
+	_Atomic uint64_t last_pin;
+};
+
+enum page_loss {
+	LOSS_UNMAPPED,
+	LOSS_REMAPPED,
+	LOSS_MAPPED_OVER,
+	LOSS_DISCARDED,
+	LOSS_REMOVED,
+	LOSS_HEAP_SHRUNK,
+	LOSS_DETACHED,
+};
+
+struct lost_pages {
+	uint64_t addr, length, last_pin;
 };
 
 enum { EVENTS_WITHHELD = 1 };

@@ -48,6 +48,8 @@ static inline bool attached(void) { return settings()->socket[0] && settings()->
 void complain(const char *first, ...) __attribute__((sentinel));
 /* Lets the daemon reach our memory under Yama. */
 void allow_tracer(pid_t daemon);
+/* pthread_atfork, which glibc's shared library lacks. Either handler may be NULL. */
+void at_fork(void (*prepare)(void), void (*child)(void));
 /* Returns the soft limit on a resource, such as RLIMIT_NOFILE. */
 uint64_t soft_limit(int resource);
 
@@ -141,8 +143,19 @@ bool daemon_gone(void);
 void report_limit(int error);
 enum bell_state bell_state(uint32_t qp_handle);
 void ring_bell(uint32_t qp_handle);
-/* Returns the shared word of that name, or 0 without a connection. */
+/* These return the shared words of those names, or 0 without a connection. */
 uint32_t event_epoch(void);
+uint64_t last_pin(void);
+
+/* pages.c: pages that the process loses while they may be registered. */
+
+/* Starts to report them, unless that has been done. */
+void watch_pages(void);
+
+/* redirect.c: hooks that libc's own calls meet too. */
+
+/* Does nothing where it cannot be done safely. Sets *previous if the function jumped elsewhere already. */
+void redirect(void *function, void *replacement, void **previous);
 
 /* nodes.c: descriptors that stand for device nodes. */
 

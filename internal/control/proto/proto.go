@@ -50,6 +50,9 @@ type Shared struct {
 	// and changes whenever a pipe starts or ends that. If it is set, or has changed during a read
 	// that found a pipe empty, [OpRefill] tells whether there is an event.
 	EventEpoch atomic.Uint32
+	// LastPin counts the registrations whose pages the daemon follows, as it does under --strict.
+	// Once it is not 0, the process sends [OpPagesLost] and [OpForking].
+	LastPin atomic.Uint64
 }
 
 // EventsWithheld is the lowest bit of [Shared.EventEpoch].
@@ -103,6 +106,10 @@ const (
 	// OpClientLimit says that a call in the process failed with Arg, which is EMFILE or ENOMEM, so that the daemon
 	// names the limit. The payload is the process's limit on open files or on address space, as a uint64.
 	OpClientLimit
+	// OpPagesLost says that the process has lost the [LostPages] in the payload. Arg is an ib.PageLoss.
+	OpPagesLost
+	// OpForking says that the process is about to fork, with libibverbs' fork support on.
+	OpForking
 )
 
 // Request starts every message to the daemon. The payload follows.
@@ -148,6 +155,14 @@ type Range struct {
 	_      structs.HostLayout
 	Addr   uint64
 	Length uint64
+}
+
+// LostPages is a range that no longer has the pages that it had.
+type LostPages struct {
+	_ structs.HostLayout
+	Range
+	// LastPin is what [Shared.LastPin] was before the loss.
+	LastPin uint64
 }
 
 // Device describes a device to a client that does not read sysfs.

@@ -99,6 +99,9 @@ func (s *space) move(spans []memory.Span, transfer func(client []byte, span *mem
 // View gives nothing, so that all accesses go through load and store.
 func (*space) View(uint64, int) []byte { return nil }
 
+// Mappings knows none: the memory is Go's.
+func (*space) Mappings(uint64, uint64) []memory.Mapping { return nil }
+
 func (s *space) CheckRange(addr, length uint64, _ bool) error {
 	if length > math.MaxInt || s.segments.view(addr, int(length)) == nil {
 		return ib.Refuse(syscall.EFAULT, "the range %#x..%#x is not mapped", addr, addr+length).

@@ -20,12 +20,6 @@ import (
 // maxLookups bounds the mappings that one check looks at, to about a millisecond's worth.
 const maxLookups = 2048
 
-// mapping is a line of a maps file.
-type mapping struct {
-	start, end         uint64
-	readable, writable bool
-}
-
 // lookup is the result of looking for the mapping that covers an address.
 type lookup uint8
 
@@ -84,13 +78,13 @@ func (p *Process) CheckRange(addr, length uint64, write bool) error {
 			return p.checkEnds(addr, end)
 		case result == unmapped:
 			return notMapped(at, addr, end)
-		case write && !m.writable:
-			return ib.Refuse(unix.EFAULT, "%#x..%#x is not writable, and the access flags allow writing", m.start, m.end).
+		case write && !m.Writable:
+			return ib.Refuse(unix.EFAULT, "%#x..%#x is not writable, and the access flags allow writing", m.Start, m.End).
 				Hint("Register read-only memory without the write and atomic flags.")
-		case !m.readable && !m.writable:
-			return ib.Refuse(unix.EFAULT, "%#x..%#x is mapped with PROT_NONE", m.start, m.end)
+		case !m.Readable && !m.Writable:
+			return ib.Refuse(unix.EFAULT, "%#x..%#x is mapped with PROT_NONE", m.Start, m.End)
 		}
-		at = m.end
+		at = m.End
 	}
 	return nil
 }
@@ -110,6 +104,29 @@ func (p *Process) checkEnds(start, end uint64) error {
 	return nil
 }
 
+// Mappings returns the mappings that cover a range, up to its first gap or as far as they can be looked up.
+func (p *Process) Mappings(addr, length uint64) (all []memory.Mapping) {
+	finder := mappingFinder{maps: p.maps}
+	for end := addr + length; addr < end; {
+		m, result := finder.find(addr)
+		if result != found {
+			break
+		}
+		all, addr = append(all, m), m.End
+	}
+	return all
+}
+
+// describe reads what follows the addresses in a line of a maps file.
+func describe(start, end uint64, rest string) memory.Mapping {
+	m := memory.Mapping{Start: start, End: end}
+	var rights string
+	_, _ = fmt.Sscanf(rest, "%s %x %x:%x %d", &rights, &m.Offset, &m.File.Major, &m.File.Minor, &m.File.Inode)
+	has := func(right string) bool { return strings.Contains(rights, right) }
+	m.Readable, m.Writable, m.Shared = has("r"), has("w"), has("s")
+	return m
+}
+
 // mappingFinder finds the mappings that cover ascending addresses.
 type mappingFinder struct {
 	maps    int
@@ -118,7 +135,7 @@ type mappingFinder struct {
 	lines *bufio.Scanner
 }
 
-func (f *mappingFinder) find(addr uint64) (mapping, lookup) {
+func (f *mappingFinder) find(addr uint64) (memory.Mapping, lookup) {
 	for f.lookups < maxLookups {
 		f.lookups++
 		if f.lines == nil {
@@ -134,17 +151,17 @@ func (f *mappingFinder) find(addr uint64) (mapping, lookup) {
 			if f.lines.Err() != nil {
 				break
 			}
-			return mapping{}, unmapped
+			return memory.Mapping{}, unmapped
 		}
-		start, end, rights := limits.ParseMapping(f.lines.Text())
+		start, end, rest := limits.ParseMapping(f.lines.Text())
 		switch {
 		case start > addr:
-			return mapping{}, unmapped
+			return memory.Mapping{}, unmapped
 		case end > addr:
-			return mapping{start, end, strings.HasPrefix(rights, "r"), len(rights) > 1 && rights[1] == 'w'}, found
+			return describe(start, end, rest), found
 		}
 	}
-	return mapping{}, unknown
+	return memory.Mapping{}, unknown
 }
 
 // OpenMaps returns the text of the process's maps file, which another goroutine may read.

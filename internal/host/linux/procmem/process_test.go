@@ -219,8 +219,12 @@ func TestMappingsAsText(t *testing.T) {
 	finder := func(text string) *mappingFinder {
 		return &mappingFinder{lines: bufio.NewScanner(strings.NewReader(text))}
 	}
-	f := finder("1000-2000 r--p 0 0:0 0 /a-b c\n2000-3000 rw-p 0 0:0 0\n5000-6000 rw-p 0 0:0 0\n")
-	if m, result := f.find(0x2000); result != found || m != (mapping{0x2000, 0x3000, true, true}) {
+	f := finder("1000-2000 r--p 0 0:0 0 /a-b c\n2000-3000 rw-s 1000 fe:01 42\n5000-6000 rw-p 0 0:0 0\n")
+	want := memory.Mapping{
+		Start: 0x2000, End: 0x3000, Readable: true, Writable: true, Shared: true,
+		File: memory.File{Major: 0xfe, Minor: 1, Inode: 42}, Offset: 0x1000,
+	}
+	if m, result := f.find(0x2000); result != found || m != want {
 		t.Errorf("found %+v", m)
 	}
 	if m, result := f.find(0x3000); result != unmapped {

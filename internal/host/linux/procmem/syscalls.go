@@ -90,13 +90,18 @@ func (v *crossMemory) call(d direction) (moved uintptr, errno unix.Errno) {
 type mappingQuery struct {
 	size, flags, addr    uint64
 	start, end, vmaFlags uint64
-	_                    [7]uint64
+	_, offset, inode     uint64
+	major, minor         uint32
+	_                    [3]uint64
 }
 
 // queryMapping asks a maps file for the mapping that covers addr.
-func queryMapping(maps int, addr uint64) (mapping, unix.Errno) {
-	const request, readable, writable = 0xc0686611, 1, 2
+func queryMapping(maps int, addr uint64) (memory.Mapping, unix.Errno) {
+	const request, readable, writable, shared = 0xc0686611, 1, 2, 8
 	q := mappingQuery{size: uint64(unsafe.Sizeof(mappingQuery{})), addr: addr}
 	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(maps), request, uintptr(unsafe.Pointer(&q)))
-	return mapping{q.start, q.end, q.vmaFlags&readable != 0, q.vmaFlags&writable != 0}, errno
+	return memory.Mapping{
+		Start: q.start, End: q.end, Offset: q.offset, File: memory.File{Major: q.major, Minor: q.minor, Inode: q.inode},
+		Readable: q.vmaFlags&readable != 0, Writable: q.vmaFlags&writable != 0, Shared: q.vmaFlags&shared != 0,
+	}, errno
 }

@@ -54,6 +54,11 @@ func (c *conn) handle(q *request, r *response) error {
 		return p.refill(file)
 	case proto.OpClientLimit:
 		return c.nameClientLimit(unix.Errno(q.Arg), abi.Decode[uint64](q.payload))
+	case proto.OpPagesLost:
+		lost := abi.Decode[proto.LostPages](q.payload)
+		p.client.PagesLost(ib.PageLoss(q.Arg), lost.Addr, lost.Length, lost.LastPin)
+	case proto.OpForking:
+		p.client.ForkedWithForkSupport()
 	default:
 		return ib.Refuse(unix.EOPNOTSUPP, "the daemon does not know request %d", q.Op)
 	}
@@ -68,6 +73,7 @@ func (p *process) write(q *request, r *response) error {
 	before := p.quota.Used
 	err := p.client.Write(node.Inode(q.File), call)
 	p.lastAllocated = max(p.quota.Used-before, 0)
+	p.shared.LastPin.Store(p.client.LastPin())
 	switch wanted, again := errors.AsType[*node.DescriptorError](err); {
 	case again:
 		r.Action, r.Arg = proto.SendFD, wanted.Number
