@@ -28,6 +28,9 @@ What     device=rxe0  qp=0x12  opcode=write  psn=0-3
 Which    nth=3  nth=3-5  nth=3-  chance=5%
 When     after=1s  for=200ms`
 
+const seedAdvice = "to repeat these faults, add --seed %d (the same packets then meet the same faults; " +
+	"which packets are sent, nth= and after= still depend on timing)"
+
 // seed is the value of --seed.
 type seed struct {
 	value uint64
@@ -93,7 +96,7 @@ func (o *faultOptions) start(s *session) (finish func() error, err error) {
 		return nil, err
 	}
 	if o.seed.unknown(added) {
-		s.note("to repeat these faults, add --seed %d", o.seed.value)
+		s.note(seedAdvice, o.seed.value)
 	}
 	return func() error {
 		for _, rule := range added {
@@ -145,7 +148,7 @@ func faultAddCommand(daemon *target) *cobra.Command {
 	cmd.RunE = daemon.connected(func(conn *admin.Conn, rules []string) error {
 		added, err := admin.AddFaults.Call(conn, admin.NewFaults{Rules: rules, Seed: seed.value})
 		if seed.unknown(added) {
-			say("to repeat these faults, add --seed %d", seed.value)
+			say(seedAdvice, seed.value)
 		}
 		for _, rule := range added {
 			fmt.Println(rule.ID)

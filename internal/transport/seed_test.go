@@ -59,7 +59,7 @@ func TestOneSeedGivesTheSamePackets(t *testing.T) {
 func TestOneSeedFailsTheSameRequest(t *testing.T) {
 	succeeded := func(faultSeed, timing uint64) int {
 		s := newSim(t, timing)
-		s.inject(faultSeed, "drop=30%")
+		s.inject(faultSeed, "drop=35%")
 		first := roce.PSN(s.random.Uint32()) & roce.MaxPSN
 		a, b := s.pair(ib.RC, 1024, func(_ *end, attr *ib.Attributes) { attr.SendPSN, attr.ReceivePSN = first, first })
 		other, sink := s.pair(ib.UC, 1024, nil)

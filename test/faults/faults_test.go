@@ -50,7 +50,7 @@ func TestAPrintedSeedRepeatsARun(t *testing.T) {
 		return client.MustMatch(`fired \d+ times`).Stderr
 	}
 	first := run()
-	advice := regexp.MustCompile(`rxed: to repeat these faults, add --seed (\d+)\n`)
+	advice := regexp.MustCompile(`rxed: to repeat these faults, add --seed (\d+).*\n`)
 	seed := advice.FindStringSubmatch(first)
 	if seed == nil {
 		t.Fatalf("no seed in %q", first)
