@@ -1,6 +1,6 @@
 //go:build linux
 
-package network
+package network_test
 
 import "testing"
 
