@@ -109,7 +109,7 @@ linters:
       analyze-types: true
       forbid:
         - {pattern: '^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$', msg: the core takes its time from its clock}
-        - {pattern: '^rand\.([A-MO-Z]\w*|N|NormFloat64)$', pkg: '^math/rand', msg: the core takes its randomness from its seed}
+        - {pattern: '^rand\.(N|Int\w*|Uint\w*|Float\w+|\w+Float64|Perm|Shuffle)$', pkg: '^math/rand', msg: the core takes its randomness from its seed}
         - {pattern: '^(os\.(Getenv|Hostname|Getpid|Open\w*|ReadFile)|net\.Interface\w+)$', msg: the host tells the core about the machine}
     errcheck:
       exclude-functions:

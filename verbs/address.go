@@ -39,8 +39,10 @@ func (a Address) resolve(gids []netip.Addr) (ib.Address, error) {
 		resolved.LID = cmp.Or(a.LID, multicastLID)
 	}
 	if !source.IsValid() {
-		if source = sourceFor(destination, gids); !source.IsValid() {
-			return resolved, invalid("none of the port's GIDs %v is of the same IP version as %v", present(gids), destination)
+		source = sourceFor(destination, gids)
+		if !source.IsValid() {
+			return resolved, invalid("none of the port's GIDs %v is of the same IP version as %v", present(gids),
+				destination)
 		}
 	}
 	index := slices.Index(gids, source)
@@ -48,7 +50,9 @@ func (a Address) resolve(gids []netip.Addr) (ib.Address, error) {
 		return resolved, invalid("the source %v is not among the port's GIDs %v", source, present(gids))
 	}
 	resolved.Global, resolved.GID, resolved.GIDIndex = true, destination, uint8(index)
-	resolved.HopLimit, resolved.TrafficClass, resolved.FlowLabel = cmp.Or(a.HopLimit, defaultHopLimit), a.TrafficClass, a.FlowLabel
+	resolved.HopLimit = cmp.Or(a.HopLimit, defaultHopLimit)
+	resolved.TrafficClass = a.TrafficClass
+	resolved.FlowLabel = a.FlowLabel
 	return resolved, nil
 }
 
@@ -138,7 +142,8 @@ func (pd *PD) CreateAH(to Address) (*AH, error) {
 		dest := &ah.dest
 		request := abi.CreateAH{PDHandle: pd.handle, Attr: abi.AHAttr{
 			GRH: abi.GlobalRoute{
-				DGID: dest.DGID, FlowLabel: dest.FlowLabel, SGIDIndex: dest.SGIDIndex, HopLimit: dest.HopLimit, TrafficClass: dest.TrafficClass,
+				DGID: dest.DGID, FlowLabel: dest.FlowLabel, SGIDIndex: dest.SGIDIndex, HopLimit: dest.HopLimit,
+				TrafficClass: dest.TrafficClass,
 			},
 			DLID: dest.DLID, SL: dest.SL, IsGlobal: dest.IsGlobal, PortNum: dest.PortNum,
 		}}

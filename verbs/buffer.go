@@ -21,7 +21,8 @@ type RemoteBuffer struct {
 }
 
 // Slice returns n bytes of the buffer from offset on. It panics if they are out of range.
-// With an n of 0 the result has no Length, and so no bound: a post may go past it, and an [OpFlush] covers the whole region.
+// With an n of 0 the result has no Length, and so no bound: a post may go past it, and an [OpFlush] covers the
+// whole region.
 func (b RemoteBuffer) Slice(offset, n int) RemoteBuffer {
 	checkRange(offset, n, b.Length)
 	return RemoteBuffer{Addr: b.Addr + uint64(offset), Length: uint64(n), Key: b.Key}

@@ -68,8 +68,9 @@ type Completion struct {
 }
 
 var sendSideOps = [...]Op{
-	abi.WCSend: OpSend, abi.WCWrite: OpWrite, abi.WCRead: OpRead, abi.WCCompareSwap: OpCompareSwap, abi.WCFetchAdd: OpFetchAdd,
-	abi.WCBindWindow: OpBind, abi.WCInvalidate: OpInvalidate, abi.WCFlush: OpFlush, abi.WCAtomicWrite: OpAtomicWrite,
+	abi.WCSend: OpSend, abi.WCWrite: OpWrite, abi.WCRead: OpRead, abi.WCCompareSwap: OpCompareSwap,
+	abi.WCFetchAdd: OpFetchAdd, abi.WCBindWindow: OpBind, abi.WCInvalidate: OpInvalidate, abi.WCFlush: OpFlush,
+	abi.WCAtomicWrite: OpAtomicWrite,
 }
 
 func (c *Completion) fill(e *provider.Completion, d *Device) {

@@ -48,7 +48,8 @@ func (qp *QP) Connect(peer Endpoint, tune ...func(*QPAttr)) error {
 		attr.Address.Source = qp.endpoint.GID
 	}
 	attr.DestQPN, attr.RecvPSN = peer.QPN, peer.PSN
-	attr.MTU, attr.MaxReads = min(attr.MTU, cmp.Or(peer.MTU, attr.MTU)), min(attr.MaxReads, cmp.Or(peer.MaxReads, attr.MaxReads))
+	attr.MTU = min(attr.MTU, cmp.Or(peer.MTU, attr.MTU))
+	attr.MaxReads = min(attr.MaxReads, cmp.Or(peer.MaxReads, attr.MaxReads))
 	for _, f := range tune {
 		f(&attr)
 	}
@@ -57,8 +58,9 @@ func (qp *QP) Connect(peer Endpoint, tune ...func(*QPAttr)) error {
 
 func (qp *QP) defaults() QPAttr {
 	attr := QPAttr{
-		SendPSN: qp.endpoint.PSN, MTU: qp.endpoint.MTU, MaxReads: qp.endpoint.MaxReads, MaxDestReads: qp.endpoint.MaxReads,
-		Timeout: defaultTimeout, Retries: 7, RNRWait: defaultRNRWait, RNRRetries: RetryForever,
+		SendPSN: qp.endpoint.PSN, MTU: qp.endpoint.MTU, MaxReads: qp.endpoint.MaxReads,
+		MaxDestReads: qp.endpoint.MaxReads, Timeout: defaultTimeout, Retries: 7, RNRWait: defaultRNRWait,
+		RNRRetries: RetryForever,
 	}
 	if qp.config.Type == UD {
 		attr.QKey = qp.config.QKey

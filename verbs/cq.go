@@ -47,14 +47,18 @@ func (d *Device) CreateCQ(depth int, options ...CQOption) (*CQ, error) {
 	})
 }
 
-func (cq *CQ) createIn(d *Device, depth uint32, timestamps bool, driver channel.DriverData) (made abi.CreateCQResp, err error) {
+func (cq *CQ) createIn(
+	d *Device, depth uint32, timestamps bool, driver channel.DriverData,
+) (made abi.CreateCQResp, err error) {
 	if timestamps && d.stampsOnRequest {
 		request := abi.ExCreateCQ{UserHandle: cq.id, CQE: depth, CompChannel: d.cqEventsFD, Flags: abi.CQTimestamps}
 		var extended abi.ExCreateCQResp
 		extended, err = ask[abi.ExCreateCQResp](d, abi.CmdExtended|abi.CmdCreateCQ, request, driver)
 		made = extended.Base
 	} else {
-		made, err = ask[abi.CreateCQResp](d, abi.CmdCreateCQ, abi.CreateCQ{UserHandle: cq.id, CQE: depth, CompChannel: d.cqEventsFD}, driver)
+		made, err = ask[abi.CreateCQResp](d, abi.CmdCreateCQ, abi.CreateCQ{
+			UserHandle: cq.id, CQE: depth, CompChannel: d.cqEventsFD,
+		}, driver)
 	}
 	if err == nil {
 		cq.created(made.CQHandle, "CQ %d", uint32(made.CQHandle))

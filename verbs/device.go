@@ -93,7 +93,9 @@ func (d *Device) query(driver channel.DriverData) (abi.ExQueryDeviceResp, error)
 }
 
 // ask runs a command that has a response.
-func ask[Response, Request any](d *Device, command abi.Command, request Request, driver channel.DriverData) (response Response, err error) {
+func ask[Response, Request any](
+	d *Device, command abi.Command, request Request, driver channel.DriverData,
+) (response Response, err error) {
 	err = channel.Run(d.file, command, abi.Bytes(&request), abi.Bytes(&response), driver)
 	return response, err
 }

@@ -37,7 +37,8 @@ type DeviceInfo struct {
 	MaxSRQDepth                      int
 	MaxSGEs, MaxReadSGEs, MaxSRQSGEs int
 	MaxInline                        int
-	// MaxReads bounds the outstanding reads and atomics of a QP, in either direction. mlx4 can issue more than it answers: 128.
+	// MaxReads bounds the outstanding reads and atomics of a QP, in either direction. mlx4 can issue more than
+	// it answers: 128.
 	MaxReads int
 }
 
@@ -101,7 +102,9 @@ func (d *Device) port() (Port, error) {
 		return Port{}, err
 	}
 	gids, err := d.gids()
-	return Port{Active: state.State == abi.PortActive, MTU: ib.MTU(state.ActiveMTU).Bytes(), LID: state.LID, GIDs: gids}, err
+	return Port{
+		Active: state.State == abi.PortActive, MTU: ib.MTU(state.ActiveMTU).Bytes(), LID: state.LID, GIDs: gids,
+	}, err
 }
 
 func (d *Device) gids() ([]netip.Addr, error) {

@@ -78,15 +78,17 @@ func (qp *QP) Query() (attr QPAttr, err error) {
 
 func (qp *QP) query() (abi.QueryQPResp, error) {
 	const everything = ib.AttrDestQPN<<1 - 1
-	return ask[abi.QueryQPResp](qp.device, abi.CmdQueryQP, abi.QueryQP{QPHandle: qp.handle, AttrMask: uint32(everything)}, channel.DriverData{})
+	return ask[abi.QueryQPResp](qp.device, abi.CmdQueryQP,
+		abi.QueryQP{QPHandle: qp.handle, AttrMask: uint32(everything)}, channel.DriverData{})
 }
 
 func attrOf(raw *abi.QueryQPResp, gids []netip.Addr) QPAttr {
 	attr := QPAttr{
-		State: State(raw.QPState), Access: Access(raw.QPAccessFlags), QKey: QKey(raw.QKey), Address: addressOf(&raw.Dest, gids),
-		DestQPN: QPN(raw.DestQPNum), RecvPSN: PSN(raw.RQPSN), SendPSN: PSN(raw.SQPSN),
-		MaxDestReads: int(raw.MaxDestRdAtomic), MaxReads: int(raw.MaxRdAtomic),
-		RNRWait: rnrWait(raw.MinRNRTimer), Timeout: timeout(raw.Timeout), Retries: int(raw.RetryCnt), RNRRetries: int(raw.RNRRetry),
+		State: State(raw.QPState), Access: Access(raw.QPAccessFlags), QKey: QKey(raw.QKey),
+		Address: addressOf(&raw.Dest, gids), DestQPN: QPN(raw.DestQPNum), RecvPSN: PSN(raw.RQPSN),
+		SendPSN: PSN(raw.SQPSN), MaxDestReads: int(raw.MaxDestRdAtomic), MaxReads: int(raw.MaxRdAtomic),
+		RNRWait: rnrWait(raw.MinRNRTimer), Timeout: timeout(raw.Timeout), Retries: int(raw.RetryCnt),
+		RNRRetries: int(raw.RNRRetry),
 	}
 	if raw.PathMTU != 0 {
 		attr.MTU = ib.MTU(raw.PathMTU).Bytes()
@@ -111,9 +113,10 @@ const settableInInit = ib.AttrAccess | ib.AttrQKey
 func changes(a, b *QPAttr) (mask ib.AttrMask) {
 	for bit, changed := range map[ib.AttrMask]bool{
 		ib.AttrAccess: a.Access != b.Access, ib.AttrQKey: a.QKey != b.QKey, ib.AttrAddress: a.Address != b.Address,
-		ib.AttrPathMTU: a.MTU != b.MTU, ib.AttrDestQPN: a.DestQPN != b.DestQPN, ib.AttrReceivePSN: a.RecvPSN != b.RecvPSN,
-		ib.AttrMaxDestReads: a.MaxDestReads != b.MaxDestReads, ib.AttrMinRNRTimer: a.RNRWait != b.RNRWait,
-		ib.AttrSendPSN: a.SendPSN != b.SendPSN, ib.AttrTimeout: a.Timeout != b.Timeout, ib.AttrRetryCount: a.Retries != b.Retries,
+		ib.AttrPathMTU: a.MTU != b.MTU, ib.AttrDestQPN: a.DestQPN != b.DestQPN,
+		ib.AttrReceivePSN: a.RecvPSN != b.RecvPSN, ib.AttrMaxDestReads: a.MaxDestReads != b.MaxDestReads,
+		ib.AttrMinRNRTimer: a.RNRWait != b.RNRWait, ib.AttrSendPSN: a.SendPSN != b.SendPSN,
+		ib.AttrTimeout: a.Timeout != b.Timeout, ib.AttrRetryCount: a.Retries != b.Retries,
 		ib.AttrRNRRetry: a.RNRRetries != b.RNRRetries, ib.AttrMaxReads: a.MaxReads != b.MaxReads,
 	} {
 		if changed {
@@ -184,11 +187,12 @@ func (qp *QP) modifyRequest(attr *QPAttr, mask ib.AttrMask) (abi.ModifyQP, error
 		mask &^= ib.AttrAddress
 	}
 	request := abi.ModifyQP{
-		QPHandle: qp.handle, AttrMask: uint32(mask), QPState: uint8(attr.State), PortNum: portNumber, EnSQDAsyncNotify: 1,
-		QPAccessFlags: uint32(attr.Access), QKey: uint32(attr.QKey), PathMTU: uint8(bits.Len(uint(attr.MTU) >> 8)),
-		DestQPNum: uint32(attr.DestQPN), RQPSN: uint32(attr.RecvPSN), SQPSN: uint32(attr.SendPSN),
-		MaxDestRdAtomic: uint8(attr.MaxDestReads), MaxRdAtomic: uint8(attr.MaxReads),
-		MinRNRTimer: timerCode(attr.RNRWait, rnrWait), RetryCnt: uint8(attr.Retries), RNRRetry: uint8(attr.RNRRetries),
+		QPHandle: qp.handle, AttrMask: uint32(mask), QPState: uint8(attr.State), PortNum: portNumber,
+		EnSQDAsyncNotify: 1, QPAccessFlags: uint32(attr.Access), QKey: uint32(attr.QKey),
+		PathMTU: uint8(bits.Len(uint(attr.MTU) >> 8)), DestQPNum: uint32(attr.DestQPN),
+		RQPSN: uint32(attr.RecvPSN), SQPSN: uint32(attr.SendPSN), MaxDestRdAtomic: uint8(attr.MaxDestReads),
+		MaxRdAtomic: uint8(attr.MaxReads), MinRNRTimer: timerCode(attr.RNRWait, rnrWait),
+		RetryCnt: uint8(attr.Retries), RNRRetry: uint8(attr.RNRRetries),
 	}
 	if attr.Timeout > 0 {
 		request.Timeout = timerCode(attr.Timeout, timeout)
@@ -201,7 +205,8 @@ func (qp *QP) modifyRequest(attr *QPAttr, mask ib.AttrMask) (abi.ModifyQP, error
 		value, most int
 	}{
 		{"Retries", attr.Retries, 7}, {"RNRRetries", attr.RNRRetries, RetryForever},
-		{"MaxReads", attr.MaxReads, qp.device.maxInitiatorReads}, {"MaxDestReads", attr.MaxDestReads, qp.device.info.MaxReads},
+		{"MaxReads", attr.MaxReads, qp.device.maxInitiatorReads},
+		{"MaxDestReads", attr.MaxDestReads, qp.device.info.MaxReads},
 	} {
 		if err := checkSize(count.name, count.value, 0, count.most); err != nil {
 			return request, err

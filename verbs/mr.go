@@ -129,7 +129,9 @@ func (mr *MR) register(pd *PD, buf []byte, addr, iova uint64, access Access) err
 	if access&OnDemand != 0 && !d.info.OnDemandPaging {
 		return d.lacks("on-demand paging")
 	}
-	request := abi.RegMR{Start: addr, Length: uint64(len(buf)), HCAVA: iova, PDHandle: pd.handle, AccessFlags: uint32(access)}
+	request := abi.RegMR{
+		Start: addr, Length: uint64(len(buf)), HCAVA: iova, PDHandle: pd.handle, AccessFlags: uint32(access),
+	}
 	if mr.everything {
 		request.Length = math.MaxUint64
 	}

@@ -29,7 +29,8 @@ type MW struct {
 func (pd *PD) AllocMW(t MWType) (*MW, error) {
 	d, mw := pd.device, &MW{type2: t == MWType2}
 	return create(d, "allocate a memory window", kindMW, mw, func() error {
-		made, err := ask[abi.AllocMWResp](d, abi.CmdAllocMW, abi.AllocMW{PDHandle: pd.handle, MWType: uint8(t)}, channel.DriverData{})
+		made, err := ask[abi.AllocMWResp](d, abi.CmdAllocMW, abi.AllocMW{PDHandle: pd.handle, MWType: uint8(t)},
+			channel.DriverData{})
 		if err == nil {
 			mw.created(made.MWHandle, "MW %#x", made.RKey)
 			mw.key.Store(made.RKey)

@@ -167,7 +167,9 @@ func (qp *QP) stage(wr *SendWR) error {
 		if err := qp.mayUse(&wr.To.AH.resource, "address handle"); err != nil {
 			return err
 		}
-		s.Datagram = provider.Datagram{Address: wr.To.AH.address(), AH: wr.To.AH.number, QPN: wr.To.QPN, QKey: wr.To.QKey}
+		s.Datagram = provider.Datagram{
+			Address: wr.To.AH.address(), AH: wr.To.AH.number, QPN: wr.To.QPN, QKey: wr.To.QKey,
+		}
 	}
 	if wr.Op == OpBind {
 		return qp.stageBind(wr)
@@ -288,7 +290,8 @@ func (qp *QP) stageBind(wr *SendWR) error {
 	}
 	s := &qp.sends.entry
 	s.Bind = provider.Bind{
-		Type2: wr.Window.type2, Region: wr.Local.Key, Addr: wr.Local.Addr, Length: uint64(wr.Local.Length), Access: ib.Access(wr.Access),
+		Type2: wr.Window.type2, Region: wr.Local.Key, Addr: wr.Local.Addr, Length: uint64(wr.Local.Length),
+		Access: ib.Access(wr.Access),
 	}
 	s.Bind.OldKey, s.Bind.NewKey = wr.Window.turnKey(1)
 	err := qp.sends.ring.Stage(s)

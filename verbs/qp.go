@@ -118,8 +118,12 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 }
 
 func (c QPConfig) withDefaults() QPConfig {
-	c.SendDepth, c.SendSGEs, c.Inline = cmp.Or(c.SendDepth, defaultDepth), cmp.Or(c.SendSGEs, 1), cmp.Or(c.Inline, defaultInline)
-	c.RecvDepth, c.RecvSGEs, c.RecvCQ = cmp.Or(c.RecvDepth, defaultDepth), cmp.Or(c.RecvSGEs, 1), cmp.Or(c.RecvCQ, c.SendCQ)
+	c.SendDepth = cmp.Or(c.SendDepth, defaultDepth)
+	c.SendSGEs = cmp.Or(c.SendSGEs, 1)
+	c.Inline = cmp.Or(c.Inline, defaultInline)
+	c.RecvDepth = cmp.Or(c.RecvDepth, defaultDepth)
+	c.RecvSGEs = cmp.Or(c.RecvSGEs, 1)
+	c.RecvCQ = cmp.Or(c.RecvCQ, c.SendCQ)
 	if !c.hasReceiveQueue() {
 		c.RecvDepth, c.RecvSGEs = 0, 0
 	}
@@ -251,7 +255,8 @@ func (qp *QP) Join(group netip.Addr) error {
 
 // Leave undoes [QP.Join].
 func (qp *QP) Leave(group netip.Addr) error {
-	return qp.device.do(fmt.Sprintf("take %s out of group %v", qp, group), func() error { return qp.leave(plain(group)) }, &qp.resource)
+	return qp.device.do(fmt.Sprintf("take %s out of group %v", qp, group),
+		func() error { return qp.leave(plain(group)) }, &qp.resource)
 }
 
 func (qp *QP) leave(group netip.Addr) error {

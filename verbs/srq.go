@@ -48,7 +48,8 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 		if d.info.MaxSRQDepth == 0 {
 			return d.lacks("SRQs")
 		}
-		if err := cmp.Or(checkSize("Depth", depth, 1, d.info.MaxSRQDepth), checkSize("SGEs", sges, 1, d.info.MaxSRQSGEs)); err != nil {
+		err = cmp.Or(checkSize("Depth", depth, 1, d.info.MaxSRQDepth), checkSize("SGEs", sges, 1, d.info.MaxSRQSGEs))
+		if err != nil {
 			return err
 		}
 		srq.ring, err = d.context.CreateSRQ(spec, func(depth, sges uint32, driver channel.DriverData) (abi.CreateSRQResp, error) {
@@ -62,7 +63,9 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 	}, needs...)
 }
 
-func (srq *SRQ) createIn(pd *PD, xrcd *XRCD, depth, sges uint32, driver channel.DriverData) (made abi.CreateSRQResp, err error) {
+func (srq *SRQ) createIn(
+	pd *PD, xrcd *XRCD, depth, sges uint32, driver channel.DriverData,
+) (made abi.CreateSRQResp, err error) {
 	if xrcd == nil {
 		request := abi.CreateSRQ{UserHandle: srq.id, PDHandle: pd.handle, MaxWR: depth, MaxSGE: sges}
 		made, err = ask[abi.CreateSRQResp](pd.device, abi.CmdCreateSRQ, request, driver)
@@ -117,7 +120,8 @@ func (srq *SRQ) SetLimit(limit int) error {
 // Limit returns the limit, which is 0 again once its event has been raised.
 func (srq *SRQ) Limit() (limit int, err error) {
 	err = srq.device.do("query "+srq.name, func() error {
-		state, err := ask[abi.QuerySRQResp](srq.device, abi.CmdQuerySRQ, abi.HandleRequest{Handle: srq.handle}, channel.DriverData{})
+		state, err := ask[abi.QuerySRQResp](srq.device, abi.CmdQuerySRQ, abi.HandleRequest{Handle: srq.handle},
+			channel.DriverData{})
 		limit = int(state.SRQLimit)
 		return err
 	}, &srq.resource)

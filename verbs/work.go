@@ -37,8 +37,8 @@ const (
 
 func (op Op) String() string {
 	names := [...]string{
-		"Send", "SendImm", "SendInvalidate", "Write", "WriteImm", "Read", "CompareSwap", "FetchAdd", "AtomicWrite", "Flush",
-		"Bind", "Invalidate", "Recv", "RecvImm", "RecvInvalidate", "RecvWriteImm",
+		"Send", "SendImm", "SendInvalidate", "Write", "WriteImm", "Read", "CompareSwap", "FetchAdd",
+		"AtomicWrite", "Flush", "Bind", "Invalidate", "Recv", "RecvImm", "RecvInvalidate", "RecvWriteImm",
 	}
 	if int(op) < len(names) {
 		return names[op]

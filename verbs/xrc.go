@@ -58,7 +58,9 @@ func (xrcd *XRCD) CreateQP() (*QP, error) {
 // OpenQP opens a target of this domain that any process created. It lives until all have closed it.
 func (xrcd *XRCD) OpenQP(number QPN) (*QP, error) {
 	return xrcd.target(fmt.Sprintf("open QP %#x", number), func(qp *QP) error {
-		request := abi.OpenQP{UserHandle: qp.id, PDHandle: xrcd.handle, QPN: uint32(number), QPType: uint8(qpTypes[XRCRecv])}
+		request := abi.OpenQP{
+			UserHandle: qp.id, PDHandle: xrcd.handle, QPN: uint32(number), QPType: uint8(qpTypes[XRCRecv]),
+		}
 		made, err := ask[abi.CreateQPResp](xrcd.device, abi.CmdOpenQP, request, channel.DriverData{})
 		if err == nil {
 			qp.numbered(made)

@@ -13,7 +13,9 @@ import (
 func (p *policy) findingsOfUsage(usage *report.Usage, command string, private bool) (found []report.Finding) {
 	carried := func(t report.Traffic) bool { return t.PacketsSent+t.PacketsReceived > 0 }
 	if (p.requireTraffic || p.strict) && !slices.ContainsFunc(usage.Traffic, carried) {
-		f := report.Finding{ID: ib.IDNoTraffic.String(), Severity: report.SeverityNote, Command: filepath.Base(command), Count: 1}
+		f := report.Finding{
+			ID: ib.IDNoTraffic.String(), Severity: report.SeverityNote, Command: filepath.Base(command), Count: 1,
+		}
 		if p.requireTraffic {
 			f.Severity = report.SeverityError
 		}
@@ -26,9 +28,11 @@ func (p *policy) findingsOfUsage(usage *report.Usage, command string, private bo
 	}
 	for _, process := range usage.Attached {
 		found = append(found, report.Finding{
-			ID: ib.IDStillAttached.String(), Severity: report.SeverityNote, PID: process.PID, Command: process.Command, Count: 1,
-			Message: fmt.Sprintf("%s is still attached, and loses its devices now that the private run has ended", process.Command),
-			Remedy:  "Wait for it, or end it, before the command exits.",
+			ID: ib.IDStillAttached.String(), Severity: report.SeverityNote, PID: process.PID,
+			Command: process.Command, Count: 1,
+			Message: fmt.Sprintf("%s is still attached, and loses its devices now that the private run has ended",
+				process.Command),
+			Remedy: "Wait for it, or end it, before the command exits.",
 		})
 	}
 	return found
@@ -45,11 +49,13 @@ func whyNoTraffic(usage *report.Usage, command string) (cause, remedy string) {
 	case usage.Openers == 0 && len(usage.Escapes) > 0:
 		return explainEscape(usage.Escapes[0])
 	case usage.Openers == 1:
-		return "a process opened a device, and did not use it", "Check that the test got as far as sending, and did not choose another transport."
+		return "a process opened a device, and did not use it",
+			"Check that the test got as far as sending, and did not choose another transport."
 	case launcher:
 		return "no process opened a device", sharedMemoryRemedy
 	}
-	return "no process opened a device", `Check that the program was built with RDMA and told to use it, and try "rxed doctor".`
+	return "no process opened a device",
+		`Check that the program was built with RDMA and told to use it, and try "rxed doctor".`
 }
 
 func explainEscape(e report.Escape) (cause, remedy string) {

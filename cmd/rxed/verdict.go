@@ -25,7 +25,8 @@ func (p *policy) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&p.strict, "strict", false, "report code that passes by luck, and fail if there is any")
 	flags.BoolVar(&p.requireTraffic, "require-traffic", false, "fail if no packet is sent")
-	flags.Var(&p.failOn, "fail-on", "with the `SEVERITY` error, fail for any mistake, even one that the command ignores")
+	flags.Var(&p.failOn, "fail-on",
+		"with the `SEVERITY` error, fail for any mistake, even one that the command ignores")
 	flags.Var(&p.suppressions, "suppress", "silence the findings that `FILE` lists; may repeat")
 	_ = cmd.RegisterFlagCompletionFunc("fail-on", // It fails only for an unknown flag.
 		cobra.FixedCompletions([]string{string(report.SeverityError)}, cobra.ShellCompDirectiveNoFileComp))

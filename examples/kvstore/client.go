@@ -42,14 +42,17 @@ func (c *client) greet() error {
 	if err := json.NewDecoder(c.conn).Decode(&answer); err != nil {
 		return err
 	}
-	if c.table = answer.Table; c.table.Length != tableSize {
+	c.table = answer.Table
+	if c.table.Length != tableSize {
 		return errors.New("the server's table has another size")
 	}
 	return c.qp.Connect(answer.Endpoint)
 }
 
 func (c *client) get(ctx context.Context, key string) (string, error) {
-	read := verbs.SendWR{Op: verbs.OpRead, Local: c.mr.SGE(0, bucketSize), Remote: c.table.Slice(bucketOffset(key), bucketSize)}
+	read := verbs.SendWR{
+		Op: verbs.OpRead, Local: c.mr.SGE(0, bucketSize), Remote: c.table.Slice(bucketOffset(key), bucketSize),
+	}
 	for ctx.Err() == nil {
 		if err := c.qp.PostSend(read); err != nil {
 			return "", err

@@ -62,7 +62,8 @@ func run(ctx context.Context, listen bool, address string) error {
 			return err
 		}
 		if done.Op == verbs.OpRecv {
-			fmt.Printf("received %d bytes from %v: %q\n", done.Length, conn.RemoteAddr(), bytes.TrimRight(inbox.Bytes(), "\x00"))
+			fmt.Printf("received %d bytes from %v: %q\n", done.Length, conn.RemoteAddr(),
+				bytes.TrimRight(inbox.Bytes(), "\x00"))
 		}
 	}
 	return nil

@@ -131,7 +131,9 @@ func (m *Manager) noteEarly(p *parkedREQ, listener *endpoint) {
 	if c := m.connections[p.req.Local]; c != nil && c.id != nil && c.owner == p.arrival.path.Sender {
 		told = c.id
 	}
-	told.noteRisk(ib.Because("a connection to port %d was requested before pid %d listened there; Linux rejects that at once",
+	told.noteRisk(ib.Because(
+		"a connection to port %d was requested before pid %d listened there; Linux rejects that at once",
 		listener.holds.port, listener.owner().PID).
-		Hint("Call rdma_listen before the client is told to connect, or let the client retry.").WithID(ib.IDCMEarlyConnect))
+		Hint("Call rdma_listen before the client is told to connect, or let the client retry.").
+		WithID(ib.IDCMEarlyConnect))
 }

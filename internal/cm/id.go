@@ -25,7 +25,8 @@ const (
 
 func (s idState) String() string {
 	return [...]string{
-		"has no address yet", "is bound, with no destination", "is listening", "has already resolved its address, and has not called rdma_resolve_route",
+		"has no address yet", "is bound, with no destination", "is listening",
+		"has already resolved its address, and has not called rdma_resolve_route",
 		"has resolved its route, and has no connection", "already belongs to a connection",
 	}[s]
 }

@@ -187,7 +187,8 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 func (m *Manager) deviceReached(via *link.Port, path *link.Path) int {
 	reached := func(d *device.Device) bool { return d.Port.Up() && d.Port.Accepts(via, path) }
 	if owner := cmp.Or(path.Addressee, path.Sender); owner != nil {
-		if at := slices.IndexFunc(m.Devices, func(d *device.Device) bool { return reached(d) && d.VisibleTo(owner) }); at >= 0 {
+		seen := func(d *device.Device) bool { return reached(d) && d.VisibleTo(owner) }
+		if at := slices.IndexFunc(m.Devices, seen); at >= 0 {
 			return at
 		}
 	}

@@ -85,7 +85,8 @@ func (m *Manager) whyNoListener(wanted roce.ServiceID, requester *ib.Owner) ib.R
 					other.owner().PID, spaceName(space)).
 					Hint("Create both ids with the same port space.")
 			case other.state == bound && space == key.space:
-				return ib.Because("pid %d has bound %v, but has not called rdma_listen", other.owner().PID, other.local).
+				return ib.Because("pid %d has bound %v, but has not called rdma_listen", other.owner().PID,
+					other.local).
 					Hint("Call rdma_listen before the client is told to connect.")
 			}
 		}
@@ -94,7 +95,8 @@ func (m *Manager) whyNoListener(wanted roce.ServiceID, requester *ib.Owner) ib.R
 	if requester != nil && requester.Run != nil && requester.Run.Private {
 		return reason.Hint("Start the server first, within this same private run, and wait until it listens.")
 	}
-	return reason.Hint("Start the server first, under the same daemon: with the same devices and limits, and without --private.")
+	return reason.Hint("Start the server first, under the same daemon: " +
+		"with the same devices and limits, and without --private.")
 }
 
 // repeated answers a request that has arrived before, and reports whether it has.
@@ -128,7 +130,8 @@ func (o *offer) reportLimit() {
 	refusal := l.channel.client.roomForID()
 	l.manager().Report(ib.Finding{
 		Severity: ib.SeverityError, Owner: l.owner(), Device: o.device.Name,
-		Reason: ib.Because("a connection request was rejected: %s", refusal.Text).Hint(refusal.Remedy).WithID(refusal.ID),
+		Reason: ib.Because("a connection request was rejected: %s", refusal.Text).
+			Hint(refusal.Remedy).WithID(refusal.ID),
 	})
 }
 

@@ -102,7 +102,8 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 	id.channel.markUsed()
 	id.state, id.device, id.remote = bound, dev, sockaddr.Any(addr.Family)
 	if port := id.holds.port; port < firstUnprivileged {
-		id.noteRisk(ib.Because("port %d is below %d, for which Linux wants CAP_NET_BIND_SERVICE", port, firstUnprivileged).
+		id.noteRisk(ib.Because("port %d is below %d, for which Linux wants CAP_NET_BIND_SERVICE", port,
+			firstUnprivileged).
 			Hint("Use a higher port.").WithID(ib.IDNeedsPrivilege))
 	}
 	return nil

@@ -88,7 +88,8 @@ func (c *connection) rejected(rej *roce.REJ, by peer, ourRequest bool) {
 	case !ourRequest:
 		c.log(reason)
 	case rej.Reason == roce.RejectConsumer:
-		c.failed(reason.Hint("The peer called rdma_reject, or destroyed the request's id or its listener: look there."), by)
+		c.failed(reason.Hint("The peer called rdma_reject, or destroyed the request's id or its listener: look there."),
+			by)
 	default:
 		c.failed(reason, peer{})
 	}

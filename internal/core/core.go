@@ -104,9 +104,9 @@ func New(config Config) (*Core, error) {
 		Clock: c.clock, Engine: c.engine, Devices: c.devices, Report: c.report, Fault: c.faults.Verb,
 	})
 	c.cm = cm.New(cm.Config{
-		Clock: c.clock, Fabric: c.fabric, Devices: c.devices, Report: c.report, Scale: c.engine.Scale, CloseQP: c.closeQP,
-		Random: rand.New(rand.NewChaCha8(deriveSeed(config.Seed, "cm"))), InterfaceIndex: config.Machine.InterfaceIndex,
-		Accommodations: ib.AllAccommodations(),
+		Clock: c.clock, Fabric: c.fabric, Devices: c.devices, Report: c.report, Scale: c.engine.Scale,
+		CloseQP: c.closeQP, Random: rand.New(rand.NewChaCha8(deriveSeed(config.Seed, "cm"))),
+		InterfaceIndex: config.Machine.InterfaceIndex, Accommodations: ib.AllAccommodations(),
 	})
 	return c, nil
 }

@@ -30,7 +30,8 @@ func (c *Core) AddFaults(texts []string, seed uint64, run *Run) ([]report.Fault,
 			return nil, err
 		}
 		if run != nil && rules[i].Action.DeviceWide() {
-			return nil, fmt.Errorf(`fault rule %q would hit every user of the device; add --private, or use "rxed fault add"`, text)
+			return nil, fmt.Errorf(
+				`fault rule %q would hit every user of the device; add --private, or use "rxed fault add"`, text)
 		}
 	}
 	added, err := c.faults.Add(rules, seed, run.identity())
@@ -81,7 +82,9 @@ func only(rules []report.Fault, err error) (report.Fault, error) {
 func describeFaults(rules []*fault.Installed) []report.Fault {
 	described := make([]report.Fault, len(rules))
 	for i, r := range rules {
-		described[i] = report.Fault{ID: int(r.ID), Rule: r.Text, Scope: report.DaemonScope, Matched: r.Matched, Fired: r.Fired}
+		described[i] = report.Fault{
+			ID: int(r.ID), Rule: r.Text, Scope: report.DaemonScope, Matched: r.Matched, Fired: r.Fired,
+		}
 		if r.Random() {
 			described[i].Seed = new(r.Seed)
 		}

@@ -118,7 +118,8 @@ func parseSpec(text string, links link.Drivers) (*spec, error) {
 		case slices.Contains(linkKeys, key):
 			s.linkConfig.Options[key] = given[key]
 		case !slices.Contains(common, key):
-			return nil, fmt.Errorf("unknown key %q; this model and link have %s", key, strings.Join(slices.Concat(common, s.kind.Keys, linkKeys), ", "))
+			return nil, fmt.Errorf("unknown key %q; this model and link have %s", key,
+				strings.Join(slices.Concat(common, s.kind.Keys, linkKeys), ", "))
 		}
 	}
 	return s, nil

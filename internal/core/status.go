@@ -62,7 +62,9 @@ func (c *Core) summarize(withQPs bool) (status report.Status, qps [][]*objects.Q
 	}
 	byPID := func(a, b *Client) int { return a.Owner().PID - b.Owner().PID }
 	for _, p := range slices.SortedStableFunc(slices.Values(c.clients), byPID) {
-		client := report.Client{PID: p.Owner().PID, Command: p.Owner().Command, Objects: noObjects(), QPs: []report.QP{}}
+		client := report.Client{
+			PID: p.Owner().PID, Command: p.Owner().Command, Objects: noObjects(), QPs: []report.QP{},
+		}
 		client.Objects["cm_id"] = c.cm.IDs(p.Owner())
 		var own []*objects.QP
 		for _, context := range contexts[p.Owner()] {
@@ -76,7 +78,8 @@ func (c *Core) summarize(withQPs bool) (status report.Status, qps [][]*objects.Q
 	}
 	for _, l := range c.cm.Listeners() {
 		status.Listeners = append(status.Listeners, report.Listener{
-			PID: l.Owner.PID, Address: l.Addr.Addr(), Port: l.Addr.Port(), Space: l.Space, Device: l.Device, Waiting: l.Waiting, Backlog: l.Backlog,
+			PID: l.Owner.PID, Address: l.Addr.Addr(), Port: l.Addr.Port(), Space: l.Space, Device: l.Device,
+			Waiting: l.Waiting, Backlog: l.Backlog,
 		})
 	}
 	return status, qps
@@ -138,11 +141,14 @@ func nameCounters(c *link.Counters) map[string]uint64 {
 func (c *Core) describeQP(qp objects.QPStatus) report.QP {
 	now := qp.Snapshot()
 	described := report.QP{
-		QPN: qp.QPN, Device: qp.Port.Name, Type: qp.Type.String(), State: now.Attributes.State.String(), LastError: now.LastError,
-		PacketsSent: now.Sent.Packets, PacketsReceived: now.Received.Packets, BytesSent: now.Sent.Bytes, BytesReceived: now.Received.Bytes,
+		QPN: qp.QPN, Device: qp.Port.Name, Type: qp.Type.String(), State: now.Attributes.State.String(),
+		LastError: now.LastError, PacketsSent: now.Sent.Packets, PacketsReceived: now.Received.Packets,
+		BytesSent: now.Sent.Bytes, BytesReceived: now.Received.Bytes,
 	}
 	if qp.Sends != nil {
-		described.SendQueue = &report.Queue{Used: qp.WaitingSends + uint32(now.Outstanding), Depth: qp.Capacities.SendDepth}
+		described.SendQueue = &report.Queue{
+			Used: qp.WaitingSends + uint32(now.Outstanding), Depth: qp.Capacities.SendDepth,
+		}
 	}
 	if qp.Receives != nil {
 		described.ReceiveQueue = &report.Queue{Used: qp.WaitingReceives, Depth: qp.Capacities.ReceiveDepth}

@@ -37,12 +37,13 @@ const (
 func (m AttrMask) String() string {
 	return FlagNames(m, ", ", []string{
 		"state (IBV_QP_STATE)", "current state (IBV_QP_CUR_STATE)", "drain notification (IBV_QP_EN_SQD_ASYNC_NOTIFY)",
-		"access flags (IBV_QP_ACCESS_FLAGS)", "P_Key index (IBV_QP_PKEY_INDEX)", "port (IBV_QP_PORT)", "Q_Key (IBV_QP_QKEY)",
-		"address vector (IBV_QP_AV)", "path MTU (IBV_QP_PATH_MTU)", "time-out (IBV_QP_TIMEOUT)", "retry count (IBV_QP_RETRY_CNT)",
-		"RNR retry count (IBV_QP_RNR_RETRY)", "receive PSN (IBV_QP_RQ_PSN)", "initiator depth (IBV_QP_MAX_QP_RD_ATOMIC)",
+		"access flags (IBV_QP_ACCESS_FLAGS)", "P_Key index (IBV_QP_PKEY_INDEX)", "port (IBV_QP_PORT)",
+		"Q_Key (IBV_QP_QKEY)", "address vector (IBV_QP_AV)", "path MTU (IBV_QP_PATH_MTU)",
+		"time-out (IBV_QP_TIMEOUT)", "retry count (IBV_QP_RETRY_CNT)", "RNR retry count (IBV_QP_RNR_RETRY)",
+		"receive PSN (IBV_QP_RQ_PSN)", "initiator depth (IBV_QP_MAX_QP_RD_ATOMIC)",
 		"alternate path (IBV_QP_ALT_PATH)", "RNR timer (IBV_QP_MIN_RNR_TIMER)", "send PSN (IBV_QP_SQ_PSN)",
-		"responder resources (IBV_QP_MAX_DEST_RD_ATOMIC)", "migration state (IBV_QP_PATH_MIG_STATE)", "capacities (IBV_QP_CAP)",
-		"destination QPN (IBV_QP_DEST_QPN)",
+		"responder resources (IBV_QP_MAX_DEST_RD_ATOMIC)", "migration state (IBV_QP_PATH_MIG_STATE)",
+		"capacities (IBV_QP_CAP)", "destination QPN (IBV_QP_DEST_QPN)",
 	})
 }
 

@@ -20,7 +20,9 @@ const (
 )
 
 func (t QPType) String() string {
-	return nameOf(t, "type", []string{RC: "RC", UC: "UC", UD: "UD", 8: "raw packet", XRCInitiator: "XRC_SEND", XRCTarget: "XRC_RECV"})
+	return nameOf(t, "type", []string{
+		RC: "RC", UC: "UC", UD: "UD", 8: "raw packet", XRCInitiator: "XRC_SEND", XRCTarget: "XRC_RECV",
+	})
 }
 
 // Reliable reports whether the service acknowledges and retransmits.
@@ -80,9 +82,10 @@ const (
 
 func (o Opcode) String() string {
 	return nameOf(o, "opcode", []string{
-		Write: "RDMA WRITE", WriteImmediate: "RDMA WRITE with immediate", Send: "SEND", SendImmediate: "SEND with immediate",
-		Read: "RDMA READ", CompareSwap: "compare-and-swap", FetchAdd: "fetch-and-add", LocalInvalidate: "local invalidate",
-		BindWindow: "window bind", SendInvalidate: "SEND with invalidate", Flush: "FLUSH", AtomicWrite: "atomic write",
+		Write: "RDMA WRITE", WriteImmediate: "RDMA WRITE with immediate", Send: "SEND",
+		SendImmediate: "SEND with immediate", Read: "RDMA READ", CompareSwap: "compare-and-swap",
+		FetchAdd: "fetch-and-add", LocalInvalidate: "local invalidate", BindWindow: "window bind",
+		SendInvalidate: "SEND with invalidate", Flush: "FLUSH", AtomicWrite: "atomic write",
 	})
 }
 
@@ -115,7 +118,8 @@ const (
 func Failures() []Status {
 	return []Status{
 		LocalLengthError, LocalQPError, LocalProtectionError, Flushed, BindError, BadResponse, LocalAccessError,
-		RemoteInvalidRequest, RemoteAccessError, RemoteOperationError, RetryExceeded, RNRRetryExceeded, RemoteAborted, GeneralError,
+		RemoteInvalidRequest, RemoteAccessError, RemoteOperationError, RetryExceeded, RNRRetryExceeded,
+		RemoteAborted, GeneralError,
 	}
 }
 

@@ -84,7 +84,8 @@ func (p *Process) Open(open Opener) (Descriptor, error) {
 		p.CloseAbandoned()
 	}
 	if len(p.files) >= maxFiles {
-		return nil, p.Refuse("", ib.Refuse(syscall.EMFILE, "a process may have %d devices and rdma_cm channels open", maxFiles))
+		return nil, p.Refuse("",
+			ib.Refuse(syscall.EMFILE, "a process may have %d devices and rdma_cm channels open", maxFiles))
 	}
 	for {
 		file, descriptor, err := open()

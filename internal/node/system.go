@@ -57,7 +57,8 @@ type DeviceFile interface {
 	memory.Arena
 	// Abandoned reports whether the process has let go of its last descriptor and mapping.
 	Abandoned() bool
-	// Retire makes Free leave blocks as they are: a process that outlives the device has yet to read its last completions.
+	// Retire makes Free leave blocks as they are: a process that outlives the device has yet to read its last
+	// completions.
 	Retire()
 	Close()
 }

@@ -48,7 +48,8 @@ func (c *Context) Start(driver *device.DriverData) (node.Descriptor, error) {
 	doorbells := c.client.doorbells.NewContext(process.Memory())
 	model, err := c.Device.Model.Open(device.Env{
 		Doorbells: doorbells,
-		Memory:    process.Memory(), File: c.file, Clock: c.client.registry.config.Clock, Address: c.addressFor, Report: c.report,
+		Memory:    process.Memory(), File: c.file, Clock: c.client.registry.config.Clock, Address: c.addressFor,
+		Report: c.report,
 	}, driver)
 	if err != nil {
 		events.Close()
@@ -100,7 +101,8 @@ func (c *Context) PortActive() bool { return c.Device.Port.Up() && c.failure == 
 // CheckPort refuses the number of a port that the device lacks.
 func (c *Context) CheckPort(port uint8) error {
 	if port != PortNumber {
-		return ib.Refuse(syscall.EINVAL, "%s has no port %d", c.Device.Name, port).Hint("Its only port is number 1.").WithID(ib.IDBadAddress)
+		return ib.Refuse(syscall.EINVAL, "%s has no port %d", c.Device.Name, port).
+			Hint("Its only port is number 1.").WithID(ib.IDBadAddress)
 	}
 	return nil
 }
@@ -120,7 +122,8 @@ func (c *Context) checkLimit(name string, value, limit uint32) error {
 		remedy = "No query reports this limit: ask for less until ibv_create_qp succeeds."
 	}
 	// Programs pass most sizes as an int.
-	return ib.Refuse(syscall.EINVAL, "%s is %d, %s the limit of %d on %s", name, int32(value), beyond(value), limit, c.Device.Name).
+	return ib.Refuse(syscall.EINVAL, "%s is %d, %s the limit of %d on %s", name, int32(value), beyond(value), limit,
+		c.Device.Name).
 		Hint(remedy).WithID(ib.IDOverLimit).Blamed(ib.MaybeProbe)
 }
 
@@ -182,7 +185,8 @@ func (c *Context) Close() {
 	}
 	c.file.Close()
 	client.contexts--
-	client.registry.contexts = slices.DeleteFunc(client.registry.contexts, func(other *Context) bool { return other == c })
+	client.registry.contexts = slices.DeleteFunc(client.registry.contexts,
+		func(other *Context) bool { return other == c })
 }
 
 func destroyAll[T interface {

@@ -57,7 +57,8 @@ func (qp *QP) modify(change QPChange) error {
 		return c.Unsupported("rate limits or alternate paths")
 	}
 	move := transition{attr.State, change.State}
-	if err := cmp.Or(checkTransition(qp.transport.Type, move, change.Mask), c.checkValues(&change, move.from)); err != nil {
+	err := cmp.Or(checkTransition(qp.transport.Type, move, change.Mask), c.checkValues(&change, move.from))
+	if err != nil {
 		return err
 	}
 	c.apply(&attr, &change)

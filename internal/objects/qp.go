@@ -94,8 +94,8 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	}
 	shared := new(sharedQP)
 	config := transport.QPConfig{
-		Type: r.Type, Owner: c.Owner, Port: c.Device.Port, SignalAll: r.SignalAll, BlockOwnMulticast: r.BlockOwnMulticast,
-		Quirks: c.Profile.Quirks, MaxMessage: c.Profile.MaxMessage,
+		Type: r.Type, Owner: c.Owner, Port: c.Device.Port, SignalAll: r.SignalAll,
+		BlockOwnMulticast: r.BlockOwnMulticast, Quirks: c.Profile.Quirks, MaxMessage: c.Profile.MaxMessage,
 		Raise: shared.raiseOnAll, Changed: shared.changed,
 	}
 	if config.QPN, err = c.freeNumber(r.Type); err != nil {
@@ -179,7 +179,9 @@ func (c *Context) CheckCapacities(caps ib.Capacities) error {
 	)
 }
 
-func (c *Context) makeRings(caps ib.Capacities, shared *sharedQP, config *transport.QPConfig, driver *device.DriverData) error {
+func (c *Context) makeRings(
+	caps ib.Capacities, shared *sharedQP, config *transport.QPConfig, driver *device.DriverData,
+) error {
 	spec := device.QPSpec{
 		QPN: config.QPN, Type: config.Type, Capacities: caps, Schedule: shared.schedule,
 		NoReceiveQueue: config.SRQ != nil || config.Type == ib.XRCInitiator,
@@ -247,7 +249,8 @@ func (qp *QP) Status() (status QPStatus, exists bool) {
 	return status, true
 }
 
-// DestroyQP destroys a handle of a QP, and the QP with its last. It returns how many of its events the program has read.
+// DestroyQP destroys a handle of a QP, and the QP with its last. It returns how many of its events the program
+// has read.
 func (c *Context) DestroyQP(handle abi.Handle) (events uint32, err error) {
 	qp, err := c.QP(handle)
 	if err != nil {

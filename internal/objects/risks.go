@@ -23,8 +23,9 @@ func (c *Context) noteCQDepth(depth uint32) {
 func (qp *QP) noteQKey(key roce.QKey) {
 	const controlled = 1 << 31
 	if key&controlled != 0 {
-		qp.context.noteRisk(qp.Number(), ib.Because("the Q_Key %#x has its top bit set, for which Linux wants CAP_NET_RAW", key).
-			Hint("Use a Q_Key below 0x80000000.").WithID(ib.IDNeedsPrivilege))
+		qp.context.noteRisk(qp.Number(),
+			ib.Because("the Q_Key %#x has its top bit set, for which Linux wants CAP_NET_RAW", key).
+				Hint("Use a Q_Key below 0x80000000.").WithID(ib.IDNeedsPrivilege))
 	}
 }
 

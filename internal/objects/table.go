@@ -87,7 +87,8 @@ func (t *table[T]) get(c *Context, handle abi.Handle) (T, error) {
 			Hint("It may have been destroyed already.")
 	case v.base().context != c:
 		return none, ib.Refuse(syscall.ENOENT, "the %v belongs to another context", t.kind).
-			Hint("Objects work together only if they come from the same ibv_open_device; with rdma_cm, use the id's verbs field.")
+			Hint("Objects work together only if they come from the same ibv_open_device; " +
+				"with rdma_cm, use the id's verbs field.")
 	default:
 		return v, nil
 	}

@@ -8,7 +8,8 @@ import (
 
 // The attributes that each type of QP has at all.
 const (
-	everyQP   = ib.AttrState | ib.AttrCurrentState | ib.AttrNotifyDrained | ib.AttrPKeyIndex | ib.AttrPort | ib.AttrSendPSN
+	everyQP = ib.AttrState | ib.AttrCurrentState | ib.AttrNotifyDrained |
+		ib.AttrPKeyIndex | ib.AttrPort | ib.AttrSendPSN
 	paths     = ib.AttrAltPath | ib.AttrMigrationState
 	connected = everyQP | ib.AttrAccess | ib.AttrAddress | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrReceivePSN | paths
 	requester = ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxReads
@@ -47,7 +48,10 @@ var rules = map[transition]rule{
 	{ib.RTS, ib.RTS}: {optional: whileSending},
 	{ib.RTS, ib.SQD}: {optional: ib.AttrNotifyDrained},
 	{ib.SQD, ib.RTS}: {optional: whileSending},
-	{ib.SQD, ib.SQD}: {optional: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey | ib.AttrAccess | ib.AttrAddress | requester | responder | paths},
+	{ib.SQD, ib.SQD}: {
+		optional: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey | ib.AttrAccess | ib.AttrAddress |
+			requester | responder | paths,
+	},
 }
 
 // checkTransition holds a change of state and its attribute mask against the specification's table.

@@ -66,7 +66,8 @@ func (c *Context) findDomain(r XRCDRequest) (*sharedDomain, error) {
 	domains, key := c.client.registry.domains, domainKey{c.Device, r.File.ID()}
 	switch shared := domains[key]; {
 	case shared != nil && r.Exclusive:
-		return nil, ib.Refuse(syscall.EINVAL, "the file has a domain already, and O_EXCL was given").Blamed(ib.MaybeProbe)
+		return nil, ib.Refuse(syscall.EINVAL, "the file has a domain already, and O_EXCL was given").
+			Blamed(ib.MaybeProbe)
 	case shared != nil:
 		return shared, nil
 	case !r.Create:

@@ -8,8 +8,9 @@ import (
 func createAH(x *exchange, in *abi.CreateAH, out *abi.HandleOnly) error {
 	a, grh := &in.Attr, &in.Attr.GRH
 	address := addressOf(&abi.QPDest{
-		DGID: grh.DGID, FlowLabel: grh.FlowLabel, SGIDIndex: grh.SGIDIndex, HopLimit: grh.HopLimit, TrafficClass: grh.TrafficClass,
-		DLID: a.DLID, SL: a.SL, SrcPathBits: a.SrcPathBits, StaticRate: a.StaticRate, IsGlobal: a.IsGlobal, PortNum: a.PortNum,
+		DGID: grh.DGID, FlowLabel: grh.FlowLabel, SGIDIndex: grh.SGIDIndex, HopLimit: grh.HopLimit,
+		TrafficClass: grh.TrafficClass, DLID: a.DLID, SL: a.SL, SrcPathBits: a.SrcPathBits,
+		StaticRate: a.StaticRate, IsGlobal: a.IsGlobal, PortNum: a.PortNum,
 	})
 	ah, err := x.CreateAH(in.PDHandle, address, &x.driver)
 	if err == nil {

@@ -14,7 +14,8 @@ func createChannel(x *exchange, _ *abi.ResponseOnly, _ *abi.CreateCompChannelRes
 }
 
 func createCQ(x *exchange, in *abi.CreateCQ, out *abi.CreateCQResp) error {
-	return makeCQ(x, objects.CQRequest{User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector)}, in.CompChannel, out)
+	return makeCQ(x, objects.CQRequest{User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector)},
+		in.CompChannel, out)
 }
 
 func createCQExtended(x *exchange, in *abi.ExCreateCQ, out *abi.ExCreateCQResp) error {
@@ -25,7 +26,9 @@ func createCQExtended(x *exchange, in *abi.ExCreateCQ, out *abi.ExCreateCQResp) 
 		return x.Unsupported("CQs with these flags")
 	}
 	out.ResponseLength = responseLength[abi.ExCreateCQResp](x)
-	request := objects.CQRequest{User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector), Timestamps: in.Flags != 0}
+	request := objects.CQRequest{
+		User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector), Timestamps: in.Flags != 0,
+	}
 	return makeCQ(x, request, in.CompChannel, &out.Base)
 }
 

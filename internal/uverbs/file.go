@@ -79,7 +79,8 @@ func (f File) run(command *command, header abi.CommandHeader, call *node.Call) e
 	case x.driver.ResponseAddr != 0:
 		call.ResponseAddr, call.Response = x.driver.ResponseAddr, x.driver.Response
 	case frame.room > 0:
-		call.ResponseAddr, call.Response = frame.addr, make([]byte, frame.room+min(len(x.driver.Response), frame.driverRoom))
+		call.ResponseAddr = frame.addr
+		call.Response = make([]byte, frame.room+min(len(x.driver.Response), frame.driverRoom))
 		copy(call.Response[:frame.room], response)
 		copy(call.Response[frame.room:], x.driver.Response)
 	}

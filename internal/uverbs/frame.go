@@ -31,7 +31,8 @@ func (c *command) cut(header abi.CommandHeader, data []byte) (f frame, err error
 	} else {
 		extended := abi.Decode[abi.ExtendedHeader](body)
 		body, split = body[min(len(body), abi.Size[abi.ExtendedHeader]()):], 8*int(header.InWords)
-		length = abi.Size[abi.CommandHeader]() + abi.Size[abi.ExtendedHeader]() + split + 8*int(extended.ProviderInWords)
+		length = abi.Size[abi.CommandHeader]() + abi.Size[abi.ExtendedHeader]() +
+			split + 8*int(extended.ProviderInWords)
 		f.addr, f.room, f.driverRoom = extended.Response, 8*int(header.OutWords), 8*int(extended.ProviderOutWords)
 	}
 	switch {
@@ -40,7 +41,8 @@ func (c *command) cut(header abi.CommandHeader, data []byte) (f frame, err error
 	case split < c.request || len(body) < split:
 		return f, ib.Refuse(syscall.ENOSPC, "the request is shorter than the %d bytes that it needs", c.request)
 	case f.room < c.response:
-		return f, ib.Refuse(syscall.ENOSPC, "there is room for %d bytes of response, and it needs %d", f.room, c.response)
+		return f, ib.Refuse(syscall.ENOSPC, "there is room for %d bytes of response, and it needs %d", f.room,
+			c.response)
 	case f.room > maxResponse:
 		return f, ib.Refuse(syscall.EINVAL, "the command asks for a response of %d bytes", f.room)
 	case f.room > 0 && f.addr == 0:

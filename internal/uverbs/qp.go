@@ -44,7 +44,8 @@ func describeNewQP(qp *objects.QP) abi.CreateQPResp {
 	caps := qp.Capacities()
 	return abi.CreateQPResp{
 		QPHandle: qp.Handle(), QPN: uint32(qp.Number()), MaxInlineData: caps.Inline,
-		MaxSendWR: caps.SendDepth, MaxRecvWR: caps.ReceiveDepth, MaxSendSGE: caps.SendSGEs, MaxRecvSGE: caps.ReceiveSGEs,
+		MaxSendWR: caps.SendDepth, MaxRecvWR: caps.ReceiveDepth, MaxSendSGE: caps.SendSGEs,
+		MaxRecvSGE: caps.ReceiveSGEs,
 	}
 }
 
@@ -59,8 +60,8 @@ func modifyQP(x *exchange, in *abi.ModifyQP, _ *none) error {
 		return err
 	}
 	return qp.Modify(objects.QPChange{
-		Mask: ib.AttrMask(in.AttrMask), CurrentState: ib.QPState(in.CurQPState), Port: in.PortNum, PKeyIndex: in.PKeyIndex,
-		Migration: objects.MigrationState(in.PathMigState),
+		Mask: ib.AttrMask(in.AttrMask), CurrentState: ib.QPState(in.CurQPState), Port: in.PortNum,
+		PKeyIndex: in.PKeyIndex, Migration: objects.MigrationState(in.PathMigState),
 		Attributes: ib.Attributes{
 			State: ib.QPState(in.QPState), NotifyDrained: in.EnSQDAsyncNotify != 0, Access: ib.Access(in.QPAccessFlags),
 			QKey: roce.QKey(in.QKey), Address: addressOf(&in.Dest), PathMTU: ib.MTU(in.PathMTU),

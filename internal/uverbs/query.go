@@ -23,19 +23,22 @@ func queryDevice(x *exchange, _ *abi.ResponseOnly, out *abi.QueryDeviceResp) err
 		FWVer: p.Firmware, NodeGUID: x.Device.GUID, SysImageGUID: x.Device.GUID,
 		VendorID: p.VendorID, VendorPartID: p.PartID, HWVer: p.HardwareVersion,
 		MaxMRSize: math.MaxUint64, PageSizeCap: everyPageSize, DeviceCapFlags: uint32(p.Caps),
-		MaxQP: objects.KindQP.Limit(), MaxCQ: objects.KindCQ.Limit(), MaxMR: objects.KindMR.Limit(), MaxPD: objects.KindPD.Limit(),
-		MaxQPWR: min(p.MaxSendDepth, p.MaxReceiveDepth), MaxCQE: p.MaxCQDepth,
+		MaxQP: objects.KindQP.Limit(), MaxCQ: objects.KindCQ.Limit(), MaxMR: objects.KindMR.Limit(),
+		MaxPD: objects.KindPD.Limit(), MaxQPWR: min(p.MaxSendDepth, p.MaxReceiveDepth), MaxCQE: p.MaxCQDepth,
 		MaxSGE: min(p.MaxSendSGEs, p.MaxReceiveSGEs), MaxSGERd: p.MaxReadSGEs,
 		MaxQPRdAtom: uint32(p.MaxResponderReads), MaxQPInitRdAtom: uint32(p.MaxInitiatorReads),
-		MaxResRdAtom: uint32(p.MaxResponderReads) * objects.KindQP.Limit(),
-		AtomicCap:    atomicHCA, MaxPKeys: 1, LocalCAAckDelay: ackDelay, PhysPortCnt: 1,
+		MaxResRdAtom: uint32(p.MaxResponderReads) * objects.KindQP.Limit(), AtomicCap: atomicHCA, MaxPKeys: 1,
+		LocalCAAckDelay: ackDelay, PhysPortCnt: 1,
 	}
 	if p.Caps&abi.CapWindows != 0 {
 		out.MaxMW = objects.KindMW.Limit()
 	}
 	if x.HasDatagrams() {
 		const groups = objects.MaxGroups
-		out.MaxAH, out.MaxMcastGrp, out.MaxMcastQPAttach, out.MaxTotalMcastQPAttach = objects.KindAH.Limit(), groups, groups, groups*groups
+		out.MaxAH = objects.KindAH.Limit()
+		out.MaxMcastGrp = groups
+		out.MaxMcastQPAttach = groups
+		out.MaxTotalMcastQPAttach = groups * groups
 	}
 	if p.MaxSRQDepth > 0 {
 		out.MaxSRQ, out.MaxSRQWR, out.MaxSRQSGE = objects.KindSRQ.Limit(), p.MaxSRQDepth, p.MaxSRQSGEs
@@ -49,7 +52,10 @@ func queryDeviceExtended(x *exchange, in *abi.ExQueryDevice, out *abi.ExQueryDev
 	}
 	p := x.Profile
 	out.ResponseLength = responseLength[abi.ExQueryDeviceResp](x)
-	out.ODPCaps, out.TimestampMask, out.HCACoreClock, out.DeviceCapFlagsEx = p.ODP, p.TimestampMask, p.ClockKHz, uint64(p.Caps)
+	out.ODPCaps = p.ODP
+	out.TimestampMask = p.TimestampMask
+	out.HCACoreClock = p.ClockKHz
+	out.DeviceCapFlagsEx = uint64(p.Caps)
 	x.DescribeDevice(&x.driver)
 	return queryDevice(x, nil, &out.Base)
 }
@@ -61,8 +67,9 @@ func queryPort(x *exchange, in *abi.QueryPort, out *abi.QueryPortResp) error {
 	p, port := x.Profile, x.Device.Port
 	*out = abi.QueryPortResp{
 		PortCapFlags: p.PortCaps, MaxMsgSz: p.MaxMessage, GIDTblLen: link.GIDTableSize, PKeyTblLen: 1,
-		BadPKeyCntr: uint32(port.Counters.Drops[link.DropPKey]), QKeyViolCntr: uint32(port.Counters.Drops[link.DropQKey]),
-		State: abi.PortActive, PhysState: abi.PhysLinkUp, MaxMTU: uint8(ib.MTU4096), ActiveMTU: uint8(port.MTU()), MaxVLNum: 1,
+		BadPKeyCntr:  uint32(port.Counters.Drops[link.DropPKey]),
+		QKeyViolCntr: uint32(port.Counters.Drops[link.DropQKey]), State: abi.PortActive,
+		PhysState: abi.PhysLinkUp, MaxMTU: uint8(ib.MTU4096), ActiveMTU: uint8(port.MTU()), MaxVLNum: 1,
 		ActiveWidth: p.Width, ActiveSpeed: p.Speed, LinkLayer: abi.LinkEthernet, Flags: abi.PortFlagGRH,
 	}
 	if port.LID != 0 {

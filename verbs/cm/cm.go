@@ -83,7 +83,8 @@ func refuse(errno syscall.Errno, format string, args ...any) error {
 
 func checkData(data []byte, most int) error {
 	if len(data) > most {
-		return refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry", len(data), most)
+		return refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry",
+			len(data), most)
 	}
 	return nil
 }

@@ -119,7 +119,8 @@ func (c *Conn) equip(config *Config) error {
 		return refuse(syscall.EINVAL, "connections have RC queue pairs, not %v", qp.Type)
 	}
 	if qp.SendCQ == nil {
-		if c.ownCQ, err = c.pd.Device().CreateCQ(cmp.Or(qp.SendDepth, defaultDepth) + cmp.Or(qp.RecvDepth, defaultDepth)); err != nil {
+		depth := cmp.Or(qp.SendDepth, defaultDepth) + cmp.Or(qp.RecvDepth, defaultDepth)
+		if c.ownCQ, err = c.pd.Device().CreateCQ(depth); err != nil {
 			return err
 		}
 		qp.SendCQ = c.ownCQ
@@ -129,7 +130,8 @@ func (c *Conn) equip(config *Config) error {
 }
 
 func (c *Conn) choosePD(config *Config, guid uint64) error {
-	if c.pd = config.PD; c.pd != nil {
+	c.pd = config.PD
+	if c.pd != nil {
 		if info := c.pd.Device().Info(); info.GUID != guid {
 			return refuse(syscall.EXDEV, "the PD is on %s, and %v belongs to another device", info.Name, c.local.Addr())
 		}
@@ -198,7 +200,8 @@ func (c *Conn) connectQP() error {
 		attr.MTU, attr.SendPSN = ib.MTU(rtr.PathMTU).Bytes(), verbs.PSN(rts.SQPSN)
 		attr.MaxReads = min(attr.MaxReads, int(rts.MaxRdAtomic))
 		attr.Retries, attr.RNRRetries = int(rts.RetryCnt), int(rts.RNRRetry)
-		if attr.Timeout = 0; rts.Timeout != 0 {
+		attr.Timeout = 0
+		if rts.Timeout != 0 {
 			attr.Timeout = roce.Timeout(rts.Timeout).Duration()
 		}
 	})

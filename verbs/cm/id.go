@@ -76,7 +76,8 @@ func (ch *eventChannel) add(handle abi.Handle, room int) *id {
 func (ch *eventChannel) dispatch() {
 	defer close(ch.ended)
 	for {
-		raw, err := ask[abi.CMEvent](ch, abi.CMCmdGetEvent, func(response uint64) abi.ResponseOnly { return abi.ResponseOnly{Response: response} })
+		raw, err := ask[abi.CMEvent](ch, abi.CMCmdGetEvent,
+			func(response uint64) abi.ResponseOnly { return abi.ResponseOnly{Response: response} })
 		if ch.err = err; err != nil {
 			return
 		}
@@ -133,7 +134,9 @@ func tell[T any](id *id, command abi.CMCommand, request T) error {
 }
 
 // ask runs a command whose request names the address of its response.
-func ask[Response, Request any](ch *eventChannel, command abi.CMCommand, request func(response uint64) Request) (Response, error) {
+func ask[Response, Request any](
+	ch *eventChannel, command abi.CMCommand, request func(response uint64) Request,
+) (Response, error) {
 	response := make([]byte, abi.Size[Response]())
 	err := ch.write(command, abi.Bytes(new(request(abi.Address(response)))), response)
 	return abi.Decode[Response](response), err

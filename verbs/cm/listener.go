@@ -139,7 +139,9 @@ func (c *Conn) answer(ctx context.Context, config *Config, asked abi.CMConnParam
 	// From here on, a failure is down to what the peer asked for or did.
 	err := c.connectQP()
 	if err == nil {
-		err = tell(c.id, abi.CMCmdAccept, abi.CMAccept{UID: c.id.uid, CMConnect: abi.CMConnect{ID: c.id.handle, ConnParam: param}})
+		err = tell(c.id, abi.CMCmdAccept, abi.CMAccept{
+			UID: c.id.uid, CMConnect: abi.CMConnect{ID: c.id.handle, ConnParam: param},
+		})
 	}
 	if err == nil {
 		_, err = c.id.await(ctx, abi.CMEstablished)

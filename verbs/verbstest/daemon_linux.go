@@ -16,6 +16,8 @@ func (c Config) start(tb testing.TB, seed uint64) (emulator, verbs.Host, error) 
 		return c.startInProcess(seed)
 	}
 	host := verbs.Host{Socket: filepath.Join(tb.TempDir(), "rxed.sock"), Token: runToken}
-	d, err := daemon.Start(daemon.Config{Socket: host.Socket, Devices: c.Devices, Seed: seed, Log: slog.New(slog.DiscardHandler)})
+	d, err := daemon.Start(daemon.Config{
+		Socket: host.Socket, Devices: c.Devices, Seed: seed, Log: slog.New(slog.DiscardHandler),
+	})
 	return d, host, err
 }

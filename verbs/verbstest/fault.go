@@ -52,7 +52,8 @@ func (r *Fault) Fired() int {
 func (r *Fault) Remove() {
 	r.fabric.tb.Helper()
 	if r.last == nil {
-		last, err := core.Ask(r.fabric.emulator, func(c *core.Core) (report.Fault, error) { return c.RemoveFault(r.id) })
+		last, err := core.Ask(r.fabric.emulator,
+			func(c *core.Core) (report.Fault, error) { return c.RemoveFault(r.id) })
 		r.fabric.check(err)
 		r.last = &last
 	}

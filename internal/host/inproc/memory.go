@@ -113,7 +113,8 @@ func (s *space) CheckRange(addr, length uint64, _ bool) error {
 // Alloc returns zeroed memory that starts a page, and that the devices reach at its own address until free is called.
 func (p *Process) Alloc(size int) (bytes []byte, free func(), err error) {
 	if size > maxAllocation {
-		return nil, nil, ib.Refuse(syscall.ENOMEM, "a buffer of an emulator in this process may have %d MiB", maxAllocation>>20)
+		return nil, nil, ib.Refuse(syscall.ENOMEM, "a buffer of an emulator in this process may have %d MiB",
+			maxAllocation>>20)
 	}
 	bytes = newPages(size)
 	p.host.mu.Lock()

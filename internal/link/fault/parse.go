@@ -150,7 +150,8 @@ func (p *parser) action(name string, hasValue bool) (func(*parser, string) error
 func choose[T any](kind, word string, choices []T, nameOf func(T) string) (int, error) {
 	names := make([]string, len(choices))
 	for i, choice := range choices {
-		if names[i] = nameOf(choice); strings.EqualFold(names[i], word) {
+		names[i] = nameOf(choice)
+		if strings.EqualFold(names[i], word) {
 			return i, nil
 		}
 	}
@@ -238,7 +239,8 @@ func parseSpan(into *span, s string, limits span) error {
 	first, err := parseNumber(from)
 	last := first
 	if isRange && err == nil {
-		if last = limits.last; to != "" {
+		last = limits.last
+		if to != "" {
 			last, err = parseNumber(to)
 		}
 	}
@@ -292,7 +294,8 @@ func (p *parser) parseRate(s string) error {
 
 func (p *parser) parseScale(s string) error {
 	var ok bool
-	if p.scale, ok = parseQuantity(s, "", 0.001, maxScale); !ok {
+	p.scale, ok = parseQuantity(s, "", 0.001, maxScale)
+	if !ok {
 		return fmt.Errorf("%q is not a factor from 0.001 to %.0f", s, maxScale)
 	}
 	return nil

@@ -127,7 +127,8 @@ func (n *Node) Send(from *link.Port, path link.Path, packets ...roce.Packet) {
 func (n *Node) Await(what string, done func() bool) {
 	n.tb.Helper()
 	for deadline, ok := time.Now().Add(time.Minute), false; ; time.Sleep(time.Millisecond) {
-		if n.Do(func() { ok = done() }); ok {
+		n.Do(func() { ok = done() })
+		if ok {
 			return
 		}
 		if time.Now().After(deadline) {

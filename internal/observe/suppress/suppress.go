@@ -111,7 +111,8 @@ func (e *Entry) parse(words []string) error {
 		key, glob, _ := strings.Cut(word, "=")
 		switch {
 		case glob == "":
-			return fmt.Errorf("%.60q is not of the form KEY=GLOB; give each id a line of its own, and write a space as ?", word)
+			return fmt.Errorf("%.60q is not of the form KEY=GLOB; "+
+				"give each id a line of its own, and write a space as ?", word)
 		case !slices.Contains([]Key{Command, Device, File, Function}, Key(key)):
 			return fmt.Errorf("the key %.60q is none of %s, %s, %s and %s", key, Command, Device, File, Function)
 		case strings.ContainsAny(glob[:1], `"'`):

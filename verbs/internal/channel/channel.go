@@ -26,7 +26,7 @@ type closedError struct{}
 
 func (closedError) Error() string { return "already closed" }
 
-func (closedError) Is(target error) bool { return target == net.ErrClosed } //nolint:errorlint // Is compares one link.
+func (closedError) Is(target error) bool { return target == net.ErrClosed }
 
 // Refusal is a command's errno, with the daemon's reason. The kernel gives none.
 type Refusal struct {

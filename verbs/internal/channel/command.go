@@ -21,7 +21,8 @@ func Run(f File, command abi.Command, request, response []byte, driver DriverDat
 	header := abi.CommandHeader{Command: command}
 	if len(response) == 0 {
 		header.InWords = uint16((abi.Size[abi.CommandHeader]() + len(request) + len(driver.Request)) / 4)
-		return f.Write(context.Background(), slices.Concat(abi.Bytes(&header), request, driver.Request), driver.Response)
+		return f.Write(context.Background(), slices.Concat(abi.Bytes(&header), request, driver.Request),
+			driver.Response)
 	}
 
 	out := make([]byte, len(response)+len(driver.Response))

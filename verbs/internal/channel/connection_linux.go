@@ -111,7 +111,8 @@ func (c *connection) retain() {
 func (c *connection) release() {
 	connections.Lock()
 	defer connections.Unlock()
-	if c.users--; c.users > 0 {
+	c.users--
+	if c.users > 0 {
 		return
 	}
 	if connections.to[c.host] == c {

@@ -35,7 +35,9 @@ var guardPage = sync.OnceValue(func() uint64 {
 })
 
 func mapPage(hint uintptr) (uintptr, error) {
-	const protection, flags, noFile = unix.PROT_READ | unix.PROT_WRITE, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS, ^uintptr(0)
+	const protection = unix.PROT_READ | unix.PROT_WRITE
+	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
+	const noFile = ^uintptr(0)
 	page, _, errno := unix.Syscall6(unix.SYS_MMAP, hint, 1, protection, flags, noFile, 0)
 	if errno != 0 {
 		return 0, errno

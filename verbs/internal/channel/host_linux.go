@@ -43,7 +43,8 @@ func (h systemSource) Open(name string) (File, error) {
 	return f, nil
 }
 
-// linuxFile is what the kernel's files and the daemon's have in common: addresses and descriptors are the process's own.
+// linuxFile is what the kernel's files and the daemon's have in common: addresses and descriptors are the
+// process's own.
 type linuxFile struct{}
 
 func (linuxFile) Expose(buf []byte, _ uint64) (uint64, func()) { return abi.Address(buf), func() {} }

@@ -81,7 +81,7 @@ func (w *world) newEnd(c *connection, p *program, pd *verbs.PD, qp *verbs.QP, re
 		return must(pd.RegisterMR(make([]byte, size), verbs.FullAccess))(w)
 	}
 	e.sendSlots, e.receiveSlots, e.target = register(depth*slotSize), register(depth*slotSize), register(targetSize)
-	e.resources = append(resources, e.sendSlots, e.receiveSlots, e.target)
+	e.resources = slices.Concat(resources, []io.Closer{e.sendSlots, e.receiveSlots, e.target})
 	return e
 }
 

@@ -20,6 +20,7 @@ var LayerType = gopacket.RegisterLayerType(roce.Port, gopacket.LayerTypeMetadata
 	Name: "RoCEv2", Decoder: gopacket.DecodeFunc(decode),
 })
 
+//nolint:gochecknoinits // gopacket finds layers through its own global tables.
 func init() { layers.RegisterUDPPortLayerType(roce.Port, LayerType) }
 
 // RoCE is the payload of a RoCEv2 datagram, as a [gopacket.DecodingLayer] and a

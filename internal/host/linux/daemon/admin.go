@@ -63,7 +63,9 @@ func (d *Daemon) withRun(token string, f func(*core.Run)) error {
 func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun admin.Run, err error) {
 	begun.Token = rand.Text()
 	err = d.Do(func(c *core.Core) error {
-		r, err := c.BeginRun(ib.Run{Token: begun.Token, Strict: options.Strict, Only: options.Only, Private: options.Private})
+		r, err := c.BeginRun(ib.Run{
+			Token: begun.Token, Strict: options.Strict, Only: options.Only, Private: options.Private,
+		})
 		if err != nil {
 			return err
 		}
