@@ -51,6 +51,9 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 		"BELL_FAILED":       uintptr(proto.BellFailed),
 		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend), "COMMAND_GET_CM_EVENT": uintptr(abi.CMCmdGetEvent),
 
+		"BELL_ARMED": uintptr(proto.BellArmed), "POST_RECOVERED": uintptr(proto.PostRecovered),
+		"sizeof(struct refused_post)": unsafe.Sizeof(proto.RefusedPost{}),
+
 		"sizeof(struct request)": unsafe.Sizeof(request),
 		"AT(request, op)":        unsafe.Offsetof(request.Op),
 		"AT(request, arg)":       unsafe.Offsetof(request.Arg),
@@ -84,6 +87,13 @@ func TestShimMirrorsLibibverbs(t *testing.T) {
 		"AT(verbs_qp, handle)":                    "AT(ibv_qp, handle)",
 		"AT(verbs_cq, handle)":                    "AT(ibv_cq, handle)",
 		"AT(verbs_public_context, req_notify_cq)": "AT(ibv_context, ops.req_notify_cq)",
+		"AT(verbs_srq, handle)":                   "AT(ibv_srq, handle)",
+		"AT(verbs_public_context, bind_mw)":       "AT(ibv_context, ops.bind_mw)",
+		"AT(verbs_public_context, post_srq_recv)": "AT(ibv_context, ops.post_srq_recv)",
+		"AT(verbs_qp_request_ex, comp_mask)":      "AT(ibv_qp_init_attr_ex, comp_mask)",
+		"AT(verbs_qp_ex, set_inline)":             "AT(ibv_qp_ex, wr_set_inline_data)",
+		"AT(verbs_qp_ex, complete)":               "AT(ibv_qp_ex, wr_complete)",
+		"AT(verbs_extension, create_qp_ex)":       "AT(verbs_context, create_qp_ex) - AT(verbs_context, create_cq_ex)",
 		"AT(verbs_pd, context)":                   "AT(ibv_pd, context)",
 		"AT(verbs_qp_request, srq)":               "AT(ibv_qp_init_attr, srq)",
 		"AT(verbs_qp_request, capacities)":        "AT(ibv_qp_init_attr, cap)",

@@ -29,6 +29,8 @@ type client struct {
 	fileOf func(call *node.Call, number int32) (node.File, error)
 	// progressed says that the process's earlier refusals were only probes.
 	progressed func()
+	// awaitAcks explains a destroy call that hangs.
+	awaitAcks func(node.AckWait)
 
 	ids            handles[endpoint]
 	memberships    handles[membership]

@@ -8,6 +8,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -131,6 +132,7 @@ func (ch *channel) destroyID(call *call, cmd *abi.CMRequest) error {
 		return err
 	}
 	id.destroy()
+	ch.client.awaitAcks(node.AckWait{Counter: node.CMIDAcks, Addr: id.uid, Handle: id.handle, Events: id.reported})
 	respond(call, cmd.Response, id.reported)
 	return nil
 }

@@ -9,14 +9,17 @@ import (
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // membership is a joined multicast group. It only hands out the group's
 // address: the port joins when the library attaches a queue pair.
 type membership struct {
-	id       *endpoint
-	handle   abi.Handle
+	id     *endpoint
+	handle abi.Handle
+	// uid is the library's name for the membership.
+	uid      uint64
 	reported uint32
 	// unread is the event of the join, until the program fetches it.
 	unread *event
@@ -60,7 +63,7 @@ func (ch *channel) join(call *call, cmd *abi.CMJoin) error {
 		id.noteRisk(ib.Because("%v is an IPv6 group, which Linux's rdma_cm does not join on RoCE v2", group.IP).
 			Hint("Use an IPv4 group.").WithID(ib.IDBeyondLinux))
 	}
-	m := &membership{id: id}
+	m := &membership{id: id, uid: cmd.UID}
 	m.handle, id.memberships = ch.client.memberships.add(m), append(id.memberships, m)
 	e := datagramEvent(abi.CMMulticastJoin, abi.CMUDParam{
 		QPNum: uint32(roce.MulticastQPN), QKey: abi.CMDatagramQKey,
@@ -102,6 +105,7 @@ func (ch *channel) leave(call *call, cmd *abi.CMRequest) error {
 	}
 	m.id.memberships = slices.DeleteFunc(m.id.memberships, func(other *membership) bool { return other == m })
 	delete(ch.client.memberships.table, m.handle)
+	ch.client.awaitAcks(node.AckWait{Counter: node.MulticastAcks, Addr: m.uid, Handle: m.handle, Events: m.reported})
 	respond(call, cmd.Response, m.reported)
 	return nil
 }

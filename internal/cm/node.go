@@ -21,6 +21,7 @@ func (m *Manager) Open(p *node.Process) (node.File, node.Descriptor, error) {
 func (m *Manager) clientFor(p *node.Process) *client {
 	return &client{
 		m: m, owner: p.Owner, memory: p.Memory(), progressed: p.Progressed,
+		awaitAcks: func(w node.AckWait) { p.ExplainAckWait(w, m.Clock, m.Scale(p.Owner, node.Patience)) },
 		fileOf: func(call *node.Call, number int32) (node.File, error) {
 			descriptor, err := call.Descriptor(number)
 			if err != nil {

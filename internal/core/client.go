@@ -88,8 +88,13 @@ func (c *Client) CloseIfAbandoned(file node.Inode) { c.process.CloseIfAbandoned(
 // Wake says that the client has rung its bell while the core was parked.
 func (c *Client) Wake() { c.doorbells.Wake() }
 
-// Posted serves a post on a QP. If the provider refused a request, refused is its address, and else 0.
-func (c *Client) Posted(qp abi.Handle, refused uint64) { c.objects.Posted(qp, refused) }
+// Posted serves a post on a QP.
+func (c *Client) Posted(qp abi.Handle) { c.objects.Posted(qp) }
+
+// RefusedPost explains a post on a QP or an SRQ that the provider refused.
+func (c *Client) RefusedPost(queue abi.Handle, post proto.RefusedPost) {
+	c.objects.Refused(queue, post)
+}
 
 // LastFailure says why a QP last failed.
 func (c *Client) LastFailure(qp abi.Handle) string { return c.objects.LastFailure(qp) }

@@ -98,8 +98,16 @@ type CQ interface {
 	Depth() uint32
 	// Arm serves the notification command, for providers that send it.
 	Arm(solicitedOnly bool) error
+	// Stranded returns how many entries were unpolled when the CQ was armed for any completion, and will
+	// raise no event.
+	Stranded() uint32
 	Resize(depth uint32, data *DriverData) error
 	Close()
+}
+
+// PollCounter is a CQ whose provider takes more sends than a NIC's would, but shows how far it has polled.
+type PollCounter interface {
+	Unpolled() uint32
 }
 
 // QPSpec describes a new queue pair.

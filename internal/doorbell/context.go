@@ -80,6 +80,11 @@ func (c *Context) AddCQ(handle abi.Handle, ring Prompter) {
 	c.process.bell.States[proto.FirstCQ+handle] = proto.BellSlow
 }
 
+// ArmedUnpolled reports whether the process says that it has armed a CQ, and has not polled it since.
+func (c *Context) ArmedUnpolled(handle abi.Handle) bool {
+	return c.process.bell.States[proto.FirstCQ+handle] == proto.BellArmed
+}
+
 // RemoveCQ undoes AddCQ.
 func (c *Context) RemoveCQ(handle abi.Handle) { c.process.cqs.set(handle, entry{}) }
 

@@ -37,14 +37,11 @@ func (t *table) set(handle abi.Handle, e entry) {
 	(*t)[handle] = e
 }
 
-// prompt reports whether the handle stands for a queue.
-func (t table) prompt(handle abi.Handle) bool {
-	if int(handle) >= len(t) || t[handle].queue == nil {
-		return false
+func (t table) prompt(handle abi.Handle) {
+	if int(handle) < len(t) && t[handle].queue != nil {
+		t[handle].context.announces = true
+		t[handle].queue.Prompt()
 	}
-	t[handle].context.announces = true
-	t[handle].queue.Prompt()
-	return true
 }
 
 // Attach starts to watch a process's bell.
@@ -61,10 +58,8 @@ func (p *Process) Wake() {
 func (p *Process) prompt(handle abi.Handle) {
 	if handle < proto.FirstCQ {
 		p.qps.prompt(handle)
-		return
-	}
-	if p.cqs.prompt(handle-proto.FirstCQ) && p.bell.States[handle] != proto.BellReady {
-		p.bell.States[handle] = proto.BellReady
+	} else {
+		p.cqs.prompt(handle - proto.FirstCQ)
 	}
 }
 

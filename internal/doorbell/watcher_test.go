@@ -99,17 +99,15 @@ func TestABellNamesOnlyLiveQueues(t *testing.T) {
 	}
 }
 
-func TestEachNewCQMustAnnounceItself(t *testing.T) {
+func TestANewCQInheritsNoState(t *testing.T) {
 	r := newRig(doorbell.Polled)
-	for range 2 {
-		r.AddCQ(0, new(prompts))
-		before := r.bell.States[proto.FirstCQ]
-		r.announce(proto.FirstCQ)
-		r.process.Collect()
-		if after := r.bell.States[proto.FirstCQ]; before != proto.BellSlow || after != proto.BellReady {
-			t.Errorf("the state went from %d to %d", before, after)
-		}
-		r.RemoveCQ(0)
+	r.AddCQ(3, new(prompts))
+	r.bell.States[proto.FirstCQ+3] = proto.BellArmed
+	armed := r.ArmedUnpolled(3)
+	r.RemoveCQ(3)
+	r.AddCQ(3, new(prompts))
+	if !armed || r.bell.States[proto.FirstCQ+3] != proto.BellSlow {
+		t.Error("the old CQ was not armed, or the new one is")
 	}
 }
 

@@ -40,6 +40,8 @@ const (
 	IDCQOverrun
 	IDCQUnwritable
 	IDEventDropped
+	IDUnackedEvent
+	IDUnpolledCQ
 
 	// Requests that fail, or do not arrive.
 	IDRequestFailed
@@ -47,12 +49,14 @@ const (
 	// Code that passes by luck.
 	IDEarlyDereg
 	IDMemlock
+	IDSendQueueOverflow
 	IDStaleKey
 	IDUnpinnable
 
 	// Risks.
 	IDMTUAboveActive
 	IDLeftAtExit
+	IDSmallCQ
 	IDForkSharedPage
 	IDNeedsPrivilege
 	IDBeyondLinux
@@ -90,16 +94,20 @@ var findingNames = [numFindingIDs]string{
 	IDCQOverrun:    "cq-overrun",
 	IDCQUnwritable: "cq-unwritable",
 	IDEventDropped: "event-dropped",
+	IDUnackedEvent: "unacked-event",
+	IDUnpolledCQ:   "unpolled-cq",
 
 	IDRequestFailed: "request-failed",
 
-	IDEarlyDereg: "early-dereg",
-	IDMemlock:    "memlock",
-	IDStaleKey:   "stale-key",
-	IDUnpinnable: "unpinnable",
+	IDEarlyDereg:        "early-dereg",
+	IDMemlock:           "memlock",
+	IDSendQueueOverflow: "sq-overflow",
+	IDStaleKey:          "stale-key",
+	IDUnpinnable:        "unpinnable",
 
 	IDMTUAboveActive: "mtu-above-active",
 	IDLeftAtExit:     "left-at-exit",
+	IDSmallCQ:        "small-cq",
 	IDForkSharedPage: "fork-shared-page",
 	IDNeedsPrivilege: "needs-privilege",
 	IDBeyondLinux:    "beyond-linux",

@@ -33,6 +33,8 @@ type Client struct {
 	ahs   table[*AH]
 	xrcds table[*XRCD]
 
+	full fullQueue
+
 	// pinned is the bytes that a real device would have locked.
 	pinned uint64
 	pins   pins

@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/node"
@@ -23,6 +24,9 @@ type CQ struct {
 	channel  node.EventQueue
 	event    abi.CompletionEvent
 	notified uint32
+	// sleeping fires if the program stays asleep on completions. armedAt is its call.
+	sleeping *clock.Timer
+	armedAt  *ib.Stack
 }
 
 // Depth is how many completions the provider is told that the CQ holds.
@@ -35,6 +39,8 @@ type CQRequest struct {
 	Depth      uint32
 	Vector     int32
 	Timestamps bool
+	// Extended says that the CQ may be polled with ibv_start_poll.
+	Extended bool
 	// Channel is a descriptor from [Context.CreateChannel], or nil.
 	Channel node.Descriptor
 }
@@ -45,7 +51,8 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 		return nil, c.Unsupported("CQs with these flags")
 	}
 	if r.Vector < 0 || r.Vector >= CompletionVectors {
-		return nil, ib.Refuse(syscall.EINVAL, "comp_vector is %d, and the device has %d vectors", r.Vector, CompletionVectors)
+		return nil, ib.Refuse(syscall.EINVAL, "comp_vector is %d, and the device has %d vectors", r.Vector,
+			CompletionVectors)
 	}
 	if err := c.checkCQDepth(r.Depth); err != nil {
 		return nil, err
@@ -64,15 +71,18 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 	spec := device.CQSpec{
 		Number: cq.number(), Depth: r.Depth, Timestamps: r.Timestamps, NoChannel: cq.channel == nil, Notify: cq.notify,
 	}
-	if cq.ring, err = c.model.CreateCQ(spec, driver); err != nil {
+	cq.ring, err = c.model.CreateCQ(spec, driver)
+	if err != nil {
 		return nil, err
 	}
+	cq.ring = c.auditCQ(cq.ring, r.Extended)
+	cq.sleeping = c.client.registry.config.Clock.NewTimer(cq.explainSleep)
 	cq.transport = c.engine.NewCQ(transport.CQConfig{
 		Owner: c.Owner, Port: c.Device.Port, Ring: cq.ring, Notify: cq.notify, Overrun: cq.overrun,
 	})
 	c.client.cqs.put(cq)
 	c.noteCQDepth(r.Depth)
-	c.doorbells.AddCQ(cq.handle, cq.ring)
+	c.doorbells.AddCQ(cq.handle, cq)
 	return cq, nil
 }
 
@@ -98,7 +108,8 @@ func (cq *CQ) overrun(lost *ib.Completion) {
 	}
 	reason := ib.Because("CQ overrun: the CQ, of depth %d, is full, so completions are being lost", cq.Depth()).
 		WithID(ib.IDCQOverrun)
-	cq.context.report(severity, lost.QPN, reason.Hint("Make the CQ as deep as all the queues that use it, or poll it sooner."))
+	cq.context.report(severity, lost.QPN,
+		reason.Hint("Make the CQ as deep as all the queues that use it, or poll it sooner."))
 }
 
 // ResizeCQ changes a CQ's depth, and keeps its completions.
@@ -121,7 +132,42 @@ func (c *Context) ArmCQ(handle abi.Handle, solicitedOnly bool) error {
 	if err != nil {
 		return err
 	}
-	return cq.ring.Arm(solicitedOnly)
+	err = cq.ring.Arm(solicitedOnly)
+	cq.watchSleep()
+	return err
+}
+
+// Prompt implements [doorbell.Prompter].
+func (cq *CQ) Prompt() {
+	cq.ring.Prompt()
+	cq.watchSleep()
+}
+
+// stranded returns how many completions the program will sleep through, unless it polls again.
+func (cq *CQ) stranded() uint32 {
+	if cq.channel == nil || !cq.context.doorbells.ArmedUnpolled(cq.handle) {
+		return 0
+	}
+	return cq.ring.Stranded()
+}
+
+func (cq *CQ) watchSleep() {
+	if cq.stranded() > 0 {
+		cq.armedAt = cq.context.Owner.Call
+		cq.sleeping.Set(cq.context.patience())
+	}
+}
+
+func (cq *CQ) explainSleep() {
+	n := cq.stranded()
+	if n == 0 {
+		return
+	}
+	reason := ib.Because("a CQ has held %s since before it was armed, %v ago, and only a later one raises the event",
+		plural(int(n), "unpolled completion"), node.Patience).WithID(ib.IDUnpolledCQ).
+		Hint("After ibv_req_notify_cq, poll until the CQ is empty, and only then wait.")
+	reason.Sites.Call = cq.armedAt
+	cq.context.report(ib.SeverityError, 0, reason)
 }
 
 // DestroyCQ destroys a CQ that nothing uses. It returns how many of its events of each kind the program has read.
@@ -137,13 +183,15 @@ func (c *Context) DestroyCQ(handle abi.Handle) (completionEvents, asyncEvents ui
 	if cq.notified > 0 {
 		completionEvents = cq.notified - cq.channel.Withdraw(cq.source)
 	}
-	return completionEvents, cq.withdrawEvents(), nil
+	cq.awaitAcks(node.CQCompletionAcks, completionEvents)
+	return completionEvents, cq.withdrawEvents(node.CQAsyncAcks), nil
 }
 
 func (cq *CQ) destroy() {
 	c := cq.context
 	c.engine.Quiesce(c.Owner)
 	c.doorbells.RemoveCQ(cq.handle)
+	cq.sleeping.Stop()
 	cq.ring.Close()
 	c.client.cqs.remove(cq)
 }

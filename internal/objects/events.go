@@ -2,6 +2,7 @@ package objects
 
 import (
 	"errors"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -31,12 +32,24 @@ func (s *eventSource) raise(event ib.Event) {
 }
 
 // withdrawEvents removes the unread asynchronous events and returns how many were read.
-func (s *eventSource) withdrawEvents() uint32 {
+func (s *eventSource) withdrawEvents(counter node.AckCounter) uint32 {
 	if s.raised == 0 {
 		return 0
 	}
-	return s.raised - s.context.events.Withdraw(s.source)
+	read := s.raised - s.context.events.Withdraw(s.source)
+	s.awaitAcks(counter, read)
+	return read
 }
+
+// awaitAcks explains a destroy call that hangs.
+func (s *eventSource) awaitAcks(counter node.AckCounter, events uint32) {
+	c := s.context
+	wait := node.AckWait{Counter: counter, Addr: s.user, Handle: s.handle, Events: events, Device: c.Device.Name}
+	c.client.process.ExplainAckWait(wait, c.client.registry.config.Clock, c.patience())
+}
+
+// patience is how long the program may seem to hang, on its time scale.
+func (c *Context) patience() time.Duration { return c.engine.Scale(c.Owner, node.Patience) }
 
 func (c *Context) raiseOnDevice(port uint64, event ib.Event) {
 	c.deliver(c.events, node.NoSource, abi.Bytes(&abi.AsyncEvent{Element: port, EventType: uint32(event)}))

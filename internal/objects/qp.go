@@ -9,6 +9,7 @@ import (
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -196,6 +197,7 @@ func (c *Context) makeRings(
 	if err != nil {
 		return err
 	}
+	rings = auditQP(rings, config)
 	shared.rings, config.Sends, config.Capacities = rings, rings, rings.Capacities()
 	if !spec.NoReceiveQueue {
 		config.Receives = rings
@@ -260,7 +262,7 @@ func (c *Context) DestroyQP(handle abi.Handle) (events uint32, err error) {
 		return 0, inUse("QP", plural(groups, "multicast group"))
 	}
 	qp.destroy()
-	return qp.withdrawEvents(), nil
+	return qp.withdrawEvents(node.QPAcks), nil
 }
 
 func (qp *QP) destroy() {

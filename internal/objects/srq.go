@@ -7,6 +7,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -75,7 +76,8 @@ func (c *Context) CreateSRQ(r SRQRequest, driver *device.DriverData) (*SRQ, erro
 		return nil, err
 	}
 	spec := device.SRQSpec{Number: roce.SRQN(number), Depth: r.Depth, SGEs: r.SGEs, XRC: r.XRC}
-	if srq.ring, err = c.model.CreateSRQ(spec, driver); err != nil {
+	srq.ring, err = c.model.CreateSRQ(spec, driver)
+	if err != nil {
 		return nil, err
 	}
 	srq.transport.Number, srq.transport.Ring = spec.Number, srq.ring
@@ -114,7 +116,8 @@ func (srq *SRQ) Modify(change SRQChange, driver *device.DriverData) error {
 		}
 	}
 	if wanted.Limit > wanted.Depth {
-		return ib.Refuse(syscall.EINVAL, "srq_limit is %d, and the SRQ holds only %d requests", wanted.Limit, wanted.Depth)
+		return ib.Refuse(syscall.EINVAL, "srq_limit is %d, and the SRQ holds only %d requests", wanted.Limit,
+			wanted.Depth)
 	}
 	if change.Depth != nil {
 		if err := srq.ring.Resize(wanted.Depth, driver); err != nil {
@@ -135,7 +138,7 @@ func (c *Context) DestroySRQ(handle abi.Handle) (events uint32, err error) {
 		return 0, err
 	}
 	srq.destroy()
-	return srq.withdrawEvents(), nil
+	return srq.withdrawEvents(node.SRQAcks), nil
 }
 
 func (srq *SRQ) destroy() {

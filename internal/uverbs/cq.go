@@ -27,7 +27,7 @@ func createCQExtended(x *exchange, in *abi.ExCreateCQ, out *abi.ExCreateCQResp) 
 	}
 	out.ResponseLength = responseLength[abi.ExCreateCQResp](x)
 	request := objects.CQRequest{
-		User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector), Timestamps: in.Flags != 0,
+		User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector), Timestamps: in.Flags != 0, Extended: true,
 	}
 	return makeCQ(x, request, in.CompChannel, &out.Base)
 }

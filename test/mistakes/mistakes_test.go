@@ -46,7 +46,6 @@ var mistakes = []mistake{
 	{program: "send_before_rts", result: "EINVAL", mlx4: "ok", erdma: "ok", findings: says(`is in RTR, and can send only from RTS on`)},
 	{program: "too_much_inline", result: "EINVAL", mlx4: "ENOMEM", findings: says(`wr_id 7 has 8192 bytes inline, and the QP's max_inline_data is N`)},
 	{program: "too_many_sges", result: "EINVAL", mlx4: "ENOMEM", findings: says(`wr_id 7 has a num_sge of 100, and the QP's max_send_sge is N`)},
-	{program: "full_queue", result: "ENOMEM", right: "ENOMEM"},
 	{program: "pd_in_use", result: "EBUSY", findings: says(`ibv_dealloc_pd: the PD is still in use by 1 MR, 1 QP`)},
 	{program: "cq_in_use", result: "EBUSY", findings: says(`ibv_destroy_cq: the CQ is still in use by 1 QP`)},
 
@@ -113,7 +112,7 @@ type bench struct {
 func newBench(t *testing.T, model string) *bench {
 	t.Helper()
 	b := &bench{Host: harness.New(t), t: t, model: model, device: map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"}[model]}
-	b.CompileC("testdata/mistake.c", "testdata/setup.c", "testdata/peers.c", "testdata/memory.c", "testdata/luck.c", "testdata/connections.c", "-rdynamic")
+	b.CompileC("testdata/mistake.c", "testdata/setup.c", "testdata/peers.c", "testdata/memory.c", "testdata/luck.c", "testdata/connections.c", "testdata/queues.c", "-rdynamic")
 	b.daemon = b.Serve("--device", model)
 	return b
 }

@@ -262,6 +262,13 @@ enum bell_state bell_state(uint32_t qp)
 	return shared && qp < MAX_QPS ? shared->bell.states[qp] : BELL_SLOW;
 }
 
+void set_bell_state(uint32_t handle, enum bell_state state)
+{
+	struct shared *shared = connection.shared;
+	if (shared && handle < MAX_QPS)
+		atomic_store_explicit(&shared->bell.states[handle], state, memory_order_release);
+}
+
 static void wake_daemon(void)
 {
 	const uint64_t one = 1;

@@ -42,7 +42,14 @@ struct reply {
 	int32_t arg;
 };
 
-enum bell_state { BELL_SLOW, BELL_READY, BELL_FAILED };
+enum bell_state { BELL_SLOW, BELL_READY, BELL_FAILED, BELL_ARMED };
+
+enum post_call { POST_SEND, POST_RECV, POST_SRQ_RECV, POST_BIND, POST_BATCH, POST_RECOVERED };
+
+struct refused_post {
+	uint64_t request;
+	uint32_t call, error, sges, inline_bytes;
+};
 
 struct bell {
 	_Atomic uint32_t watched;

@@ -142,6 +142,7 @@ bool daemon_gone(void);
 /* Has the daemon name the limit behind an EMFILE or an ENOMEM of this process. */
 void report_limit(int error);
 enum bell_state bell_state(uint32_t qp_handle);
+void set_bell_state(uint32_t handle, enum bell_state state);
 void ring_bell(uint32_t qp_handle);
 /* These return the shared words of those names, or 0 without a connection. */
 uint32_t event_epoch(void);

@@ -15,12 +15,64 @@
 enum { POLLS_PER_CHECK = 256 };
 enum { REFUSALS_REPORTED = 64 };
 
+/* The bell names a CQ by its handle plus BELL_FIRST_CQ. */
+enum { BELL_FIRST_CQ = MAX_QPS / 2, MAX_CQS = MAX_QPS - BELL_FIRST_CQ };
+
+/* Waits until the daemon has seen a post. Kept out of line, so that other posts do not pay for its stack. */
+__attribute__((noinline)) static void report_post(uint32_t queue, const struct refused_post *refused)
+{
+	struct message m = {.request = {.op = OP_POSTED, .arg = queue}, .payload = refused,
+			    .length = refused ? sizeof(*refused) : 0};
+	struct answer a;
+	if (connected())
+		call_daemon(&m, &a);
+}
+
+/* Set while the daemon holds a refusal for a full queue, which it reports unless the program recovers. */
+static atomic_bool met_full_queue;
+
+static void note_progress(void)
+{
+	if (met_full_queue && atomic_exchange(&met_full_queue, false))
+		report_post(0, &(struct refused_post){.call = POST_RECOVERED});
+}
+
+/* A program may retry on a full queue without end, so only so many refusals are worth a round trip. */
+static void report_refusal(uint32_t queue, int error, struct refused_post refused)
+{
+	static atomic_int full_reports, other_reports;
+	refused.error = error < 0 ? -error : error;
+	/* mlx4 has no errno for an SRQ. */
+	if (error == -1 && refused.call == POST_SRQ_RECV)
+		refused.error = ENOMEM;
+	bool full = refused.error == ENOMEM || refused.error == ENOSPC;
+	atomic_int *reports = full ? &full_reports : &other_reports;
+	if (*reports >= REFUSALS_REPORTED)
+		return;
+	++*reports;
+	report_post(queue, &refused);
+	if (full)
+		met_full_queue = true;
+}
+
+static int posted_list(uint32_t queue, enum post_call call, int error, void **bad)
+{
+	if (!error)
+		note_progress();
+	else if (bad && *bad)
+		report_refusal(queue, error, (struct refused_post){.call = call, .request = (uintptr_t)*bad});
+	return error;
+}
+
 static _Thread_local unsigned long empty_polls, batch;
 
 /* Returns true if no completion can come any more. */
-static bool polled(int found)
+static bool polled(struct verbs_cq *cq, int found)
 {
+	if (bell_state(BELL_FIRST_CQ + cq->handle) == BELL_ARMED)
+		set_bell_state(BELL_FIRST_CQ + cq->handle, BELL_READY);
 	if (found) {
+		note_progress();
 		batch = (empty_polls ? 0 : batch) + found;
 		empty_polls = 0;
 		return false;
@@ -29,59 +81,58 @@ static bool polled(int found)
 	return empty_polls % POLLS_PER_CHECK == 0 && daemon_gone();
 }
 
-static int wrapped_poll_cq(poll_fn *real, void *cq, int count, void *completions)
+static int wrapped_poll_cq(poll_fn *real, struct verbs_cq *cq, int count, void *completions)
 {
 	int found = real(cq, count, completions);
-	if (!polled(found))
+	if (!polled(cq, found))
 		return found;
 	found = real(cq, count, completions); /* The daemon flushes all queues before it stops. */
 	return found ? found : -EIO;
 }
 
-static int wrapped_start_poll(start_poll_fn *real, void *cq, void *attributes)
+static int wrapped_start_poll(start_poll_fn *real, struct verbs_cq *cq, void *attributes)
 {
 	int error = real(cq, attributes);
-	if (!polled(error != ENOENT))
+	if (!polled(cq, error != ENOENT))
 		return error;
 	error = real(cq, attributes);
 	return error == ENOENT ? EIO : error;
 }
 
-/* Waits until the daemon has seen a post. Kept out of line, so that other posts do not pay for its stack. */
-__attribute__((noinline)) static void report_post(uint32_t qp, const void *refused)
+/* The rxe provider rings by itself, with a write. */
+static int wrapped_rxe_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
 {
-	const uint64_t address = (uintptr_t)refused;
-	struct message m = {.request = {.op = OP_POSTED, .arg = qp}, .payload = &address, .length = sizeof(address)};
-	struct answer a;
-	if (connected())
-		call_daemon(&m, &a);
+	return posted_list(qp->handle, POST_SEND, real(qp, requests, bad), bad);
 }
 
-/* A program may retry on a full queue without end, so only so many refusals are worth a round trip. */
-static int report_refusal(int error, uint32_t qp, void **bad)
+static void announce_send(struct verbs_qp *qp, int error)
 {
-	static atomic_int full, others;
-	atomic_int *reports = error == ENOMEM || error == -ENOMEM ? &full : &others;
-	if (error && bad && *reports < REFUSALS_REPORTED) {
-		++*reports;
-		report_post(qp, *bad);
-	}
-	return error;
+	ring_bell(qp->handle);
+	if (!error && bell_state(qp->handle) == BELL_SLOW)
+		report_post(qp->handle, NULL);
 }
 
 static int wrapped_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
 {
 	int error = real(qp, requests, bad);
-	ring_bell(qp->handle);
-	if (!error && bell_state(qp->handle) == BELL_SLOW)
-		report_post(qp->handle, NULL);
-	return report_refusal(error, qp->handle, bad);
+	announce_send(qp, error);
+	return posted_list(qp->handle, POST_SEND, error, bad);
 }
 
-/* The rxe provider rings by itself, with a write. */
-static int wrapped_rxe_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
+static int wrapped_bind(bind_fn *real, struct verbs_qp *qp, void *window, void *bind)
 {
-	return report_refusal(real(qp, requests, bad), qp->handle, bad);
+	int error = real(qp, window, bind);
+	if (error)
+		report_refusal(qp->handle, error, (struct refused_post){.call = POST_BIND});
+	else
+		announce_send(qp, error);
+	return error;
+}
+
+/* The rxe provider names no request if the QP itself takes no receives. */
+static int posted_receives(uint32_t queue, enum post_call call, int error, void *requests, void **bad)
+{
+	return posted_list(queue, call, error, error && bad && *bad ? bad : &requests);
 }
 
 static int wrapped_post_recv(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
@@ -89,11 +140,56 @@ static int wrapped_post_recv(post_fn *real, struct verbs_qp *qp, void *requests,
 	int error = real(qp, requests, bad);
 	if (bell_state(qp->handle) == BELL_FAILED)
 		ring_bell(qp->handle);
-	return error;
+	return posted_receives(qp->handle, POST_RECV, error, requests, bad);
 }
 
-/* The bell names a CQ by its handle plus BELL_FIRST_CQ. */
-enum { BELL_FIRST_CQ = MAX_QPS / 2, MAX_CQS = MAX_QPS - BELL_FIRST_CQ };
+static int wrapped_post_srq(post_srq_fn *real, struct verbs_srq *srq, void *requests, void *bad)
+{
+	return posted_receives(srq->handle, POST_SRQ_RECV, real(srq, requests, bad), requests, bad);
+}
+
+/* ibv_wr_complete has one errno for all that can be wrong with a batch, so its largest requests are noted. */
+static _Thread_local uint32_t most_sges, most_inline;
+
+static void note_most(uint32_t *most, size_t size)
+{
+	if (size > *most)
+		*most = size > UINT32_MAX ? UINT32_MAX : size;
+}
+
+static void wrapped_set_sge_list(set_sge_list_fn *real, struct verbs_qp *qp, size_t count, const void *sges)
+{
+	note_most(&most_sges, count);
+	real(qp, count, sges);
+}
+
+static void wrapped_set_inline(set_inline_fn *real, struct verbs_qp *qp, void *address, size_t length)
+{
+	note_most(&most_inline, length);
+	real(qp, address, length);
+}
+
+static void wrapped_set_inline_list(set_inline_list_fn *real, struct verbs_qp *qp, size_t count,
+				    const struct verbs_buffer *buffers)
+{
+	size_t length = 0;
+	for (size_t i = 0; i < count; i++)
+		length += buffers[i].length;
+	note_most(&most_inline, length);
+	real(qp, count, buffers);
+}
+
+static int wrapped_complete(complete_fn *real, struct verbs_qp *qp)
+{
+	struct refused_post refused = {.call = POST_BATCH, .sges = most_sges, .inline_bytes = most_inline};
+	most_sges = most_inline = 0;
+	int error = real(qp);
+	if (error)
+		report_refusal(qp->handle, error, refused);
+	else
+		note_progress();
+	return error;
+}
 
 /* Counts each CQ's requests for any completion: those begun, those written, and those that the daemon has seen. */
 static struct wide_arms {
@@ -134,8 +230,16 @@ static int wrapped_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only)
 	if (cq->handle >= MAX_CQS)
 		return real(cq, solicited_only);
 	int error = solicited_only ? arm_for_solicited(real, cq) : arm_for_any(real, cq);
+	set_bell_state(BELL_FIRST_CQ + cq->handle, BELL_ARMED);
 	ring_bell(BELL_FIRST_CQ + cq->handle);
 	return error;
+}
+
+/* The rxe provider arms by a command. */
+static int wrapped_rxe_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only)
+{
+	set_bell_state(BELL_FIRST_CQ + cq->handle, BELL_ARMED);
+	return real(cq, solicited_only);
 }
 
 /*
@@ -162,12 +266,35 @@ static int wrapped_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only)
 		return real;                                                                       \
 	}
 
-WRAPPER(poll_cq, poll_fn, int, (void *cq, int count, void *completions), cq, count, completions)
+WRAPPER(poll_cq, poll_fn, int, (struct verbs_cq *cq, int count, void *completions), cq, count, completions)
 WRAPPER(arm, arm_fn, int, (struct verbs_cq *cq, int solicited_only), cq, solicited_only)
-WRAPPER(start_poll, start_poll_fn, int, (void *cq, void *attributes), cq, attributes)
+WRAPPER(rxe_arm, arm_fn, int, (struct verbs_cq *cq, int solicited_only), cq, solicited_only)
+WRAPPER(start_poll, start_poll_fn, int, (struct verbs_cq *cq, void *attributes), cq, attributes)
 WRAPPER(post_send, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
 WRAPPER(rxe_post_send, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
 WRAPPER(post_recv, post_fn, int, (struct verbs_qp *qp, void *requests, void *bad), qp, requests, bad)
+WRAPPER(post_srq, post_srq_fn, int, (struct verbs_srq *srq, void *requests, void *bad), srq, requests, bad)
+WRAPPER(bind, bind_fn, int, (struct verbs_qp *qp, void *window, void *bind), qp, window, bind)
+WRAPPER(set_sge_list, set_sge_list_fn, void, (struct verbs_qp *qp, size_t n, const void *sges), qp, n, sges)
+WRAPPER(set_inline, set_inline_fn, void, (struct verbs_qp *qp, void *address, size_t n), qp, address, n)
+WRAPPER(set_inline_list, set_inline_list_fn, void, (struct verbs_qp *qp, size_t n, const struct verbs_buffer *list),
+	qp, n, list)
+WRAPPER(complete, complete_fn, int, (struct verbs_qp *qp), qp)
+
+static struct verbs_qp_ex *wrapped_create_qp(create_qp_fn *real, void *context, struct verbs_qp_request_ex *request)
+{
+	struct verbs_qp_ex *qp = real(context, request);
+	if (qp && request->comp_mask & QP_HAS_SEND_OPS) {
+		qp->set_sge_list = wrap_set_sge_list(qp->set_sge_list);
+		qp->set_inline = wrap_set_inline(qp->set_inline);
+		qp->set_inline_list = wrap_set_inline_list(qp->set_inline_list);
+		qp->complete = wrap_complete(qp->complete);
+	}
+	return qp;
+}
+
+WRAPPER(create_qp, create_qp_fn, struct verbs_qp_ex *, (void *context, struct verbs_qp_request_ex *request),
+	context, request)
 
 static struct verbs_cq_ex *wrapped_create_cq(create_cq_fn *real, void *context, void *attributes)
 {
@@ -223,12 +350,17 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 	context->post_recv = wrap_post_recv(context->post_recv);
 	bool rxe = strncmp(device->name, "rxe", strlen("rxe")) == 0; /* That provider takes devices by this prefix. */
 	context->post_send = (rxe ? wrap_rxe_post_send : wrap_post_send)(context->post_send);
-	if (!rxe) /* It arms by a command. */
-		context->req_notify_cq = wrap_arm(context->req_notify_cq);
+	context->req_notify_cq = (rxe ? wrap_rxe_arm : wrap_arm)(context->req_notify_cq);
+	context->post_srq_recv = wrap_post_srq(context->post_srq_recv);
+	context->bind_mw = wrap_bind(context->bind_mw);
 	if (context->abi_compat == UINTPTR_MAX) {
 		struct verbs_extension *extension = (void *)((char *)context - offsetof(struct verbs_extension, context));
-		if (extension->size >= sizeof(*extension))
+		if (extension->size >= sizeof(*extension)) {
 			extension->create_cq_ex = wrap_create_cq(extension->create_cq_ex);
+			/* Only that provider has the ibv_wr_ calls. */
+			if (rxe)
+				extension->create_qp_ex = wrap_create_qp(extension->create_qp_ex);
+		}
 	}
 	return context;
 }

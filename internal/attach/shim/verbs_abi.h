@@ -25,6 +25,11 @@ struct verbs_cq {
 	uint32_t handle;
 };
 
+struct verbs_srq {
+	void *reserved[3];
+	uint32_t handle;
+};
+
 struct verbs_pd {
 	struct verbs_public_context *context;
 };
@@ -37,9 +42,11 @@ struct verbs_qp_request {
 };
 
 typedef int post_fn(struct verbs_qp *qp, void *requests, void *bad_request);
-typedef int poll_fn(void *cq, int count, void *completions);
+typedef int post_srq_fn(struct verbs_srq *srq, void *requests, void *bad_request);
+typedef int bind_fn(struct verbs_qp *qp, void *window, void *bind);
+typedef int poll_fn(struct verbs_cq *cq, int count, void *completions);
 typedef int arm_fn(struct verbs_cq *cq, int solicited_only);
-typedef int start_poll_fn(void *cq, void *attributes);
+typedef int start_poll_fn(struct verbs_cq *cq, void *attributes);
 
 struct verbs_cq_ex {
 	void *reserved[3];
@@ -53,12 +60,53 @@ struct verbs_cq_ex {
 
 typedef struct verbs_cq_ex *create_cq_fn(void *context, void *attributes);
 
+struct verbs_qp_request_ex {
+	struct verbs_qp_request base;
+	int signal_all;
+	uint32_t comp_mask;
+};
+
+enum { QP_HAS_SEND_OPS = 1 << 6 };
+
+struct verbs_buffer {
+	void *address;
+	size_t length;
+};
+
+typedef void set_inline_fn(struct verbs_qp *qp, void *address, size_t length);
+typedef void set_inline_list_fn(struct verbs_qp *qp, size_t count, const struct verbs_buffer *buffers);
+typedef void set_sge_list_fn(struct verbs_qp *qp, size_t count, const void *sges);
+typedef int complete_fn(struct verbs_qp *qp);
+
+struct verbs_qp_ex {
+	struct verbs_qp base;
+	uint32_t state, type;
+	pthread_mutex_t mutex;
+	pthread_cond_t cond;
+	uint32_t events;
+	uint64_t comp_mask, wr_id;
+	unsigned flags;
+	void *operations[13];
+	set_inline_fn *set_inline;
+	set_inline_list_fn *set_inline_list;
+	void *set_sge;
+	set_sge_list_fn *set_sge_list;
+	void *start;
+	complete_fn *complete;
+};
+
+typedef struct verbs_qp_ex *create_qp_fn(void *context, struct verbs_qp_request_ex *request);
+
 struct verbs_public_context {
 	struct verbs_device *device;
-	void *ops_before_poll[11];
+	void *ops_before_bind[8];
+	bind_fn *bind_mw;
+	void *ops_before_poll[2];
 	poll_fn *poll_cq;
 	arm_fn *req_notify_cq;
-	void *ops_before_post[12];
+	void *ops_before_srq[7];
+	post_srq_fn *post_srq_recv;
+	void *ops_before_post[4];
 	post_fn *post_send, *post_recv;
 	void *ops_after_post[5];
 	int cmd_fd, async_fd, vectors;
@@ -69,7 +117,9 @@ struct verbs_public_context {
 /* The end of the extension, which grows towards lower addresses. */
 struct verbs_extension {
 	create_cq_fn *create_cq_ex;
-	void *older_ops[13];
+	void *ops_before_qp[7];
+	create_qp_fn *create_qp_ex;
+	void *older_ops[5];
 	size_t size;
 	struct verbs_public_context context;
 };

@@ -22,12 +22,14 @@ type BellState uint8
 const (
 	// BellSlow means that the QP is not ready to send, or is under --strict, so a post waits for the
 	// daemon: an rxe doorbell goes as a command, to get its errno, and others are followed by [OpPosted].
-	// For a CQ, it means that the daemon has yet to hear that its arming is announced.
+	// The daemon gives it to each new CQ too. From then on the client sets the CQ's state.
 	BellSlow BellState = iota
 	// BellReady means that ringing the bell is enough.
 	BellReady
 	// BellFailed means the same, and that ringing after posting a receive gets it flushed sooner.
 	BellFailed
+	// BellArmed means that a CQ has been armed, and not polled since.
+	BellArmed
 )
 
 // Bell is memory that one process shares with the daemon, to announce work on

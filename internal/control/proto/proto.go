@@ -97,7 +97,7 @@ const (
 	// OpExplain returns, as the reply's text, why the QP with handle Arg last failed.
 	OpExplain
 	// OpPosted follows a post on the QP with handle Arg, and returns once the daemon has looked at the ring.
-	// The payload, if any, is the address of a struct ibv_send_wr that the provider refused.
+	// The payload, if any, is a [RefusedPost], whose call may be on an SRQ.
 	OpPosted
 	// OpRefusedQP says that ibv_create_qp failed on File. The payload is the struct ibv_qp_cap that was asked for.
 	OpRefusedQP

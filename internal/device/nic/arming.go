@@ -41,8 +41,8 @@ type Arming struct {
 
 	// scope is the widest request since the last event, which a narrower one cannot take back.
 	scope Scope
-	// consumer is the first entry that had not been polled at that request.
-	consumer int64
+	// consumer is the first entry that had not been polled at that request, and latest at the last request.
+	consumer, latest int64
 	// producer follows the newest entry, and solicited the newest that is solicited or an error.
 	producer, solicited int64
 	// The entries before spent can raise no event any more.
@@ -61,6 +61,7 @@ func (a *Arming) Add(solicited bool) {
 // Shift moves every entry to the next index, as an mlx4 resize does.
 func (a *Arming) Shift() {
 	a.consumer++
+	a.latest++
 	a.producer++
 	a.solicited++
 	a.spent++
@@ -75,12 +76,21 @@ func (a *Arming) Fence() { a.fence.Add(1) }
 
 // Request takes note of an arm record. One that was written before the last event was read has no effect.
 func (a *Arming) Request(arm ib.Arm) {
-	scope := ScopeOf(arm.SolicitedOnly)
-	if !arm.Requested || arm.Sequence != a.Sequence || scope <= a.scope {
+	if !arm.Requested || arm.Sequence != a.Sequence {
 		return
 	}
-	unpolled := (uint32(a.producer) - arm.Consumer) & indexMask
-	a.scope, a.consumer = scope, a.producer-int64(unpolled)
+	a.latest = a.producer - int64((uint32(a.producer)-arm.Consumer)&indexMask)
+	if scope := ScopeOf(arm.SolicitedOnly); scope > a.scope {
+		a.scope, a.consumer = scope, a.latest
+	}
+}
+
+// Stranded returns how many entries were unpolled at a request for any completion that they did not meet.
+func (a *Arming) Stranded() uint32 {
+	if a.scope != Any {
+		return 0
+	}
+	return uint32(max(a.spent-a.latest, 0))
 }
 
 // Fire reports whether to raise an event now. Every entry that was added must be visible to the client.

@@ -3,6 +3,7 @@ package nic
 import (
 	"slices"
 
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
 )
 
@@ -66,4 +67,10 @@ func (p *Publisher) write(addr uint64, run []byte) error {
 		memory.Span{Addr: addr + uint64(p.ownerOffset), Data: p.owner[:], Last: true})
 	_, err := d.space.Write(d.spans)
 	return err
+}
+
+// Unwritable explains a failure of Flush.
+func Unwritable(err error) ib.Reason {
+	return ib.Because("completions are being lost, because the CQ cannot be written: %v", err).
+		WithID(ib.IDCQUnwritable).Hint("Look for a stray munmap, mprotect or free, which took the provider's memory.")
 }

@@ -81,7 +81,7 @@ func (p *Process) Ring(qp abi.Handle) {
 		p.client.Wake()
 	}
 	if p.system.bell.States[qp] == proto.BellSlow {
-		p.client.Posted(qp, 0)
+		p.client.Posted(qp)
 	}
 }
 

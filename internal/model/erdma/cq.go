@@ -69,8 +69,7 @@ func (q *completionQueue) Publish() bool {
 	err := q.publisher.Flush()
 	if err != nil && !errors.Is(err, memory.ErrGone) && !q.reported {
 		q.reported = true
-		q.context.env.Report(ib.SeverityError, 0,
-			ib.Because("completions are being lost, because the CQ cannot be written: %v", err))
+		q.context.env.Report(ib.SeverityError, 0, nic.Unwritable(err))
 	}
 	if q.spec.NoChannel {
 		return false
@@ -108,6 +107,8 @@ func (q *completionQueue) readArm() {
 	q.requests = count + 1
 	q.arming.Request(arm)
 }
+
+func (q *completionQueue) Stranded() uint32 { return q.arming.Stranded() }
 
 func (q *completionQueue) Arm(bool) error {
 	return ib.Refuse(syscall.EOPNOTSUPP, "an erdma CQ is armed by its doorbell, not by a command")

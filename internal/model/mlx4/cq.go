@@ -128,8 +128,7 @@ func (q *completionQueue) flush() error {
 func (q *completionQueue) Publish() (notify bool) {
 	if err := q.flush(); err != nil {
 		if !q.unwritable && !gone(err) {
-			q.context.env.Report(ib.SeverityError, 0,
-				ib.Because("completions are being lost, because the CQ cannot be written: %v", err))
+			q.context.env.Report(ib.SeverityError, 0, nic.Unwritable(err))
 		}
 		q.unwritable = true
 		return false

@@ -106,6 +106,8 @@ func (q *completionQueue) Probed(record []byte) bool {
 	return q.fireNow()
 }
 
+func (q *completionQueue) Stranded() uint32 { return q.events.Stranded() }
+
 func (q *completionQueue) Arm(bool) error {
 	return ib.Refuse(syscall.EOPNOTSUPP, "an mlx4 CQ is armed through its doorbell")
 }

@@ -119,6 +119,16 @@ func (q *completionQueue) Arm(solicitedOnly bool) error {
 	return nil
 }
 
+// Unpolled implements [device.PollCounter].
+func (q *completionQueue) Unpolled() uint32 { return q.Unreleased() + q.held() }
+
+func (q *completionQueue) Stranded() uint32 {
+	if q.armed != nic.Any {
+		return 0
+	}
+	return q.Unreleased()
+}
+
 func (q *completionQueue) Resize(depth uint32, data *device.DriverData) error {
 	unread := q.Unreleased()
 	if total := unread + q.held(); total > depth {

@@ -119,19 +119,6 @@ PROGRAM(too_many_sges)
 }
 
 /* Finding the send queue full is no mistake. */
-PROGRAM(full_queue)
-{
-	(void)wrong;
-	create_ends(IBV_QPT_RC);
-	a.attr.rnr_retry = 7;
-	connect_ends();
-	prepare(IBV_WR_SEND, 64);
-	int error;
-	while (!(error = post()))
-		;
-	print_errno(error);
-}
-
 static void destroy_qp_and_mr(void)
 {
 	MUST(ibv_destroy_qp(a.qp) == 0 && ibv_dereg_mr(a.mr) == 0);

@@ -45,7 +45,11 @@ func (c *conn) handle(q *request, r *response) error {
 	case proto.OpUnshare:
 		return p.memory.Unshare(span.Addr)
 	case proto.OpPosted:
-		p.client.Posted(abi.Handle(q.Arg), span.Addr)
+		if post := abi.Decode[proto.RefusedPost](q.payload); post != (proto.RefusedPost{}) {
+			p.client.RefusedPost(abi.Handle(q.Arg), post)
+		} else {
+			p.client.Posted(abi.Handle(q.Arg))
+		}
 	case proto.OpRefusedQP:
 		return p.client.RefusedQP(file, abi.Decode[ib.Capacities](q.payload))
 	case proto.OpExplain:
