@@ -245,6 +245,7 @@ func (d *daemon) start(only ...string) *program {
 	p.client = &client{
 		m: d.Manager, owner: &ib.Owner{PID: 100 + len(d.world.programs), Run: &ib.Run{Only: only}}, memory: &p.option,
 		progressed: func() {},
+		awaitAcks:  func(node.AckWait) {},
 		fileOf: func(_ *node.Call, number int32) (node.File, error) {
 			if number < 0 || int(number) >= len(p.channels) {
 				return nil, nil
