@@ -2,9 +2,6 @@ package inproc
 
 import "sync/atomic"
 
-// A device's accesses race with the program's by design: that is how rings are
-// polled. As on Linux, the race detector does not see them.
-
 // fence orders the accesses before it against those after it.
 func fence() {
 	var word atomic.Uint32
@@ -12,16 +9,14 @@ func fence() {
 	word.Load()
 }
 
-//go:norace
 func load(into, client []byte) {
 	fence()
-	copy(into, client)
+	dma(into, client)
 }
 
-//go:norace
 func store(client, from []byte, last bool) {
 	if last {
 		fence()
 	}
-	copy(client, from)
+	dma(client, from)
 }

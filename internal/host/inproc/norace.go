@@ -1,0 +1,5 @@
+//go:build !race
+
+package inproc
+
+func dma(to, from []byte) { copy(to, from) }
