@@ -29,6 +29,8 @@ type Config struct {
 	// InterfaceIndex returns the index of a GID's network interface, or 0. If nil, there are none.
 	InterfaceIndex func(name string) uint32
 	Accommodations ib.Accommodations
+	// Spacing, if set, is the time that each message takes to leave, one after another.
+	Spacing time.Duration
 	// Scale applies the time scale of an owner's run to a time-out.
 	Scale func(*ib.Owner, time.Duration) time.Duration
 	// CloseQP flushes a queue pair if it is the owner's, as an RNIC does when its peer disconnects.
@@ -54,6 +56,7 @@ type Manager struct {
 	everParked int
 
 	outbox []mad
+	spacer *clock.Timer
 	psn    roce.PSN
 }
 
@@ -69,6 +72,7 @@ func New(config Config) *Manager {
 		accepted:    map[service]map[*client]int{},
 		parked:      map[requestKey]*parkedREQ{},
 	}
+	m.spacer = m.Clock.NewTimer(m.sendOldest)
 	return m
 }
 
@@ -114,41 +118,6 @@ func spaceName(space abi.PortSpace) string {
 	return map[abi.PortSpace]string{
 		abi.PortSpaceTCP: "tcp", abi.PortSpaceUDP: "udp", abi.PortSpaceIB: "ib", abi.PortSpaceIPoIB: "ipoib",
 	}[space]
-}
-
-// mad is a management datagram on its way out.
-type mad struct {
-	from    *link.Port
-	path    link.Path
-	payload []byte
-}
-
-// send queues a message, because nothing may be sent while a packet is being received.
-func (m *Manager) send(from *link.Port, path link.Path, message *roce.CMMessage) {
-	path.SrcPort, path.SenderQP = roce.DatagramSourcePort(roce.ManagementQPN), roce.ManagementQPN
-	m.outbox = append(m.outbox, mad{from, path, message.Append(nil)})
-	if len(m.outbox) == 1 {
-		m.Fabric.Defer(m.Flush)
-	}
-}
-
-// Flush sends the queued messages now. A daemon that ends calls it after closing its clients.
-func (m *Manager) Flush() {
-	mads := m.outbox
-	m.outbox = nil
-	for i := range mads {
-		out := &mads[i]
-		if sender := out.path.Sender; sender != nil && sender.Run != nil {
-			traffic := sender.Run.TrafficOn(out.from.Name)
-			traffic.PacketsSent++
-			traffic.BytesSent += uint64(len(out.payload))
-		}
-		m.psn = m.psn.Add(1)
-		m.Fabric.Send(out.from, &out.path, []roce.Packet{{
-			Opcode: roce.UD.Opcode(roce.SendOnly), PKey: roce.DefaultPKey, DestQP: roce.ManagementQPN, PSN: m.psn,
-			QKey: roce.ManagementQKey, SrcQP: roce.ManagementQPN, Payload: out.payload,
-		}})
-	}
 }
 
 // arrival is a message with the way that it came.

@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"log/slog"
 	"math/rand/v2"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/cm"
@@ -40,6 +41,8 @@ type Config struct {
 	Machine Machine
 	// Doorbells says whether all clients announce their posts, which spares the timer that polls for them.
 	Doorbells doorbell.Mode
+	// CMSpacing, if set, is the time that each connection message takes to leave.
+	CMSpacing time.Duration
 }
 
 // Machine is what the devices take from the machine that they seem to be in.
@@ -106,6 +109,7 @@ func New(config Config) (*Core, error) {
 	c.cm = cm.New(cm.Config{
 		Clock: c.clock, Fabric: c.fabric, Devices: c.devices, Report: c.report, Scale: c.engine.Scale,
 		CloseQP: c.closeQP, Random: rand.New(rand.NewChaCha8(deriveSeed(config.Seed, "cm"))),
+		Spacing:        config.CMSpacing,
 		InterfaceIndex: config.Machine.InterfaceIndex, Accommodations: ib.AllAccommodations(),
 	})
 	return c, nil

@@ -61,10 +61,15 @@ func VirtualTime() bool {
 func Start(config Config) (*Host, error) {
 	h := &Host{virtual: VirtualTime(), alarmAt: clock.Never}
 	h.clock.Start = time.Now()
+	var spacing time.Duration
+	if h.virtual {
+		// Virtual time passes only when all else sleeps, so the goroutine that a message wakes races with no other.
+		spacing = time.Microsecond
+	}
 	var err error
 	h.core, err = core.New(core.Config{
 		Clock: &h.clock, Log: slog.New(slog.DiscardHandler), Seed: config.Seed, Devices: config.Devices,
-		Doorbells: doorbell.Announced,
+		Doorbells: doorbell.Announced, CMSpacing: spacing,
 		Machine: core.Machine{Addresses: []link.GID{
 			{Addr: netip.IPv6Loopback(), Interface: core.LoopbackInterface},
 			{Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: core.LoopbackInterface},
@@ -96,7 +101,8 @@ func (h *Host) leave() {
 	// The alarm only ever moves forward: a needless wake-up costs less than a reset for each call.
 	if next := h.clock.Next(); next < h.alarmAt {
 		h.alarmAt = next
-		h.alarm.Reset(next.Sub(h.clock.Now()))
+		// Being a nanosecond late keeps it from racing with a caller that has slept for the same round time.
+		h.alarm.Reset(next.Sub(h.clock.Now()) + 1)
 	}
 }
 
