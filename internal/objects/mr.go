@@ -173,7 +173,8 @@ func (c *Context) checkExtent(x transport.Extent) error {
 		return ib.Refuse(syscall.EINVAL, "the length is 0 and %#x starts a page, so there is no page to pin", x.Addr).
 			Blamed(ib.MaybeProbe)
 	case x.Length > math.MaxUint64-x.Addr || x.Length > math.MaxUint64-x.Start:
-		return ib.Refuse(syscall.EINVAL, "%d bytes at %#x pass the end of the address space", x.Length, max(x.Addr, x.Start))
+		return ib.Refuse(syscall.EINVAL, "%d bytes at %#x pass the end of the address space",
+			x.Length, max(x.Addr, x.Start))
 	case x.Addr%page != x.Start%page:
 		return ib.Refuse(syscall.EINVAL, "the address %#x and the iova %#x lie at different offsets in their pages",
 			x.Addr, x.Start)
@@ -199,8 +200,8 @@ func (c *Context) countPinned(x transport.Extent) {
 		return
 	}
 	if limit, limited := c.client.process.LockLimit(); limited && c.client.pinned > limit {
-		reason := ib.Because("%d bytes are registered, beyond the RLIMIT_MEMLOCK of %d; a real device refuses that with ENOMEM",
-			c.client.pinned, limit).WithID(ib.IDMemlock)
+		reason := ib.Because("%d bytes are registered, beyond the RLIMIT_MEMLOCK of %d; "+
+			"a real device refuses that with ENOMEM", c.client.pinned, limit).WithID(ib.IDMemlock)
 		c.report(ib.SeverityStrict, 0, reason.Hint("Raise ulimit -l, or register less."))
 	}
 }

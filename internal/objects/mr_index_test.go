@@ -28,7 +28,8 @@ func TestPinIndexFindsWhatAScanFinds(t *testing.T) {
 		if serial%100 == 0 {
 			end = math.MaxUint64
 		}
-		want := slices.DeleteFunc(slices.Clone(all), func(p *pin) bool { return max(p.start, start) >= min(p.end, end) })
+		apart := func(p *pin) bool { return max(p.start, start) >= min(p.end, end) }
+		want := slices.DeleteFunc(slices.Clone(all), apart)
 		if got := index.overlapping(start, end); !slices.Equal(got, want) {
 			t.Fatalf("%#x..%#x overlaps %d pins, and %d were found", start, end, len(want), len(got))
 		}

@@ -67,18 +67,20 @@ func (c *Context) whyUnpinnable(x *transport.Extent, m *memory.Mapping) (none ib
 	if m.Shared && m.File.Major != 0 && x.Access&writingAccess != 0 {
 		return ib.Because("%#x..%#x is a shared mapping of a file on disk, which Linux 6.5 and later will not pin "+
 			"for writing; ibv_reg_mr fails there with EFAULT", m.Start, m.End).
-			Hint("Put the file on tmpfs or hugetlbfs, map it with MAP_PRIVATE, or register it with IBV_ACCESS_ON_DEMAND.")
+			Hint("Put the file on tmpfs or hugetlbfs, map it with MAP_PRIVATE, " +
+				"or register it with IBV_ACCESS_ON_DEMAND.")
 	}
 	last := min(m.End, x.Addr+x.Length) - 1
 	_, err := c.client.process.Memory().Read([]memory.Span{{Addr: last, Data: []byte{0}}})
 	if m.Readable && errors.Is(err, memory.ErrFault) {
 		return ib.Because("%#x has no page to pin, being past the end of its file or a device's memory; "+
-			"ibv_reg_mr fails on Linux with EFAULT", last).Hint("Extend the file with ftruncate first, or register less.")
+			"ibv_reg_mr fails on Linux with EFAULT", last).
+			Hint("Extend the file with ftruncate first, or register less.")
 	}
 	return none
 }
 
-// checkAddedAccess reports a re-registration that keeps pages which were pinned for reading, and allows writing to them.
+// checkAddedAccess reports a re-registration that allows writing to pages that were pinned for reading.
 func (c *Context) checkAddedAccess(before, after ib.Access) {
 	if c.Owner.Strict() && before&(writingAccess|ib.OnDemand) == 0 && after&writingAccess != 0 {
 		c.report(ib.SeverityStrict, 0, ib.Because("ibv_rereg_mr adds write access to a region whose pages were pinned "+
@@ -121,7 +123,7 @@ func (c *Client) PagesLost(how ib.PageLoss, start, length, lastPin uint64) {
 	}
 }
 
-// showsSamePages reports whether a range is a shared mapping of the same part of the same file as when it was registered.
+// showsSamePages reports whether a range shares the same part of the same file as when it was registered.
 func (p *pin) showsSamePages(start, end uint64) bool {
 	for _, now := range p.mr.context.client.process.Memory().Mappings(start, end-start) {
 		same := func(then memory.Mapping) bool { return then.File == now.File && then.Origin() == now.Origin() }

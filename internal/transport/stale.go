@@ -52,7 +52,8 @@ func (p *protection) noticeLosses(a *access, r *Region, addr uint64) {
 		}
 		reason := ib.Because("%s was used for the %v at %#x, whose pages were %v after it was registered; "+
 			"a NIC would use the old pages", a.keyName(), a.purpose, start, loss.How).WithID(ib.IDStaleKey).
-			Hint("Deregister memory when its pages go, and register the new pages; a registration cache must drop its entry.")
+			Hint("Deregister memory when its pages go, and register the new pages; " +
+				"a registration cache must drop its entry.")
 		reason.Sites = loss.Sites
 		r.Repin() // One finding for a region is enough.
 		p.watch.notice(Incident{Kind: StaleKeyUsed, Reason: reason})

@@ -75,7 +75,9 @@ int receive_answer(int socket, struct answer *a)
 {
 	struct iovec parts[] = {{&a->reply, sizeof(a->reply)}, {a->body, sizeof(a->body) - 1}};
 	union rights rights = {.fds = {0}};
-	struct msghdr header = {.msg_iov = parts, .msg_iovlen = 2, .msg_control = &rights, .msg_controllen = sizeof(rights)};
+	struct msghdr header = {
+		.msg_iov = parts, .msg_iovlen = 2, .msg_control = &rights, .msg_controllen = sizeof(rights),
+	};
 	a->fd_count = 0;
 	long size = syscall(SYS_recvmsg, socket, &header, MSG_CMSG_CLOEXEC);
 	if (size < 0)

@@ -79,7 +79,8 @@ static void *watched_mremap(void *old, size_t old_length, size_t length, int fla
 static int watched_madvise(void *start, size_t length, int advice)
 {
 	uint64_t pin = last_pin();
-	int result = their_madvise ? their_madvise(start, length, advice) : syscall(SYS_madvise, start, length, (long)advice);
+	int result = their_madvise ? their_madvise(start, length, advice) :
+				     syscall(SYS_madvise, start, length, (long)advice);
 	if (result == 0 && (advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED || advice == MADV_REMOVE))
 		report(advice == MADV_REMOVE ? LOSS_REMOVED : LOSS_DISCARDED, (uintptr_t)start, page_up(length), pin);
 	return result;

@@ -38,8 +38,8 @@ func OpenFiles(who Party, limit uint64) *ib.Refusal {
 }
 
 func addressSpace(who Party, limit uint64) *ib.Refusal {
-	return ib.Refuse(unix.ENOMEM, "%s has reached its limit of %d MiB of address space; start it under a higher ulimit -v",
-		who, limit>>20)
+	return ib.Refuse(unix.ENOMEM, "%s has reached its limit of %d MiB of address space; "+
+		"start it under a higher ulimit -v", who, limit>>20)
 }
 
 func mappings(who Party, limit int) *ib.Refusal {

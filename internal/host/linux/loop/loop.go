@@ -108,7 +108,8 @@ func (l *Loop) Watch(fd int, events uint32, ready func(events uint32)) (*Watch, 
 	w := &Watch{l, fd, l.serial, ready}
 	err := unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: events, Fd: w.id})
 	if errors.Is(err, unix.ENOSPC) {
-		return nil, fmt.Errorf("the user's epoll watches are used up; raise the sysctl fs.epoll.max_user_watches: %w", err)
+		return nil, fmt.Errorf("the user's epoll watches are used up; "+
+			"raise the sysctl fs.epoll.max_user_watches: %w", err)
 	}
 	if err != nil {
 		return nil, err

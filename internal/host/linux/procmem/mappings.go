@@ -79,7 +79,8 @@ func (p *Process) CheckRange(addr, length uint64, write bool) error {
 		case result == unmapped:
 			return notMapped(at, addr, end)
 		case write && !m.Writable:
-			return ib.Refuse(unix.EFAULT, "%#x..%#x is not writable, and the access flags allow writing", m.Start, m.End).
+			return ib.Refuse(unix.EFAULT, "%#x..%#x is not writable, and the access flags allow writing",
+				m.Start, m.End).
 				Hint("Register read-only memory without the write and atomic flags.")
 		case !m.Readable && !m.Writable:
 			return ib.Refuse(unix.EFAULT, "%#x..%#x is mapped with PROT_NONE", m.Start, m.End)

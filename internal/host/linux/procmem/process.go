@@ -76,8 +76,8 @@ func NewProcess(config Config) (*Process, error) {
 		p.method = Descriptor
 	}
 	if p.method == Descriptor && p.mem >= 0 && config.Guard != 0 && !p.memShowsGuard() {
-		return nil, ib.Refuse(unix.EFAULT, "the process's addresses are not those of its /proc/self/mem, so the daemon "+
-			"cannot reach its memory; under qemu-user, set QEMU_GUEST_BASE=0")
+		return nil, ib.Refuse(unix.EFAULT, "the process's addresses are not those of its /proc/self/mem, "+
+			"so the daemon cannot reach its memory; under qemu-user, set QEMU_GUEST_BASE=0")
 	}
 	return p, nil
 }
@@ -209,7 +209,8 @@ func wholeSpans(spans []memory.Span, moved int) (int, error) {
 }
 
 var (
-	errUnreachable   = errors.New("the daemon cannot use process_vm_readv, and the process could not open /proc/self/mem")
+	errUnreachable = errors.New("the daemon cannot use process_vm_readv, " +
+		"and the process could not open /proc/self/mem")
 	errMemUnwritable = errors.New("the daemon cannot use process_vm_writev, and /proc/self/mem takes no writes, " +
 		"as under gVisor; there, run the daemon as root")
 )

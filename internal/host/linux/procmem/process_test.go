@@ -49,7 +49,8 @@ func attach(t *testing.T, config Config) *Process {
 }
 
 func reachSelf(t *testing.T, method Method) *Process {
-	return attach(t, Config{PID: os.Getpid(), Guard: abi.Address(newGuard(t)), Files: filesOf(os.Getpid()), Method: method})
+	pid := os.Getpid()
+	return attach(t, Config{PID: pid, Guard: abi.Address(newGuard(t)), Files: filesOf(pid), Method: method})
 }
 
 // mapBeforeHole returns memory after which no access succeeds: an empty file has no pages, even for /proc/self/mem.
@@ -59,7 +60,8 @@ func mapBeforeHole(t *testing.T, fd int) []byte {
 	if fd < 0 {
 		flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
 	}
-	must(unix.MmapPtr(fd, 0, unsafe.Pointer(&b[0]), memorytest.Size, unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED))
+	must(unix.MmapPtr(fd, 0, unsafe.Pointer(&b[0]), memorytest.Size,
+		unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED))
 	return b[:memorytest.Size]
 }
 
@@ -165,14 +167,16 @@ func TestEachMethodMovesSpansInOrder(t *testing.T) {
 		data := bytes.Repeat([]byte("abc"), 1000)
 		var spans []memory.Span
 		for i := range 1500 {
-			spans = append(spans, memory.Span{Addr: abi.Address(private[2*i:]), Data: data[2*i : 2*i+2], Last: i%4 == 3})
+			at := abi.Address(private[2*i:])
+			spans = append(spans, memory.Span{Addr: at, Data: data[2*i : 2*i+2], Last: i%4 == 3})
 		}
 		spans[700].Addr = abi.Address(shared[5:])
 		if n, err := p.Write(spans); n != len(spans) || err != nil {
 			t.Fatalf("%s: wrote %d spans: %v", method, n, err)
 		}
 		want := bytes.Clone(data)
-		if !bytes.Equal(private[:1400], want[:1400]) || !bytes.Equal(private[1402:3000], want[1402:]) || !bytes.Equal(shared[5:7], want[1400:1402]) {
+		if !bytes.Equal(private[:1400], want[:1400]) || !bytes.Equal(private[1402:3000], want[1402:]) ||
+			!bytes.Equal(shared[5:7], want[1400:1402]) {
 			t.Errorf("%s: the wrong bytes were written", method)
 		}
 		clear(data)
@@ -208,7 +212,8 @@ func TestCheckRange(t *testing.T) {
 		{abi.Address(b), page, true, true}, {abi.Address(b), 2 * page, false, true},
 		{abi.Address(b), page + 1, true, false}, {abi.Address(b), 2*page + 1, false, false}, {8, 8, false, false},
 	} {
-		if err := p.CheckRange(c.addr, uint64(c.length), c.write); (err == nil) != c.ok || err != nil && !errors.Is(err, unix.EFAULT) {
+		err := p.CheckRange(c.addr, uint64(c.length), c.write)
+		if (err == nil) != c.ok || err != nil && !errors.Is(err, unix.EFAULT) {
 			t.Errorf("%+v: %v", c, err)
 		}
 	}

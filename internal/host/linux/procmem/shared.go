@@ -35,8 +35,8 @@ func (p *Process) after(addr uint64) int {
 // Share maps the memfd that the client has at addr. The caller keeps the descriptor.
 func (p *Process) Share(fd int, addr, length uint64) error {
 	if len(p.shared) >= maxSharedRanges || length > maxSharedBytes || p.sharedBytes+length > maxSharedBytes {
-		return ib.Refuse(unix.ENOMEM, "a process may share %d buffers of %d GiB in all", maxSharedRanges, maxSharedBytes>>30).
-			Blamed(ib.Normal)
+		return ib.Refuse(unix.ENOMEM, "a process may share %d buffers of %d GiB in all",
+			maxSharedRanges, maxSharedBytes>>30).Blamed(ib.Normal)
 	}
 	// A file that can shrink, or that needs huge pages, could fault the daemon.
 	var stat unix.Stat_t

@@ -21,7 +21,8 @@ func (c *conn) admit(q *request, r *response) error {
 	switch uid := int(c.peer.Uid); {
 	case uid != os.Geteuid() && !slices.Contains(c.server.config.AllowUsers, uid):
 		return ib.Refuse(unix.EACCES,
-			"the daemon belongs to user %d and does not serve user %d; start it with --allow-user %[2]d", os.Geteuid(), uid)
+			"the daemon belongs to user %d and does not serve user %d; start it with --allow-user %[2]d",
+			os.Geteuid(), uid)
 	case q.Op != proto.OpHello && q.Op != proto.OpAdmin:
 		return ib.Refuse(unix.EPROTO, "a connection must start with a greeting")
 	case q.Arg != proto.Version:
