@@ -22,8 +22,10 @@ type Site struct {
 // Frame is one call. What the module's file does not tell is left empty.
 type Frame struct {
 	// Module is the path of the program or library, and Offset the call's address in that file.
-	Module   string `json:"module"`
-	Offset   uint64 `json:"offset"`
+	Module string `json:"module"`
+	Offset uint64 `json:"offset"`
+	// BuildID is that of the module as it was loaded, in hexadecimal.
+	BuildID  string `json:"build_id,omitempty"`
 	Function string `json:"function,omitempty"`
 	File     string `json:"file,omitempty"`
 	Line     int    `json:"line,omitempty"`

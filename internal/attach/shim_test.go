@@ -25,7 +25,10 @@ func TestShimMirrorsTheSharedPagesAndItsOwnRequests(t *testing.T) {
 		"LOSS_UNMAPPED": uintptr(ib.Unmapped), "LOSS_REMAPPED": uintptr(ib.Remapped),
 		"LOSS_MAPPED_OVER": uintptr(ib.MappedOver), "LOSS_DISCARDED": uintptr(ib.Discarded),
 		"LOSS_REMOVED": uintptr(ib.Removed), "LOSS_HEAP_SHRUNK": uintptr(ib.HeapShrunk),
-		"LOSS_DETACHED": uintptr(ib.Detached),
+		"AT(shared, strict)": unsafe.Offsetof(shared.Strict), "STACK_SHIFT": proto.StackShift,
+		"MAX_STACK": proto.MaxStack, "MAX_FRAMES": proto.MaxFrames, "sizeof(struct frame)": unsafe.Sizeof(proto.Frame{}),
+		"AT(frame, module_length)": unsafe.Offsetof(proto.Frame{}.ModuleLength),
+		"LOSS_DETACHED":            uintptr(ib.Detached),
 	} {
 		equations[left] = fmt.Sprint(right)
 	}

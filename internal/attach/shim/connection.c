@@ -224,11 +224,24 @@ static int call(const struct message *m, struct answer *a, bool *out_of_fds)
 	return EIO; /* as from a device that was removed */
 }
 
+/* Kept out of line, so that only a strict process pays for its stack. */
+__attribute__((noinline)) static int call_with_stack(struct message m, struct answer *a, bool *out_of_fds)
+{
+	char stack[MAX_STACK];
+	size_t length = capture_stack(stack, m.request.op == OP_PAGES_LOST);
+	if (sizeof(m.request) + m.length + length <= MAX_MESSAGE) {
+		m.stack = stack;
+		m.stack_length = length;
+	}
+	return call(&m, a, out_of_fds);
+}
+
 int call_daemon(const struct message *m, struct answer *a)
 {
 	int saved = errno;
 	bool out_of_fds = false;
-	int error = call(m, a, &out_of_fds);
+	struct shared *shared = connection.shared;
+	int error = shared && shared->strict ? call_with_stack(*m, a, &out_of_fds) : call(m, a, &out_of_fds);
 	if (out_of_fds)
 		report_limit(EMFILE);
 	errno = saved;

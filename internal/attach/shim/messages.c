@@ -45,8 +45,11 @@ int connect_to(int socket, const char *path)
 
 int send_message(int socket, const struct message *m)
 {
-	struct iovec parts[] = {{(void *)&m->request, sizeof(m->request)}, {(void *)m->payload, m->length}};
-	struct msghdr header = {.msg_iov = parts, .msg_iovlen = m->length ? 2 : 1};
+	struct request request = m->request;
+	request.op |= m->stack_length << STACK_SHIFT;
+	struct iovec parts[] = {{&request, sizeof(request)}, {(void *)m->payload, m->length},
+				{(void *)m->stack, m->stack_length}};
+	struct msghdr header = {.msg_iov = parts, .msg_iovlen = m->stack_length ? 3 : m->length ? 2 : 1};
 	union rights rights = {.fds = {0}};
 	if (m->fd_count) {
 		size_t size = m->fd_count * sizeof(int);

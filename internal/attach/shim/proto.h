@@ -32,6 +32,13 @@ struct request {
 	uint64_t file;
 };
 
+enum { STACK_SHIFT = 16, MAX_STACK = 4096, MAX_FRAMES = 32 };
+
+struct frame {
+	uint64_t offset, line;
+	uint16_t build_id_length, module_length, function_length, file_length;
+};
+
 enum action { ACTION_DONE, ACTION_SEND_FD, ACTION_WAIT };
 
 struct reply {
@@ -63,6 +70,7 @@ struct shared {
 	struct bell bell;
 	_Atomic uint32_t event_epoch;
 	_Atomic uint64_t last_pin;
+	_Atomic uint32_t strict;
 };
 
 enum page_loss {

@@ -93,6 +93,8 @@ struct message {
 	const void *payload;
 	size_t length;
 	int fds[2], fd_count;
+	const char *stack;
+	size_t stack_length;
 };
 
 struct answer {
@@ -147,6 +149,11 @@ void ring_bell(uint32_t qp_handle);
 /* These return the shared words of those names, or 0 without a connection. */
 uint32_t event_epoch(void);
 uint64_t last_pin(void);
+
+/* stack.c: the calls under way in this thread. */
+
+/* Returns the length. It allocates nothing, and works in a signal handler. */
+size_t capture_stack(char out[MAX_STACK], bool inside_malloc);
 
 /* pages.c: pages that the process loses while they may be registered. */
 

@@ -53,6 +53,8 @@ type Shared struct {
 	// LastPin counts the registrations whose pages the daemon follows, as it does under --strict.
 	// Once it is not 0, the process sends [OpPagesLost] and [OpForking].
 	LastPin atomic.Uint64
+	// Strict asks for a stack with each request; see [StackShift].
+	Strict atomic.Bool
 }
 
 // EventsWithheld is the lowest bit of [Shared.EventEpoch].

@@ -22,7 +22,8 @@ const (
 	linesPerSecond = 100
 )
 
-// Report holds the findings of one run: each cause once for each process, with a count. It is safe for concurrent use.
+// Report holds the findings of one run: each cause once for each process and place in it, with a count.
+// It is safe for concurrent use.
 type Report struct {
 	mu       sync.Mutex
 	findings []report.Finding
@@ -35,6 +36,7 @@ type Report struct {
 type cause struct {
 	owner *ib.Owner
 	text  string
+	sites ib.Sites
 }
 
 // NewReport returns an empty report.
@@ -44,7 +46,7 @@ func NewReport() *Report { return &Report{index: map[cause]int{}, changed: make(
 func (r *Report) Add(f ib.Finding) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := cause{f.Owner, f.Cause}
+	key := cause{f.Owner, f.Cause, f.Sites}
 	if len(r.findings) >= maxFindings {
 		// The severity still counts, since it decides the exit status.
 		f.Reason = ib.Because("further findings of this kind are only counted").WithID(ib.IDTooManyFindings)
@@ -57,9 +59,21 @@ func (r *Report) Add(f ib.Finding) {
 	r.index[key] = len(r.findings)
 	r.findings = append(r.findings, report.Finding{
 		Severity: f.Severity, PID: f.Owner.PID, Command: f.Owner.Command, Device: f.Device, QPN: f.QPN, Message: f.Text,
-		Remedy: f.Remedy, Count: 1, ID: cmp.Or(f.ID, ib.IDRequestFailed).String(),
+		Remedy: f.Remedy, Count: 1, ID: cmp.Or(f.ID, ib.IDRequestFailed).String(), Sites: sitesOf(f.Sites),
 	})
 	r.announce()
+}
+
+func sitesOf(s ib.Sites) (sites []report.Site) {
+	add := func(role report.Role, stack *ib.Stack) {
+		if stack != nil {
+			sites = append(sites, report.Site{Role: role, Frames: stack.Frames})
+		}
+	}
+	add(report.RoleCall, s.Call)
+	add(report.RoleRegistered, s.Registered)
+	add(report.RoleLost, s.Lost)
+	return sites
 }
 
 func (r *Report) announce() {

@@ -66,7 +66,7 @@ func (c *conn) serve() {
 	case len(message) < header:
 		err = ib.Refuse(unix.EINVAL, "a request of %d bytes is shorter than its header", len(message))
 	case c.process != nil:
-		err = c.handle(&q, &r)
+		err = c.handleCall(&q, &r)
 	default:
 		err = c.admit(&q, &r)
 	}

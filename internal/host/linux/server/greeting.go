@@ -64,6 +64,7 @@ func (c *conn) greet(q *request, r *response) error {
 	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
 	identity := core.Identity{PID: pid, Command: strings.TrimSuffix(string(command), "\n"), Token: string(q.payload)}
 	p.client = s.config.Core.Connect(identity, p)
+	p.shared.Strict.Store(p.client.Owner().Strict())
 	c.process = p
 	c.markGreeted()
 	c.watchExit()

@@ -23,6 +23,7 @@ type process struct {
 	quota  procmem.Quota
 	// lastAllocated is the bytes of shared memory that the last command made.
 	lastAllocated int
+	stacks        stackTable
 
 	shared      *proto.Shared
 	sharedArena *procmem.Arena
