@@ -83,6 +83,9 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 		{"qp-depth", "refused after 0: Invalid argument", "max_send_wr is 1048576, above the limit of 1048575 on rxe0"},
 	} {
 		t.Run(c.what, func(t *testing.T) {
+			if c.what == "channels" {
+				harness.NeedOpenFiles(t, 17000)
+			}
 			h := harness.New(t)
 			daemon := h.Serve()
 			before := daemon.Holdings()

@@ -18,7 +18,21 @@ func deregisterEarly(t *testing.T, f *verbstest.Fabric) {
 	wantError(t, mr.Close(), nil, "")
 }
 
+// needLockedMemory skips the test if a pair's own regions exceed RLIMIT_MEMLOCK, which is a strict finding.
+func needLockedMemory(t *testing.T) {
+	t.Helper()
+	f := verbstest.Config{Strict: true}.NewFabric(t)
+	f.Pair("", verbs.RC)
+	for _, found := range f.Findings() {
+		if strings.Contains(found.Message, "RLIMIT_MEMLOCK") {
+			f.ExpectFinding("RLIMIT_MEMLOCK")
+			t.Skip("ulimit -l is too low for a strict fabric's peers")
+		}
+	}
+}
+
 func TestAStrictFabricFailsCodeThatPassesByLuck(t *testing.T) {
+	needLockedMemory(t)
 	const words = "was deregistered while"
 	for _, config := range []verbstest.Config{{Strict: true}, {Strict: true, InProcess: true}} {
 		failure(t, func(tb testing.TB) { deregisterEarly(t, config.NewFabric(tb)) }, words)

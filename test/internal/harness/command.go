@@ -96,6 +96,9 @@ func (c Command) Check() Result {
 func (c Command) commandLine() []string {
 	c.host.t.Helper()
 	c.host.needTool(c.argv[0])
+	if slices.Contains(c.runFlags, "--strict") {
+		needLockedMemory(c.host.t, 4<<20)
+	}
 	if c.underRxed {
 		return slices.Concat([]string{c.host.Binary(), "run"}, c.runFlags, []string{"--"}, c.argv)
 	}

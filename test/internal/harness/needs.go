@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // The functions in this file skip a test that the machine cannot run. "make test" ends by listing their reasons.
@@ -116,6 +118,27 @@ func NeedPtrace(t testing.TB) {
 	scope, _ := strconv.Atoi(strings.TrimSpace(string(setting)))
 	if scope >= 2 {
 		t.Skipf("kernel.yama.ptrace_scope is %d, which forbids ptrace", scope)
+	}
+}
+
+// NeedOpenFiles skips the test if a process cannot raise its limit of open files to count.
+func NeedOpenFiles(t testing.TB, count uint64) {
+	t.Helper()
+	var limit unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	if limit.Max < count {
+		t.Skipf("ulimit -Hn is %d, and the test needs %d", limit.Max, count)
+	}
+}
+
+// needLockedMemory skips the test if a program that registers so many bytes would exceed RLIMIT_MEMLOCK,
+// which --strict takes for a mistake.
+func needLockedMemory(t testing.TB, size uint64) {
+	t.Helper()
+	var limit unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
+	if limit.Cur < size {
+		t.Skipf("ulimit -l is %d, and the test needs %d", limit.Cur>>10, size>>10)
 	}
 }
 
