@@ -12,6 +12,7 @@ import (
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/host/linux/daemon"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
+	"github.com/rxed-project/rxed/internal/observe/symbols"
 )
 
 // Config describes an emulator.
@@ -96,7 +97,8 @@ func (e *Emulator) Findings() ([]report.Finding, error) {
 	if err := e.daemon.Settle(); err != nil {
 		return nil, err
 	}
-	return core.Ask(e.daemon, func(c *core.Core) ([]report.Finding, error) { return c.Findings(), nil })
+	findings, err := core.Ask(e.daemon, func(c *core.Core) ([]report.Finding, error) { return c.Findings(), nil })
+	return symbols.Resolve(findings), err
 }
 
 // AddFault installs a rule as for "rxed fault add", such as "drop=5%" or "fail=reg_mr,nth=2".

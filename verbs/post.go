@@ -117,6 +117,7 @@ func (qp *QP) PostSend(wrs ...SendWR) error {
 	if err := qp.reached(StateRTS); err != nil || len(wrs) == 0 {
 		return failed(q.op, err)
 	}
+	qp.device.file.Posting(qp.handle)
 	for i := range wrs {
 		if err := qp.stage(&wrs[i]); err != nil {
 			for j := range i {

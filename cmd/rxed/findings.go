@@ -5,20 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/observe/suppress"
+	"github.com/rxed-project/rxed/internal/observe/symbols"
 )
 
 // findingPrinter prints each of a run's findings once, as it happens.
 type findingPrinter struct {
 	session *session
-	// known and seen belong to the following goroutine until that closes done.
+	// known, seen and symbols belong to the following goroutine until that closes done.
 	known   suppress.List
 	seen    []report.Finding
+	symbols *symbols.Resolver
 	ending  atomic.Bool
 	sayGone func()
 	done    chan struct{}
@@ -33,6 +36,7 @@ func followFindings(s *session, known suppress.List) (*findingPrinter, error) {
 		return nil, errors.Join(err, stream.Close())
 	}
 	p := &findingPrinter{session: s, known: known, done: make(chan struct{})}
+	p.symbols = symbols.NewResolver(symbols.SystemFolder)
 	p.sayGone = sync.OnceFunc(func() { say("the daemon at %s has gone, and its devices with it", s.socket) })
 	go func() {
 		defer close(p.done)
@@ -42,6 +46,7 @@ func followFindings(s *session, known suppress.List) (*findingPrinter, error) {
 			if decoder.Decode(&f) != nil {
 				break
 			}
+			p.symbols.Resolve(&f)
 			p.seen = append(p.seen, f)
 			p.print(&f)
 		}
@@ -53,9 +58,14 @@ func followFindings(s *session, known suppress.List) (*findingPrinter, error) {
 }
 
 func (p *findingPrinter) print(f *report.Finding) {
-	if !p.known.Match(f) {
-		p.session.note("%s", printable(f.String()))
+	if p.known.Match(f) {
+		return
 	}
+	lines := f.Lines()
+	for i := range lines {
+		lines[i] = printable(lines[i])
+	}
+	p.session.note("%s", strings.Join(lines, "\n"))
 }
 
 // end ends the run, prints the findings that are left, and returns them all.
@@ -66,6 +76,9 @@ func (p *findingPrinter) end() []report.Finding {
 	if err != nil {
 		p.sayGone()
 		return p.seen
+	}
+	for i := range all {
+		p.symbols.Resolve(&all[i])
 	}
 	// The stream has had the first of them, in the same order.
 	for i := min(len(p.seen), len(all)); i < len(all); i++ {
@@ -81,7 +94,7 @@ func (p *findingPrinter) conclude(found, aboutTheRun []report.Finding) (all []re
 		p.print(&aboutTheRun[i])
 	}
 	for _, f := range slices.Concat(found, aboutTheRun) {
-		reported := reportedFinding{f, p.known.Match(&f), suppress.Line(&f, "")}
+		reported := reportedFinding{f, p.known.Match(&f), suppress.Line(&f, functionOf(&f))}
 		if f.Count > 1 && !reported.Suppressed {
 			p.session.note("pid %d met this %d times in all: %s", f.PID, f.Count, printable(opening(f.Message)))
 		}
@@ -91,6 +104,16 @@ func (p *findingPrinter) conclude(found, aboutTheRun []report.Finding) (all []re
 		p.session.note("%s: the suppression %q matched nothing", printable(entry.Place), entry.Text)
 	}
 	return all
+}
+
+// functionOf returns the user's function at the first of a finding's sites that has one.
+func functionOf(f *report.Finding) string {
+	for _, site := range f.Sites {
+		if caller, _ := site.Caller(); caller.Function != "" {
+			return caller.Function
+		}
+	}
+	return ""
 }
 
 // opening returns enough of a message to recognise it.

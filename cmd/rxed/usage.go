@@ -46,6 +46,8 @@ func whyNoTraffic(usage *report.Usage, command string) (cause, remedy string) {
 	switch {
 	case usage.Openers > 1 || usage.Openers == 1 && launcher:
 		return fmt.Sprintf("%d of its processes opened a device, and none used it", usage.Openers), sharedMemoryRemedy
+	case usage.Openers == 0 && slices.Contains([]string{"sudo", "doas", "su", "pkexec", "run0"}, command):
+		return explainEscape(report.Escape{Command: command, Cause: report.EscapeSudo})
 	case usage.Openers == 0 && len(usage.Escapes) > 0:
 		return explainEscape(usage.Escapes[0])
 	case usage.Openers == 1:

@@ -85,6 +85,7 @@ func TestShimMirrorsLibibverbs(t *testing.T) {
 	mustHold(t, "#include <infiniband/verbs.h>\n"+`#include "verbs_abi.h"`, map[string]string{
 		"AT(verbs_device, name)":                  "AT(ibv_device, name)",
 		"AT(verbs_qp, handle)":                    "AT(ibv_qp, handle)",
+		"AT(verbs_qp, number)":                    "AT(ibv_qp, qp_num)",
 		"AT(verbs_cq, handle)":                    "AT(ibv_cq, handle)",
 		"AT(verbs_public_context, req_notify_cq)": "AT(ibv_context, ops.req_notify_cq)",
 		"AT(verbs_srq, handle)":                   "AT(ibv_srq, handle)",

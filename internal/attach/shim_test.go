@@ -28,7 +28,10 @@ func TestShimMirrorsTheSharedPagesAndItsOwnRequests(t *testing.T) {
 		"AT(shared, strict)": unsafe.Offsetof(shared.Strict), "STACK_SHIFT": proto.StackShift,
 		"MAX_STACK": proto.MaxStack, "MAX_FRAMES": proto.MaxFrames, "sizeof(struct frame)": unsafe.Sizeof(proto.Frame{}),
 		"AT(frame, module_length)": unsafe.Offsetof(proto.Frame{}.ModuleLength),
-		"LOSS_DETACHED":            uintptr(ib.Detached),
+		"OP_POSTING":               uintptr(proto.OpPosting), "OP_ESCAPED": uintptr(proto.OpEscaped),
+		"ESCAPE_ENVIRONMENT": uintptr(proto.EscapeEnvironment), "ESCAPE_PRELOAD": uintptr(proto.EscapePreload),
+		"ESCAPE_SUDO": uintptr(proto.EscapeSudo), "ESCAPE_STATIC": uintptr(proto.EscapeStatic),
+		"LOSS_DETACHED": uintptr(ib.Detached),
 	} {
 		equations[left] = fmt.Sprint(right)
 	}

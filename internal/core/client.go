@@ -88,6 +88,9 @@ func (c *Client) CloseIfAbandoned(file node.Inode) { c.process.CloseIfAbandoned(
 // Wake says that the client has rung its bell while the core was parked.
 func (c *Client) Wake() { c.doorbells.Wake() }
 
+// Posting is [objects.Client.Posting].
+func (c *Client) Posting(qp abi.Handle) { c.objects.Posting(qp) }
+
 // Posted serves a post on a QP.
 func (c *Client) Posted(qp abi.Handle) { c.objects.Posted(qp) }
 

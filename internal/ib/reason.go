@@ -35,6 +35,12 @@ func (r Reason) WithID(id FindingID) Reason {
 	return r
 }
 
+// At returns the reason with the call that it is about.
+func (r Reason) At(call *Stack) Reason {
+	r.Sites.Call = call
+	return r
+}
+
 // Blame says whether a refusal points to a mistake in the program.
 type Blame uint8
 

@@ -19,6 +19,13 @@ func (qp *QP) RingDoorbell() error {
 	return nil
 }
 
+// Posting says that the call under way is about to post sends on a QP, so that findings about them can name it.
+func (c *Client) Posting(handle abi.Handle) {
+	if qp := c.qps.at(handle); qp != nil {
+		qp.transport.Posting(c.process.Owner.Call)
+	}
+}
+
 // Posted serves a post on a QP.
 func (c *Client) Posted(handle abi.Handle) {
 	c.Serve()

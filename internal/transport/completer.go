@@ -174,7 +174,7 @@ func (c *completer) retire() bool {
 // failOldest completes the failed request at the head of the queue, and says so in words.
 func (c *completer) failOldest() ib.Reason {
 	w := c.sends.takeHead()
-	reason := within(*w.reason, "%s failed with %v", c.name(w), w.status)
+	reason := within(*w.reason, "%s failed with %v", c.name(w), w.status).At(w.call)
 	reason.Text += c.SendCQ.substitution(&ib.Completion{Status: w.status, Violation: w.violation})
 	c.complete(w)
 	c.Sends.ReleaseSends(1)

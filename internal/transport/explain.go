@@ -36,7 +36,10 @@ func NewExplainer(report ib.Reporter) *Explainer {
 // within puts a headline before a cause.
 func within(cause ib.Reason, format string, args ...any) ib.Reason {
 	headline := ib.Because(format, args...)
-	return ib.Reason{Cause: headline.Cause + cause.Cause, Text: headline.Text + ": " + cause.Text, Remedy: cause.Remedy}
+	return ib.Reason{
+		Cause: headline.Cause + cause.Cause, Text: headline.Text + ": " + cause.Text, Remedy: cause.Remedy,
+		Sites: cause.Sites,
+	}
 }
 
 func findingAbout(qp *QP, severity ib.Severity, reason ib.Reason) ib.Finding {
@@ -70,10 +73,10 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 	case RetriesExceeded:
 		w.reason = new(x.explainSilence(qp))
 	case EndlessAckWait:
-		x.tell(qp, within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w)))
+		x.tell(qp, within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w)).At(w.call))
 	case EndlessRNRWait:
 		x.tell(qp, ib.Because("%s is stuck: QP %#x has had no receive posted for %v, and rnr_retry=7 waits for ever",
-			qp.name(w), qp.attr.DestQPN, patience).Hint("Post a receive at the peer."))
+			qp.name(w), qp.attr.DestQPN, patience).Hint("Post a receive at the peer.").At(w.call))
 	case MessageDropped:
 		x.tellBothEnds(qp, in.From, within(in.Reason, "a %v message for QP %#x was dropped", qp.Type, qp.QPN))
 	case MessageUndelivered:
@@ -213,5 +216,5 @@ func (x *Explainer) tellUndelivered(from *QP, path *link.Path, dest roce.QPN) {
 	if peer := from.engine.qps[dest]; peer == nil && existed || peer != nil && peer.attr.State == ib.Error {
 		severity = ib.SeverityLog
 	}
-	x.report(findingAbout(from, severity, within(reason, "a %v message was dropped", from.Type)))
+	x.report(findingAbout(from, severity, within(reason, "a %v message was dropped", from.Type).At(from.calls.fetched)))
 }

@@ -37,6 +37,9 @@ func (r *requester) fetch() *WQE {
 		return nil
 	}
 	w.Signaled = w.Signaled || r.SignalAll
+	if r.watched {
+		r.watch.qp.calls.attribute(w)
+	}
 	r.validate(w)
 	if r.watched && !w.Failed() {
 		w.watched = true

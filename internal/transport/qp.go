@@ -33,6 +33,7 @@ type QP struct {
 	groups         []group
 	lastError      ib.Reason
 	totals         Totals
+	calls          calls
 }
 
 // Totals are the payload bytes and packets that a QP has sent and taken.

@@ -55,6 +55,7 @@ func (p *protection) noticeLosses(a *access, r *Region, addr uint64) {
 			Hint("Deregister memory when its pages go, and register the new pages; " +
 				"a registration cache must drop its entry.")
 		reason.Sites = loss.Sites
+		reason.Sites.Call = p.watch.qp.callUsing(a.purpose)
 		r.Repin() // One finding for a region is enough.
 		p.watch.notice(Incident{Kind: StaleKeyUsed, Reason: reason})
 		return

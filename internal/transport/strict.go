@@ -57,6 +57,7 @@ type held struct {
 type postedBuffer struct {
 	qp      *QP
 	request string
+	call    *ib.Stack
 	// place orders the buffers of a process.
 	place int
 	sges  []ib.SGE
@@ -88,12 +89,12 @@ func (s *Strict) Fetched(qp *QP, w *WQE) {
 	if n := qp.Unsignalled(); n == qp.Capacities.SendDepth {
 		s.tell(qp, ib.Because("%s follows %d unsignalled requests, the whole depth of the send queue; "+
 			"a NIC frees their slots only when a later completion is polled", qp.name(w), n).
-			Hint("Signal a request, and poll its completion, before the queue fills."))
+			Hint("Signal a request, and poll its completion, before the queue fills.").At(w.call))
 	}
 	if len(w.SGEs) == 0 {
 		return
 	}
-	b := &postedBuffer{qp: qp, request: qp.name(w), sges: slices.Clone(w.SGEs), result: w.fetchesData()}
+	b := &postedBuffer{qp: qp, request: qp.name(w), call: w.call, sges: slices.Clone(w.SGEs), result: w.fetchesData()}
 	sum, err := s.checksum(b)
 	if err != nil {
 		return // the request will fail
@@ -189,10 +190,11 @@ func (s *Strict) verify(b *postedBuffer) {
 	case errors.Is(err, memory.ErrGone) || errors.Is(err, errDeregistered):
 	case err != nil:
 		s.tell(b.qp, ib.Because("the buffer of %s was unmapped before its completion", b.request).
-			Hint("Free a buffer only after polling the completion."))
+			Hint("Free a buffer only after polling the completion.").At(b.call))
 	case sum != b.sum && !b.result:
 		s.tell(b.qp, ib.Because("the send buffer of %s, at %#x, changed between the post and its completion",
-			b.request, b.sges[0].Addr).Hint("Leave a buffer alone until its completion is polled, or send it inline."))
+			b.request, b.sges[0].Addr).Hint("Leave a buffer alone until its completion is polled, or send it inline.").
+			At(b.call))
 	}
 }
 
@@ -242,7 +244,7 @@ func (s *Strict) Deregistering(r *Region) {
 		consider(b)
 	}
 	s.tell(oldest.qp, ib.Because("the MR with lkey %#x was deregistered while %s was outstanding", r.key, oldest.request).
-		Hint("Poll the completion first."))
+		Hint("Poll the completion first.").At(r.Domain.Owner.Call))
 }
 
 // Forget implements [Observer].

@@ -18,6 +18,8 @@ type WQE struct {
 	status    ib.Status
 	violation ib.Violation
 	reason    *ib.Reason
+	// call posted it, under --strict.
+	call *ib.Stack
 }
 
 // Fail makes the request complete with an error in its turn. The first error stands.

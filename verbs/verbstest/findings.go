@@ -7,6 +7,7 @@ import (
 
 	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/observe/symbols"
 )
 
 // Findings returns the mistakes and notes about the test so far: each cause once, with a count.
@@ -14,7 +15,7 @@ func (f *Fabric) Findings() []report.Finding {
 	f.tb.Helper()
 	f.needEmulator("findings")
 	f.check(f.emulator.Settle())
-	return f.run.Findings.Findings()
+	return symbols.Resolve(f.run.Findings.Findings())
 }
 
 // ExpectFinding says that the test makes a mistake on purpose. At its end, the message
@@ -38,7 +39,7 @@ func (f *Fabric) judge() {
 		claims := func(words string) bool { return strings.Contains(found.Message, words) }
 		fails := found.Severity == report.SeverityStrict && !slices.ContainsFunc(*f.expected, claims)
 		if fails {
-			f.tb.Errorf("rxed: %s", found)
+			f.tb.Errorf("rxed: %s", strings.Join(found.Lines(), "\n"))
 		}
 		return fails
 	})
@@ -46,7 +47,7 @@ func (f *Fabric) judge() {
 		return
 	}
 	for _, found := range findings {
-		f.tb.Logf("rxed: %s", found)
+		f.tb.Logf("rxed: %s", strings.Join(found.Lines(), "\n"))
 	}
 	f.tb.Logf("verbstest: the fabric's seed was %s=%d", envSeed, f.seed)
 }

@@ -240,8 +240,7 @@ int call_daemon(const struct message *m, struct answer *a)
 {
 	int saved = errno;
 	bool out_of_fds = false;
-	struct shared *shared = connection.shared;
-	int error = shared && shared->strict ? call_with_stack(*m, a, &out_of_fds) : call(m, a, &out_of_fds);
+	int error = strict() && !m->stack ? call_with_stack(*m, a, &out_of_fds) : call(m, a, &out_of_fds);
 	if (out_of_fds)
 		report_limit(EMFILE);
 	errno = saved;
@@ -260,6 +259,12 @@ __attribute__((noinline)) void report_limit(int error)
 
 /* A vfork child shares these variables, but the connection is not its own. */
 bool connected(void) { return connection.pid && connection.pid == syscall(SYS_getpid); }
+
+bool strict(void)
+{
+	struct shared *shared = connection.shared;
+	return shared && shared->strict;
+}
 
 bool daemon_gone(void)
 {

@@ -5,7 +5,9 @@
 #include <link.h>
 #include <sys/auxv.h>
 
-static struct hidden_function libc_find_object __attribute__((section("hidden_functions"))) = {NULL, "_dl_find_object"};
+static struct hidden_function libc_find_object __attribute__((section("hidden_functions"))) = {
+	.name = "_dl_find_object",
+};
 
 bool modules_need_lock(void) { return !libc_find_object.address; }
 

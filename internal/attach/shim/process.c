@@ -71,7 +71,10 @@ void *find_next(struct hidden_function *function)
 {
 	void *next = atomic_load_explicit(&function->address, memory_order_relaxed);
 	if (!next) {
-		next = dlsym(RTLD_NEXT, function->name);
+		if (function->version && dlvsym)
+			next = dlvsym(RTLD_NEXT, function->name, function->version);
+		if (!next)
+			next = dlsym(RTLD_NEXT, function->name);
 		atomic_store_explicit(&function->address, next, memory_order_relaxed);
 	}
 	return next;

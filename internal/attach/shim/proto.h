@@ -7,6 +7,7 @@
 #define ENV_SOCKET "RXED_SOCKET"
 #define ENV_TOKEN "RXED_TOKEN"
 #define ENV_SYSFS "RXED_SYSFS"
+#define SHIM_PREFIX "rxed-shim-"
 #define NODE_CM "rdma_cm"
 
 enum { PROTO_VERSION = 1, MAX_MESSAGE = 8192, MAX_QPS = 64 * 64 * 64, GUARD_ALIGNMENT = 1 << 16 };
@@ -24,6 +25,8 @@ enum op {
 	OP_CLIENT_LIMIT,
 	OP_PAGES_LOST,
 	OP_FORKING,
+	OP_POSTING,
+	OP_ESCAPED,
 };
 
 struct request {
@@ -38,6 +41,8 @@ struct frame {
 	uint64_t offset, line;
 	uint16_t build_id_length, module_length, function_length, file_length;
 };
+
+enum escape { ESCAPE_ENVIRONMENT, ESCAPE_PRELOAD, ESCAPE_SUDO, ESCAPE_STATIC };
 
 enum action { ACTION_DONE, ACTION_SEND_FD, ACTION_WAIT };
 

@@ -53,17 +53,24 @@ void at_fork(void (*prepare)(void), void (*child)(void));
 /* Returns the soft limit on a resource, such as RLIMIT_NOFILE. */
 uint64_t soft_limit(int resource);
 
-/* The function that a hook hides. All are looked up at the start, since a signal handler may not call dlsym. */
-struct hidden_function {
+/*
+ * The function that a hook hides. All are looked up at the start, since a signal handler may not call dlsym.
+ * They form an array, so the alignment leaves the compiler no reason to pad them.
+ */
+struct __attribute__((aligned(32))) hidden_function {
 	void *_Atomic address;
 	const char *name;
+	/* NULL, or the version to prefer. */
+	const char *version;
 };
 
 void *find_next(struct hidden_function *function);
-#define NEXT(name)                                                                                       \
-	({                                                                                               \
-		static struct hidden_function next __attribute__((section("hidden_functions"))) = {NULL, #name}; \
-		(__typeof__(&name))find_next(&next);                                                     \
+#define NEXT(name) NEXT_VERSION(name, NULL)
+#define NEXT_VERSION(name, version)                                                               \
+	({                                                                                        \
+		static struct hidden_function next __attribute__((section("hidden_functions"))) = \
+			{NULL, #name, version};                                                   \
+		(__typeof__(&name))find_next(&next);                                              \
 	})
 
 /* The shim's own I/O passes by all hooks, sanitizers and cancellation points. */
@@ -139,6 +146,8 @@ bool is_own_fd(int fd);
 /* Returns 0, or the errno of the daemon or of the connection; then the answer holds no descriptor. */
 int call_daemon(const struct message *message, struct answer *answer);
 bool connected(void);
+/* Whether we are connected under --strict. */
+bool strict(void);
 /* Whether a daemon that we were connected to is out of reach. Costs two system calls. */
 bool daemon_gone(void);
 /* Has the daemon name the limit behind an EMFILE or an ENOMEM of this process. */
@@ -154,6 +163,12 @@ uint64_t last_pin(void);
 
 /* Returns the length. It allocates nothing, and works in a signal handler. */
 size_t capture_stack(char out[MAX_STACK], bool inside_malloc);
+
+/* posting.c: the call that posts a request. */
+
+struct verbs_qp;
+/* For a strict process, before it posts sends. */
+void announce_call(const struct verbs_qp *qp);
 
 /* pages.c: pages that the process loses while they may be registered. */
 

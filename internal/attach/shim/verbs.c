@@ -102,6 +102,8 @@ static int wrapped_start_poll(start_poll_fn *real, struct verbs_cq *cq, void *at
 /* The rxe provider rings by itself, with a write. */
 static int wrapped_rxe_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
 {
+	if (strict())
+		announce_call(qp);
 	return posted_list(qp->handle, POST_SEND, real(qp, requests, bad), bad);
 }
 
@@ -114,6 +116,8 @@ static void announce_send(struct verbs_qp *qp, int error)
 
 static int wrapped_post_send(post_fn *real, struct verbs_qp *qp, void *requests, void *bad)
 {
+	if (strict())
+		announce_call(qp);
 	int error = real(qp, requests, bad);
 	announce_send(qp, error);
 	return posted_list(qp->handle, POST_SEND, error, bad);
@@ -121,6 +125,8 @@ static int wrapped_post_send(post_fn *real, struct verbs_qp *qp, void *requests,
 
 static int wrapped_bind(bind_fn *real, struct verbs_qp *qp, void *window, void *bind)
 {
+	if (strict())
+		announce_call(qp);
 	int error = real(qp, window, bind);
 	if (error)
 		report_refusal(qp->handle, error, (struct refused_post){.call = POST_BIND});
@@ -183,6 +189,8 @@ static int wrapped_complete(complete_fn *real, struct verbs_qp *qp)
 {
 	struct refused_post refused = {.call = POST_BATCH, .sges = most_sges, .inline_bytes = most_inline};
 	most_sges = most_inline = 0;
+	if (strict())
+		announce_call(qp);
 	int error = real(qp);
 	if (error)
 		report_refusal(qp->handle, error, refused);

@@ -17,7 +17,7 @@ struct verbs_device {
 
 struct verbs_qp {
 	void *reserved[6];
-	uint32_t handle;
+	uint32_t handle, number;
 };
 
 struct verbs_cq {

@@ -112,6 +112,12 @@ const (
 	OpPagesLost
 	// OpForking says that the process is about to fork, with libibverbs' fork support on.
 	OpForking
+	// OpPosting says that the request's stack is about to post sends on the QP with handle Arg,
+	// and stands for all of them until the next OpPosting for that QP.
+	OpPosting
+	// OpEscaped comes instead of OpHello, with the same Arg, and alone has no reply. It says that a
+	// process is starting a program that will not see the devices. See [DecodeEscape].
+	OpEscaped
 )
 
 // Request starts every message to the daemon. The payload follows.

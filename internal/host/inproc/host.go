@@ -18,6 +18,7 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/doorbell"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/node"
 )
@@ -49,6 +50,8 @@ type Host struct {
 	sharedFiles []*sharedFile
 	// idles counts the empty polls since the core last had work.
 	idles int
+	// caller is the strict process that holds the lock, if any.
+	caller *ib.Owner
 }
 
 // VirtualTime reports whether the caller is inside a synctest bubble, whose clock alone has no monotonic reading.
@@ -97,6 +100,9 @@ func (h *Host) enter() bool {
 
 func (h *Host) leave() {
 	defer h.mu.Unlock()
+	if h.caller != nil {
+		h.caller.Call, h.caller = nil, nil
+	}
 	h.work()
 	// The alarm only ever moves forward: a needless wake-up costs less than a reset for each call.
 	if next := h.clock.Next(); next < h.alarmAt {

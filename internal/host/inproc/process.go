@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/callers"
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -21,6 +22,9 @@ type Process struct {
 	system         system
 	descriptors    map[int32]node.Descriptor
 	lastDescriptor int32
+	stacks         callers.Table
+	// strict never changes.
+	strict bool
 }
 
 // Connect starts a process. Token names its run, if any. Its pid is its place in the order of arrival.
@@ -30,6 +34,7 @@ func (h *Host) Connect(command, token string) (*Process, error) {
 	return p, h.Do(func(c *core.Core) error {
 		h.lastPID++
 		p.client = c.Connect(core.Identity{PID: h.lastPID, Command: command, Token: token}, &p.system)
+		p.strict = p.client.Owner().Strict()
 		h.processes = append(h.processes, p)
 		return nil
 	})
@@ -43,6 +48,10 @@ func (p *Process) enter() bool {
 	if p.client == nil {
 		p.host.leave()
 		return false
+	}
+	if p.strict {
+		p.host.caller = p.client.Owner()
+		p.host.caller.Call = p.stacks.Here().Calls
 	}
 	return true
 }
@@ -69,6 +78,14 @@ func (p *Process) Devices() ([]proto.Device, error) {
 	}
 	defer p.host.leave()
 	return p.client.Devices(), nil
+}
+
+// Posting says that the caller is about to post sends on a QP.
+func (p *Process) Posting(qp abi.Handle) {
+	if p.strict && p.enter() {
+		p.client.Posting(qp)
+		p.host.leave()
+	}
 }
 
 // Ring announces work on a QP, which is carried out as far as it can be.

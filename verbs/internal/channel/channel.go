@@ -74,6 +74,8 @@ type File interface {
 	Pass(file *os.File) (number int32, done func(), err error)
 	// Events takes over an event descriptor from a response.
 	Events(number int32) io.ReadCloser
+	// Posting comes before sends are posted on a QP, so that a strict run can name the caller.
+	Posting(qp abi.Handle)
 	// Ring tells the device of new send work on a QP that is ready to send. It does not allocate.
 	Ring(qp abi.Handle) error
 	// RingIfFailed tells the device of new receives, which matters only if it must flush them.

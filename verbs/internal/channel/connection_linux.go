@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/callers"
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/host/linux/limits"
 )
@@ -33,6 +34,8 @@ type connection struct {
 	bellMemory *Memory
 	bell       *proto.Bell
 	wakeFD     int
+	strict     bool
+	stacks     callers.Table
 
 	turn   sync.Mutex
 	socket int
@@ -95,10 +98,11 @@ func (c *connection) greet() error {
 	}
 	defer proto.CloseAll(answer.FDs[0])
 	c.wakeFD = answer.FDs[1]
-	if c.bellMemory, err = mapShared(answer.FDs[0], 0, abi.Size[proto.Bell]()); err != nil {
-		return limits.Explain(limits.Client, err, abi.Size[proto.Bell]())
+	if c.bellMemory, err = mapShared(answer.FDs[0], 0, abi.Size[proto.Shared]()); err != nil {
+		return limits.Explain(limits.Client, err, abi.Size[proto.Shared]())
 	}
-	c.bell = abi.At[proto.Bell](c.bellMemory.Bytes, 0)
+	shared := abi.At[proto.Shared](c.bellMemory.Bytes, 0)
+	c.bell, c.strict = &shared.Bell, shared.Strict.Load()
 	return nil
 }
 
@@ -127,6 +131,9 @@ func (c *connection) release() {
 
 // call makes one request. An errno comes back as a [*Refusal].
 func (c *connection) call(request proto.Request, payload []byte, fds ...int) (proto.Answer, error) {
+	if c.strict {
+		request, payload = proto.WithStack(request, payload, c.stacks.Here().Encoded)
+	}
 	c.turn.Lock()
 	defer c.turn.Unlock()
 	if c.lost.Load() {

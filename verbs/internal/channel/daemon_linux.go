@@ -149,6 +149,12 @@ func (f *daemonFile) allocShared(size int) (*Memory, error) {
 // oneWakeUp is what an eventfd takes to count one.
 var oneWakeUp = binary.NativeEndian.AppendUint64(nil, 1)
 
+func (f *daemonFile) Posting(qp abi.Handle) {
+	if f.conn.strict {
+		_, _ = f.conn.call(proto.Request{Op: proto.OpPosting, Arg: uint32(qp)}, nil) // fails only if the daemon has gone
+	}
+}
+
 func (f *daemonFile) Ring(qp abi.Handle) error {
 	if f.conn.bell.Ring(qp) {
 		_, _ = unix.Write(f.conn.wakeFD, oneWakeUp) // fails only if a wake-up is pending

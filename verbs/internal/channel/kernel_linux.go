@@ -159,6 +159,8 @@ func (f *kernelFile) Ring(qp abi.Handle) error {
 	return write(f.fd, abi.Bytes(&doorbell))
 }
 
+func (f *kernelFile) Posting(abi.Handle) {}
+
 func (f *kernelFile) RingIfFailed(abi.Handle) {}
 
 func (f *kernelFile) Idle() {}

@@ -189,6 +189,8 @@ func (f *file) Pass(shared *os.File) (number int32, done func(), err error) {
 
 func (f *file) Events(number int32) io.ReadCloser { return f.process.Events(number) }
 
+func (f *file) Posting(qp abi.Handle) { f.process.Posting(qp) }
+
 func (f *file) Ring(qp abi.Handle) error {
 	f.process.Ring(qp)
 	return nil

@@ -73,7 +73,7 @@ func (c *conn) serve() {
 	for _, fd := range q.fds {
 		descriptor(fd).Close()
 	}
-	if !c.waiting {
+	if !c.waiting && c.open() {
 		c.finish(&r, err)
 	}
 }

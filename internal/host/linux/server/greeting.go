@@ -23,13 +23,16 @@ func (c *conn) admit(q *request, r *response) error {
 		return ib.Refuse(unix.EACCES,
 			"the daemon belongs to user %d and does not serve user %d; start it with --allow-user %[2]d",
 			os.Geteuid(), uid)
-	case q.Op != proto.OpHello && q.Op != proto.OpAdmin:
+	case q.Op != proto.OpHello && q.Op != proto.OpAdmin && q.Op != proto.OpEscaped:
 		return ib.Refuse(unix.EPROTO, "a connection must start with a greeting")
 	case q.Arg != proto.Version:
 		return ib.Refuse(unix.EPROTO, "the client speaks version %d of the socket protocol and the daemon version %d; "+
 			"use the same build of rxed for both", q.Arg, proto.Version)
 	case q.Op == proto.OpAdmin:
 		return limits.CheckConnection(c.fd)
+	case q.Op == proto.OpEscaped:
+		c.noteEscape(q)
+		return nil
 	}
 	return limits.Explain(limits.Daemon, c.greet(q, r), 0)
 }

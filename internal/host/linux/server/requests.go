@@ -50,6 +50,8 @@ func (c *conn) handle(q *request, r *response) error {
 		} else {
 			p.client.Posted(abi.Handle(q.Arg))
 		}
+	case proto.OpPosting:
+		p.client.Posting(abi.Handle(q.Arg))
 	case proto.OpRefusedQP:
 		return p.client.RefusedQP(file, abi.Decode[ib.Capacities](q.payload))
 	case proto.OpExplain:

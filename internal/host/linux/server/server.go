@@ -94,6 +94,7 @@ func (s *Server) Connections() int { return len(s.conns) }
 
 // Sweep takes note at once of the clients that have gone.
 func (s *Server) Sweep() {
+	s.serveFirstRequests()
 	for c := range s.conns {
 		probe := []unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLRDHUP}, {Fd: int32(c.pidfd), Events: unix.POLLIN}}
 		if n, _ := unix.Poll(probe, 0); n > 0 {
@@ -102,7 +103,8 @@ func (s *Server) Sweep() {
 	}
 }
 
-func (s *Server) accept() {
+// accept reports whether it has taken a connection off the listener.
+func (s *Server) accept() bool {
 	fd, _, err := unix.Accept4(s.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 		s.config.Log.Warn("cannot accept clients", "error", limits.Explain(limits.Daemon, err, 0))
@@ -110,7 +112,7 @@ func (s *Server) accept() {
 		s.config.Loop.Clock.NewTimer(func() { s.watch.Change(unix.EPOLLIN) }).Set(acceptPause)
 	}
 	if err != nil {
-		return
+		return false
 	}
 	c := &conn{server: s, fd: fd, pidfd: -1}
 	c.peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
@@ -119,7 +121,7 @@ func (s *Server) accept() {
 	}
 	if err != nil {
 		proto.CloseAll(fd)
-		return
+		return true
 	}
 	s.conns[c] = struct{}{}
 	s.ungreeted = append(s.ungreeted, c)
@@ -130,4 +132,5 @@ func (s *Server) accept() {
 			oldest.close()
 		}
 	}
+	return true
 }
