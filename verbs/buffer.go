@@ -46,6 +46,10 @@ type pins struct {
 // pin returns the address at which the device reaches buf, which is not empty.
 func (p *pins) pin(d *Device, buf []byte, alignment uint64) uint64 {
 	p.pinner.Pin(&buf[0])
+	if alignment == wordSize && len(buf) < wordSize {
+		// It has no room for an atomic, and Go puts it at any address, which would keep a seed from repeating packets.
+		alignment = 1
+	}
 	addr, withdraw := d.file.Expose(buf, alignment)
 	p.withdraws = append(p.withdraws, withdraw)
 	return addr

@@ -113,3 +113,28 @@ func TestOneSeedGivesTheSamePackets(t *testing.T) {
 		})
 	}
 }
+
+// Go places objects of less than a word at any address, which must not show in a packet.
+func TestThePlaceOfATinyBufferChangesNoPacket(t *testing.T) {
+	const size = 5
+	memory := make([]byte, 64)
+	capture := func(offset int) []byte {
+		var packets bytes.Buffer
+		synctest.Test(t, func(t *testing.T) {
+			f := verbstest.Config{Seed: 1}.NewFabric(t)
+			f.Capture(&packets)
+			a, b := f.Pair("", verbs.RC)
+			target, err := b.PD.RegisterMR(memory[offset:][:size], verbs.FullAccess)
+			wantError(t, err, nil, "")
+			defer target.Close()
+			request := verbs.SendWR{Op: verbs.OpWrite, Local: a.MR.SGE(0, size), Remote: target.Remote(0, size)}
+			wantError(t, a.QP.PostSend(request), nil, "")
+			_, err = a.CQ.Next(t.Context())
+			wantError(t, err, nil, "")
+		})
+		return packets.Bytes()
+	}
+	if !bytes.Equal(capture(0), capture(3)) {
+		t.Error("the same seed gave other packets")
+	}
+}
