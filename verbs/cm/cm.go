@@ -89,8 +89,21 @@ func checkData(data []byte, most int) error {
 	return nil
 }
 
+// addressesOf returns the addresses that a host's name or address stands for. An emulator in this process asks no
+// resolver: Go's shares its state with the whole process, and ends it if that was set up inside a synctest bubble.
+func (c *Config) addressesOf(ctx context.Context, host string) ([]netip.Addr, error) {
+	_, err := netip.ParseAddr(host)
+	switch literal := err == nil; {
+	case literal || c.host().InProcess == nil:
+		return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	case host == "localhost":
+		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
+	}
+	return nil, refuse(syscall.EINVAL, "an emulator in this process looks up no names; give an IP address or localhost")
+}
+
 // lookUp returns the socket addresses for "host:port". An empty host stands for fallback.
-func lookUp(ctx context.Context, address string, fallback netip.Addr) ([]sockaddr.Addr, error) {
+func (c *Config) lookUp(ctx context.Context, address string, fallback netip.Addr) ([]sockaddr.Addr, error) {
 	host, portText, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
@@ -101,7 +114,7 @@ func lookUp(ctx context.Context, address string, fallback netip.Addr) ([]sockadd
 	}
 	ips := []netip.Addr{fallback}
 	if host != "" {
-		if ips, err = net.DefaultResolver.LookupNetIP(ctx, "ip", host); err != nil {
+		if ips, err = c.addressesOf(ctx, host); err != nil {
 			return nil, err
 		}
 	}

@@ -210,7 +210,7 @@ func (c *Conn) connectQP() error {
 // Dial connects to "host:port", trying each address of the host in turn. A
 // rejection gives a [*RejectError]. The context bounds the handshake alone.
 func (c Config) Dial(ctx context.Context, address string) (*Conn, error) {
-	addrs, err := lookUp(ctx, address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	addrs, err := c.lookUp(ctx, address, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	for _, to := range addrs {
 		var conn *Conn
 		if conn, err = c.dial(ctx, to); err == nil {

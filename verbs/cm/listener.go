@@ -33,7 +33,7 @@ func (c Config) Listen(address string) (*Listener, error) {
 }
 
 func (c Config) listen(address string) (*Listener, error) {
-	addrs, err := lookUp(context.Background(), address, netip.IPv6Unspecified())
+	addrs, err := c.lookUp(context.Background(), address, netip.IPv6Unspecified())
 	if err != nil {
 		return nil, err
 	}
