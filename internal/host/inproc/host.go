@@ -112,13 +112,13 @@ func (h *Host) leave() {
 	}
 }
 
+// work fires the timers that are due, and runs the core until it is idle. Timers that fall due meanwhile
+// are left to the alarm: retries can come faster than they are served, and would then keep every caller out.
 func (h *Host) work() {
-	for {
-		h.clock.Advance(h.clock.Stamp())
-		if !h.core.Work() && h.core.Park() {
-			return
-		}
+	h.clock.Advance(h.clock.Stamp())
+	for h.core.Work() || !h.core.Park() {
 		h.idles = 0
+		h.clock.Set(h.clock.Stamp())
 	}
 }
 
