@@ -62,8 +62,8 @@ type region struct {
 	lkey, rkey Key
 }
 
-// AllocMR allocates and registers size zeroed bytes. They lie outside Go's heap,
-// and a daemon maps them too, which makes this the fastest kind of region.
+// AllocMR allocates and registers size zeroed bytes. Except with an emulator in this process, they lie
+// outside Go's heap, and a daemon maps them too, which makes this the fastest kind of region.
 func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 	return pd.newMR(fmt.Sprintf("allocate an MR of %d bytes", size), func(mr *MR) (err error) {
 		if size <= 0 {
