@@ -171,7 +171,8 @@ func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 	}
 	if !a.Global {
 		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector has no GRH, which RoCE requires").
-			Hint("Set ah_attr.is_global, grh.dgid and grh.sgid_index; the stock examples take -g 1.")
+			Hint("Set ah_attr.is_global, grh.dgid and grh.sgid_index, or give the program GID index 1 if it has " +
+				"such an option (often -g). Code that knows only LIDs needs --device mlx4,mode=infiniband.")
 	}
 	if int(a.GIDIndex) >= len(p.gids) || !p.gids[a.GIDIndex].Addr.IsValid() {
 		return Path{}, ib.Refuse(syscall.EINVAL, "GID index %d of %s is empty", a.GIDIndex, p.Name).
