@@ -7,6 +7,7 @@ import (
 
 	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/observe/symbols"
 )
 
@@ -15,7 +16,9 @@ func (f *Fabric) Findings() []report.Finding {
 	f.tb.Helper()
 	f.needEmulator("findings")
 	f.check(f.emulator.Settle())
-	return symbols.Resolve(f.run.Findings.Findings())
+	// The peers' own buffers count against RLIMIT_MEMLOCK, and a test must not depend on its machine.
+	memlock := func(found report.Finding) bool { return found.ID == ib.IDMemlock.String() }
+	return symbols.Resolve(slices.DeleteFunc(f.run.Findings.Findings(), memlock))
 }
 
 // ExpectFinding says that the test makes a mistake on purpose. At its end, the message

@@ -18,21 +18,18 @@ func deregisterEarly(t *testing.T, f *verbstest.Fabric) {
 	wantError(t, mr.Close(), nil, "")
 }
 
-// needLockedMemory skips the test if a pair's own regions exceed RLIMIT_MEMLOCK, which is a strict finding.
-func needLockedMemory(t *testing.T) {
-	t.Helper()
+func TestAStrictFabricIgnoresTheMachinesLockLimit(t *testing.T) {
 	f := verbstest.Config{Strict: true}.NewFabric(t)
-	f.Pair("", verbs.RC)
-	for _, found := range f.Findings() {
-		if strings.Contains(found.Message, "RLIMIT_MEMLOCK") {
-			f.ExpectFinding("RLIMIT_MEMLOCK")
-			t.Skip("ulimit -l is too low for a strict fabric's peers")
-		}
+	a, _ := f.Pair("", verbs.RC)
+	mr, err := a.PD.AllocMR(16<<20, 0) // twice the usual limit
+	wantError(t, err, nil, "")
+	wantError(t, mr.Close(), nil, "")
+	if found := f.Findings(); len(found) > 0 {
+		t.Errorf("got %v", found)
 	}
 }
 
 func TestAStrictFabricFailsCodeThatPassesByLuck(t *testing.T) {
-	needLockedMemory(t)
 	const words = "was deregistered while"
 	for _, config := range []verbstest.Config{{Strict: true}, {Strict: true, InProcess: true}} {
 		failure(t, func(tb testing.TB) { deregisterEarly(t, config.NewFabric(tb)) }, words)
