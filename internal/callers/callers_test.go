@@ -10,7 +10,7 @@ import (
 
 func TestEachPlaceHasOneStack(t *testing.T) {
 	var table Table
-	call := func() Stack { return table.Here() }
+	call := func() Stack { return table.Here() } //nolint:gocritic // Here skips this frame.
 	var stacks []Stack
 	for len(stacks) < 2 {
 		stacks = append(stacks, call())

@@ -57,12 +57,33 @@ bool find_module(uintptr_t address, struct module *m)
 	return true;
 }
 
+/* Asking costs more than all the unwinding, so the first answer is kept. */
+static size_t program_path(char *path, size_t size)
+{
+	static char kept[MAX_STACK];
+	static atomic_size_t kept_length;
+	static atomic_bool keeping;
+	size_t length = kept_length;
+	if (length >= size)
+		return 0;
+	if (length) {
+		memcpy(path, kept, length);
+		return length;
+	}
+	length = syscall(SYS_readlinkat, (long)AT_FDCWD, "/proc/thread-self/exe", path, size);
+	if (length >= size) /* or an error */
+		return 0;
+	if (length <= sizeof(kept) && !atomic_exchange(&keeping, true)) {
+		memcpy(kept, path, length);
+		kept_length = length;
+	}
+	return length;
+}
+
 size_t module_path(const struct module *m, char *path, size_t size)
 {
-	if (!m->name[0]) {
-		long length = syscall(SYS_readlinkat, (long)AT_FDCWD, "/proc/thread-self/exe", path, size);
-		return length > 0 && (size_t)length < size ? length : 0;
-	}
+	if (!m->name[0])
+		return program_path(path, size);
 	long folder = m->name[0] == '/' ? 0 : syscall(SYS_getcwd, path, size - 1);
 	if (folder < 0)
 		return 0;
