@@ -90,7 +90,9 @@ func New(config Config) (*Core, error) {
 	c.engine = transport.NewEngine(transport.Config{
 		Clock: c.clock, Fabric: c.fabric, Backpressure: c.faults, TimeScale: c.faults.TimeScale,
 		Observer: transport.Observers(
-			faultObserver{faults: c.faults}, transport.NewStrict(c.clock, c.report), transport.NewExplainer(c.report),
+			transport.NewStrict(c.clock, c.report), transport.NewUnlucky(c.clock, c.faults),
+			// The fault rules come last, to take the blame for what the explainer cannot explain.
+			transport.NewExplainer(c.report), faultObserver{faults: c.faults},
 		),
 		Management: packetPath{c}.manage, Seed: deriveSeed(config.Seed, "transport"),
 		Accommodations: ib.AllAccommodations(),

@@ -137,16 +137,19 @@ type faultObserver struct {
 	faults *fault.Injector
 }
 
-func (o faultObserver) WatchesRequests(*ib.Owner) bool { return o.faults.FailsRequests() }
+func (o faultObserver) Watches(*ib.Owner) bool { return o.faults.FailsRequests() }
 
 func (o faultObserver) Fetched(qp *transport.QP, w *transport.WQE) {
 	if status := o.faults.Request(faultTarget(qp), w.Opcode); status != ib.Success {
-		w.Fail(status, ib.Because("a fault rule asked for this status"))
+		w.Fail(status, ib.Because("a fault rule asked for this status").WithID(ib.IDInjected))
 	}
 }
 
 func (o faultObserver) Noticed(qp *transport.QP, incident transport.Incident) {
-	if incident.Kind == transport.QPReset {
+	switch {
+	case incident.Kind == transport.QPReset:
 		o.faults.Forget(qp.QPN)
+	case incident.Kind == transport.RetriesExceeded && o.faults.HasLost(qp.QPN):
+		incident.WQE.Blame(ib.IDNoAnswer, ib.IDInjected)
 	}
 }

@@ -110,6 +110,12 @@ type PollCounter interface {
 	Unpolled() uint32
 }
 
+// PurgedCQ is a CQ from which the provider removes a QP's completions, just after the QP is reset or destroyed.
+type PurgedCQ interface {
+	// Backlog returns how many completions are unpolled.
+	Backlog() uint32
+}
+
 // QPSpec describes a new queue pair.
 type QPSpec struct {
 	QPN        roce.QPN

@@ -45,9 +45,36 @@ const (
 
 	// Requests that fail, or do not arrive.
 	IDRequestFailed
+	IDBadKey
+	IDRevokedKey
+	IDWrongPD
+	IDOutOfBounds
+	IDNoAccess
+	IDUnmappedMemory
+	IDBadWindow
+	IDBadRequest
+	IDTooLong
+	IDMisaligned
+	IDReadDepth
+	IDNoReceive
+	IDSmallReceive
+	IDMTUMismatch
+	IDPSNMismatch
+	IDWrongQKey
+	IDWrongPeer
+	IDPeerNotReady
+	IDPeerGone
+	IDPortDown
+	IDNoAnswer
+	IDBadPacket
 
 	// Code that passes by luck.
 	IDEarlyDereg
+	IDBufferChanged
+	IDBufferOverwritten
+	IDBufferUnmapped
+	IDNeverSignalled
+	IDUnfencedRead
 	IDMemlock
 	IDSendQueueOverflow
 	IDStaleKey
@@ -57,6 +84,7 @@ const (
 	IDMTUAboveActive
 	IDLeftAtExit
 	IDSmallCQ
+	IDUndrainedSRQ
 	IDForkSharedPage
 	IDNeedsPrivilege
 	IDBeyondLinux
@@ -97,9 +125,36 @@ var findingNames = [numFindingIDs]string{
 	IDUnackedEvent: "unacked-event",
 	IDUnpolledCQ:   "unpolled-cq",
 
-	IDRequestFailed: "request-failed",
+	IDRequestFailed:  "request-failed",
+	IDBadKey:         "bad-key",
+	IDRevokedKey:     "revoked-key",
+	IDWrongPD:        "wrong-pd",
+	IDOutOfBounds:    "out-of-bounds",
+	IDNoAccess:       "no-access",
+	IDUnmappedMemory: "unmapped-memory",
+	IDBadWindow:      "bad-window",
+	IDBadRequest:     "bad-request",
+	IDTooLong:        "too-long",
+	IDMisaligned:     "misaligned",
+	IDReadDepth:      "read-depth",
+	IDNoReceive:      "no-receive",
+	IDSmallReceive:   "small-receive",
+	IDMTUMismatch:    "mtu-mismatch",
+	IDPSNMismatch:    "psn-mismatch",
+	IDWrongQKey:      "wrong-qkey",
+	IDWrongPeer:      "wrong-peer",
+	IDPeerNotReady:   "peer-not-ready",
+	IDPeerGone:       "peer-gone",
+	IDPortDown:       "port-down",
+	IDNoAnswer:       "no-answer",
+	IDBadPacket:      "bad-packet",
 
 	IDEarlyDereg:        "early-dereg",
+	IDBufferChanged:     "buffer-changed",
+	IDBufferOverwritten: "buffer-overwritten",
+	IDBufferUnmapped:    "buffer-unmapped",
+	IDNeverSignalled:    "never-signalled",
+	IDUnfencedRead:      "unfenced-read",
 	IDMemlock:           "memlock",
 	IDSendQueueOverflow: "sq-overflow",
 	IDStaleKey:          "stale-key",
@@ -108,6 +163,7 @@ var findingNames = [numFindingIDs]string{
 	IDMTUAboveActive: "mtu-above-active",
 	IDLeftAtExit:     "left-at-exit",
 	IDSmallCQ:        "small-cq",
+	IDUndrainedSRQ:   "undrained-srq",
 	IDForkSharedPage: "fork-shared-page",
 	IDNeedsPrivilege: "needs-privilege",
 	IDBeyondLinux:    "beyond-linux",

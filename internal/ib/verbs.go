@@ -148,6 +148,8 @@ const (
 	FlushGlobal
 	FlushPersistent
 
+	// RelaxedOrdering lets writes to a region be placed out of order.
+	RelaxedOrdering Access = 1 << 20
 	// OptionalAccess holds the flags that a device may ignore, such as relaxed ordering.
 	OptionalAccess Access = 0x3ff << 20
 )

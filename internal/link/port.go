@@ -104,6 +104,9 @@ const (
 // Up reports whether the port is active.
 func (p *Port) Up() bool { return p.down == 0 }
 
+// DownFor reports whether the port is down for a reason.
+func (p *Port) DownFor(reason DownReason) bool { return p.down&reason != 0 }
+
 // SetDown adds or removes one reason for the port to be down.
 func (p *Port) SetDown(reason DownReason, down bool) {
 	was := p.Up()
@@ -156,6 +159,10 @@ type Path struct {
 	Addressee *ib.Owner
 }
 
+// AddGRH is the remedy for an address vector without a GRH.
+const AddGRH = "Set ah_attr.is_global, grh.dgid and grh.sgid_index, or give the program a GID index if it takes one. " +
+	"Code that knows only LIDs needs --device mlx4,mode=infiniband."
+
 // Resolve checks an address vector against the port and returns its path.
 func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 	if a.Port != 1 {
@@ -171,8 +178,7 @@ func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 	}
 	if !a.Global {
 		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector has no GRH, which RoCE requires").
-			Hint("Set ah_attr.is_global, grh.dgid and grh.sgid_index, or give the program GID index 1 if it has " +
-				"such an option (often -g). Code that knows only LIDs needs --device mlx4,mode=infiniband.")
+			Hint(AddGRH)
 	}
 	if int(a.GIDIndex) >= len(p.gids) || !p.gids[a.GIDIndex].Addr.IsValid() {
 		return Path{}, ib.Refuse(syscall.EINVAL, "GID index %d of %s is empty", a.GIDIndex, p.Name).

@@ -1,11 +1,13 @@
 package objects
 
 import (
+	"strings"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -26,7 +28,7 @@ func (c *Context) CreateAH(pdHandle abi.Handle, address ib.Address, driver *devi
 		return nil, err
 	}
 	if _, refusal := c.Device.Port.Resolve(&address); refusal != nil {
-		return nil, refusal.WithID(ib.IDBadAddress)
+		return nil, c.badAddress(refusal)
 	}
 	place, err := c.client.ahs.vacancy(c)
 	if err != nil {
@@ -64,4 +66,12 @@ func (c *Context) addressFor(qpn roce.QPN, number uint32) (*ib.Address, *ib.Refu
 		return nil, ib.Refuse(syscall.EINVAL, "its address handle belongs to another PD than the QP does")
 	}
 	return &ah.address, nil
+}
+
+// badAddress completes the refusal of an address vector. rdma-core's pingpongs send no GRH unless they are told to.
+func (c *Context) badAddress(refusal *ib.Refusal) *ib.Refusal {
+	if strings.HasPrefix(c.Owner.Command, "ibv_") && refusal.Remedy == link.AddGRH {
+		refusal.Remedy = "Give " + c.Owner.Command + " the option -g 1."
+	}
+	return refusal.WithID(ib.IDBadAddress)
 }

@@ -17,6 +17,8 @@ type auditedCQ struct {
 	counter device.PollCounter
 	senders map[roce.QPN]*auditedQP
 	written uint64
+	// latest holds the last completions, at least all that are unpolled.
+	latest fifo.Queue[writtenCompletion]
 	// owed is at most the number of completions that posted requests will bring.
 	owed  uint32
 	noted bool
@@ -39,6 +41,7 @@ func (cq *auditedCQ) Push(c *ib.Completion) bool {
 		return false
 	}
 	cq.written++
+	cq.remember(c)
 	if qp := cq.senders[c.QPN]; qp != nil && !c.Receive {
 		qp.completed(c.Status)
 	}
@@ -76,7 +79,7 @@ func (cq *auditedCQ) owe(qpn roce.QPN, more uint32) {
 type auditedQP struct {
 	device.QP
 	qpn               roce.QPN
-	signalAll         bool
+	signalAll, onSRQ  bool
 	sendCQ, receiveCQ *auditedCQ
 	accounts
 }
@@ -104,6 +107,7 @@ func auditQP(rings device.QP, config *transport.QPConfig) device.QP {
 		return rings
 	}
 	qp := &auditedQP{QP: rings, qpn: config.QPN, signalAll: config.SignalAll, sendCQ: sendCQ, receiveCQ: sendCQ}
+	qp.onSRQ = config.SRQ != nil
 	if config.ReceiveCQ != nil {
 		qp.receiveCQ, _ = config.ReceiveCQ.Ring.(*auditedCQ)
 	}
@@ -170,6 +174,7 @@ func (qp *auditedQP) NextReceive(r *ib.ReceiveRequest) bool {
 }
 
 func (qp *auditedQP) clear() {
+	qp.checkDrained()
 	qp.excuse()
 	qp.receiveCQ.owed -= qp.waiting
 	qp.accounts = accounts{}

@@ -66,7 +66,7 @@ func (qp *QP) modify(change QPChange) error {
 	if change.Mask&ib.AttrAddress != 0 {
 		resolved, refusal := c.Device.Port.Resolve(&attr.Address)
 		if refusal != nil {
-			return refusal.WithID(ib.IDBadAddress)
+			return c.badAddress(refusal)
 		}
 		path = &resolved
 	}

@@ -31,7 +31,7 @@ type feedback struct {
 func (c *completer) take(packets []roce.Packet) (f feedback) {
 	sends, stores := c.sends, &c.shared.stores
 	before := sends.acked
-	c.oldest, stores.space = sends.head, c.Domain.Space
+	c.oldest, stores.domain = sends.head, c.Domain
 	for i := range packets {
 		p := &packets[i]
 		s, plain := sends.sequenceOf(p.PSN), p.Opcode.Operation() == roce.Acknowledge
@@ -60,7 +60,7 @@ func (c *completer) take(packets []roce.Packet) (f feedback) {
 			c.takeResult(w, p)
 		}
 	}
-	if at, err := stores.write(); err != nil {
+	if at, err := stores.write(c.qpContext); err != nil {
 		at.wqe.Fail(ib.LocalProtectionError, memoryFailure(err))
 	}
 	f.acknowledged = int(sends.acked - before)
@@ -100,14 +100,14 @@ func (c *completer) takeResult(w *WQE, p *roce.Packet) {
 	case w.Failed():
 		return
 	case !w.awaitsResponse() || w.atomic() != isAtomic:
-		w.Fail(ib.BadResponse, ib.Because("the peer answered it with a packet of the kind %v", p.Opcode))
+		w.Fail(ib.BadResponse, because(ib.IDBadPacket, "the peer answered it with a packet of the kind %v", p.Opcode))
 		return
 	case isAtomic:
 		// An atomic has no inline data, so that storage can hold its result until it is stored.
 		data = binary.NativeEndian.AppendUint64(w.Inline[:0], p.Original)
 		w.Inline = data[:0]
 	case len(data) != due:
-		reason := ib.Because("a response has %d bytes where a path MTU of %d calls for %d", len(data), c.mtu, due)
+		reason := because(ib.IDMTUMismatch, "a response has %d bytes where a path MTU of %d calls for %d", len(data), c.mtu, due)
 		w.Fail(ib.BadResponse, reason.Hint(equalMTUs))
 		return
 	}
@@ -116,7 +116,7 @@ func (c *completer) takeResult(w *WQE, p *roce.Packet) {
 		w.deny(ib.LocalProtectionError, denied)
 		return
 	}
-	stores.add(spans, origin{wqe: w}, sends.acked+1 == w.end)
+	stores.add(spans, origin{wqe: w, purpose: resultBuffer}, sends.acked+1 == w.end)
 	if sends.acked+1 == sends.chunkEnd(w, sends.acked) && sends.acked < sends.next {
 		sends.reads--
 	}
@@ -129,7 +129,7 @@ func (c *completer) takeRefusal(w *WQE, syndrome roce.Syndrome) {
 		return
 	}
 	status := ib.RemoteOperationError
-	reason := ib.Because("QP %#x at %v answered with a %v", c.attr.DestQPN, c.path.Dst, syndrome)
+	reason := because(ib.IDRequestFailed, "QP %#x at %v answered with a %v", c.attr.DestQPN, c.path.Dst, syndrome)
 	switch syndrome {
 	case roce.NakRemoteAccess:
 		status = ib.RemoteAccessError
@@ -174,7 +174,7 @@ func (c *completer) retire() bool {
 // failOldest completes the failed request at the head of the queue, and says so in words.
 func (c *completer) failOldest() ib.Reason {
 	w := c.sends.takeHead()
-	reason := within(*w.reason, "%s failed with %v", c.name(w), w.status).At(w.call)
+	reason := w.at(within(*w.reason, "%s failed with %v", c.name(w), w.status))
 	reason.Text += c.SendCQ.substitution(&ib.Completion{Status: w.status, Violation: w.violation})
 	c.complete(w)
 	c.Sends.ReleaseSends(1)

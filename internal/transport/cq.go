@@ -29,10 +29,13 @@ type CQ struct {
 
 // NewCQ returns a completion queue.
 func (s *shared) NewCQ(config CQConfig) *CQ {
-	return &CQ{CQConfig: config, shared: s, watched: s.config.Observer.HoldsCompletions(config.Owner)}
+	return &CQ{CQConfig: config, shared: s}
 }
 
 func (cq *CQ) add(c *ib.Completion) {
+	if !cq.dirty {
+		cq.watched = cq.shared.config.Observer.Watches(cq.Owner)
+	}
 	held := cq.watched && cq.shared.config.Observer.Hold(cq, c)
 	if !held {
 		cq.Deliver(c)

@@ -21,7 +21,7 @@ const (
 // takeDatagrams is the whole responder of a UD QP. It stops at a refusal that is to fail the QP, and returns that.
 func (r *receiver) takeDatagrams(from *link.Path, packets []roce.Packet) *refusal {
 	stores := &r.shared.stores
-	stores.space = r.Domain.Space
+	stores.domain = r.Domain
 	stores.headers = slices.Grow(stores.headers[:0], len(packets)*grhSize)
 	for i := 0; i < len(packets) && r.attr.State != ib.Error; i++ {
 		p := &packets[i]
@@ -56,7 +56,7 @@ func (r *receiver) admits(from *link.Path, p *roce.Packet) bool {
 		return false
 	case p.QKey != r.attr.QKey:
 		r.Port.Counters.Drops[link.DropQKey]++
-		reason := ib.Because("its Q_Key is %#x, and that of the QP is %#x", p.QKey, r.attr.QKey).
+		reason := because(ib.IDWrongQKey, "its Q_Key is %#x, and that of the QP is %#x", p.QKey, r.attr.QKey).
 			Hint("Set wr.ud.remote_qkey to the receiver's qkey.")
 		r.watch.notice(Incident{Kind: MessageDropped, From: from, Reason: reason})
 		return false
@@ -71,7 +71,7 @@ func (r *receiver) takeDatagram(from *link.Path, p *roce.Packet, n uint16) *refu
 	}
 	length := uint32(grhSize + len(p.Payload))
 	if uint64(length) > r.capacity {
-		reason := ib.Because("the datagram needs %d bytes, 40 for the GRH and %d of data, and the receive buffer holds %d",
+		reason := because(ib.IDSmallReceive, "the datagram needs %d bytes, 40 for the GRH and %d of data, and the receive buffer holds %d",
 			length, len(p.Payload), r.capacity).Hint("Make every UD receive 40 bytes longer than the largest message.")
 		return refuse(0, ib.LocalLengthError, reason)
 	}
@@ -125,7 +125,7 @@ func appendGRH(b []byte, path *link.Path, p *roce.Packet, n uint16) []byte {
 func (r *receiver) dropUnreceived(from *link.Path, p *roce.Packet) {
 	r.Port.Counters.Drops[link.DropNoReceive]++
 	if !r.used && p.DestQP != roce.MulticastQPN {
-		reason := ib.Because("no receive was posted").Hint("Post receives before the peer may send; only RC waits for them.")
+		reason := because(ib.IDNoReceive, "no receive was posted").Hint("Post receives before the peer may send; only RC waits for them.")
 		r.watch.notice(Incident{Kind: MessageDropped, From: from, Reason: reason})
 	}
 }

@@ -85,6 +85,7 @@ func (m *model) postReceivesLate(s *sim) {
 
 func (m *model) check(t *testing.T) {
 	m.from.finish()
+	m.from.sim.rest()
 	got := slices.Clone(m.to.received)
 	for i, c := range got {
 		got[i] = ib.Completion{ID: c.ID, Status: c.Status, Opcode: c.Opcode, Length: c.Length, Immediate: c.Immediate}
@@ -101,6 +102,9 @@ func TestRCDeliversEachMessageOnceInOrderIntact(t *testing.T) {
 		t.Run(fmt.Sprintf("seed=%d,rate=%v,network=%v", seed, rate, network), func(t *testing.T) {
 			s := newSim(t, seed)
 			s.impair(rate)
+			if seed%3 == 2 {
+				s.inject(seed, "unlucky")
+			}
 			if network {
 				s.useNetwork()
 			}

@@ -36,10 +36,19 @@ func NewExplainer(report ib.Reporter) *Explainer {
 // within puts a headline before a cause.
 func within(cause ib.Reason, format string, args ...any) ib.Reason {
 	headline := ib.Because(format, args...)
-	return ib.Reason{
-		Cause: headline.Cause + cause.Cause, Text: headline.Text + ": " + cause.Text, Remedy: cause.Remedy,
-		Sites: cause.Sites,
-	}
+	cause.Cause, cause.Text = headline.Cause+cause.Cause, headline.Text+": "+cause.Text
+	return cause
+}
+
+// because formats a reason of a kind.
+func because(id ib.FindingID, format string, args ...any) ib.Reason {
+	return ib.Because(format, args...).WithID(id)
+}
+
+// at returns a reason with the call that posted a request, if that is known.
+func (w *WQE) at(reason ib.Reason) ib.Reason {
+	reason.Sites.Call = w.call
+	return reason
 }
 
 func findingAbout(qp *QP, severity ib.Severity, reason ib.Reason) ib.Finding {
@@ -73,16 +82,16 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 	case RetriesExceeded:
 		w.reason = new(x.explainSilence(qp))
 	case EndlessAckWait:
-		x.tell(qp, within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w)).At(w.call))
+		x.tell(qp, w.at(within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w))))
 	case EndlessRNRWait:
-		x.tell(qp, ib.Because("%s is stuck: QP %#x has had no receive posted for %v, and rnr_retry=7 waits for ever",
-			qp.name(w), qp.attr.DestQPN, patience).Hint("Post a receive at the peer.").At(w.call))
+		x.tell(qp, w.at(because(ib.IDNoReceive, "%s is stuck: QP %#x has had no receive posted for %v, and rnr_retry=7 waits for ever",
+			qp.name(w), qp.attr.DestQPN, patience).Hint("Post a receive at the peer.")))
 	case MessageDropped:
 		x.tellBothEnds(qp, in.From, within(in.Reason, "a %v message for QP %#x was dropped", qp.Type, qp.QPN))
 	case MessageUndelivered:
 		x.tellUndelivered(qp, in.From, in.Packet.DestQP)
 	case FalseDuplicate:
-		x.tellBothEnds(qp, in.From, ib.Because("a request from QP %#x was acknowledged but not carried out: "+
+		x.tellBothEnds(qp, in.From, because(ib.IDPSNMismatch, "a request from QP %#x was acknowledged but not carried out: "+
 			"its PSN, %#x, comes before the rq_psn of QP %#x, %#x, so it passes for a duplicate",
 			qp.attr.DestQPN, in.Packet.PSN, qp.QPN, qp.attr.ReceivePSN).Hint(equalPSNs))
 	case PacketOversize:
@@ -102,7 +111,14 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 		case in.Flushed > 1:
 			in.Reason.Text += fmt.Sprintf(". %d later requests were flushed", in.Flushed)
 		}
-		x.report(findingAbout(qp, in.Severity, in.Reason))
+		finding := findingAbout(qp, in.Severity, in.Reason)
+		x.report(finding)
+		// The receive that an XRC target has failed may be that of another process.
+		if srq := qp.responder.receiver.from; srq != nil && !srq.closed && qp.responder.refused != nil &&
+			qp.responder.refused.status != ib.Success && !sameAudience(srq.Domain.Owner, qp.Owner) {
+			finding.Owner, finding.Severity = srq.Domain.Owner, srq.Domain.Owner.Severity(in.Severity)
+			x.report(finding)
+		}
 	case QPReset:
 		delete(x.oversize, qp)
 		delete(x.undelivered, qp)
@@ -121,29 +137,29 @@ func (x *Explainer) explainSilence(qp *QP) ib.Reason {
 	case x.oversize[qp] > 0:
 		return x.explainOversize(qp)
 	case peer == nil:
-		return ib.Because("QP %#x at %v did not answer", dest, qp.path.Dst).
+		return because(ib.IDNoAnswer, "QP %#x at %v did not answer", dest, qp.path.Dst).
 			Hint("Check that the peer is running and in RTR, that the QPN and PSN are its own, " +
 				"and that UDP port 4791 is open.")
 	case x.oversize[peer] > 0:
 		return x.explainOversize(peer)
 	case !peer.isPeer(&qp.path):
-		return ib.Because("QP %#x is connected to %s, and these packets come from %s", dest,
+		return because(ib.IDWrongPeer, "QP %#x is connected to %s, and these packets come from %s", dest,
 			place(peer.path.Dst, peer.path.DLID), place(qp.path.Src, qp.path.SLID)).
 			Hint("Send the peer the GID of the index that this end uses.")
 	case peer.attr.DestQPN != qp.QPN:
-		return ib.Because("QP %#x is connected to QP %#x, not to this one", dest, peer.attr.DestQPN).
+		return because(ib.IDWrongPeer, "QP %#x is connected to QP %#x, not to this one", dest, peer.attr.DestQPN).
 			Hint("Check the dest_qp_num of both ends.")
 	case peer.attr.ReceivePSN != qp.attr.SendPSN &&
 		(peer.responder.expected == peer.attr.ReceivePSN || qp.outstanding.acked == 0):
-		return ib.Because("QP %#x has rq_psn %#x, and this QP's sq_psn is %#x",
+		return because(ib.IDPSNMismatch, "QP %#x has rq_psn %#x, and this QP's sq_psn is %#x",
 			dest, peer.attr.ReceivePSN, qp.attr.SendPSN).Hint(equalPSNs)
 	}
-	return ib.Because("QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row",
+	return because(ib.IDNoAnswer, "QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row",
 		dest, qp.attr.RetryCount+1).Hint("Look at the fault rules, or raise timeout and retry_cnt.")
 }
 
 func (x *Explainer) explainOversize(qp *QP) ib.Reason {
-	return ib.Because("a packet of %d bytes was dropped: QP %#x has a path MTU of %d, and the active MTU of %s is %d",
+	return because(ib.IDMTUMismatch, "a packet of %d bytes was dropped: QP %#x has a path MTU of %d, and the active MTU of %s is %d",
 		x.oversize[qp], qp.QPN, qp.mtu, qp.Port.Name, qp.Port.MTU().Bytes()).
 		Hint("Take path_mtu from the active_mtu of both ports.")
 }
@@ -166,38 +182,54 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 	ended, existed := x.destroyed.Get(dest)
 	switch {
 	case !from.Port.Up():
-		return ib.Because("the port of %s is down", from.Port.Name), true
+		return explainPortDown(from.Port), true
 	case !local && from.Port.Link != nil:
 		return ib.Reason{}, false
 	case !local && peer == nil:
-		return ib.Because("%s is not an address of this daemon, and the local link reaches no other machine", to).
+		return because(ib.IDWrongPeer, "%s is not an address of this daemon, and the local link reaches no other machine", to).
 			Hint("For a peer elsewhere, give both ends a device with link=udp; " +
 				"else check the destination GID or LID."), true
 	case peer == nil && existed && ended.exited:
-		return ib.Because("QP %#x is gone: its process, pid %d, has ended", dest, ended.pid), true
+		return because(ib.IDPeerGone, "QP %#x is gone: its process, pid %d, has ended", dest, ended.pid), true
 	case peer == nil && existed:
-		return ib.Because("QP %#x is gone: pid %d destroyed it", dest, ended.pid), true
+		return because(ib.IDPeerGone, "QP %#x is gone: pid %d destroyed it", dest, ended.pid), true
 	case peer == nil:
-		return ib.Because("this daemon has no QP %#x", dest).
-			Hint("Check the destination QPN. If the peer runs under another daemon, " +
-				"start both with the same --device options and without --private."), true
+		return explainUnknownQP(from.Owner, dest), true
 	case !peer.Port.Accepts(from.Port, path):
-		return ib.Because("QP %#x is on %s, which packets for %s do not reach", dest, peer.Port.Name, to).
+		return because(ib.IDWrongPeer, "QP %#x is on %s, which packets for %s do not reach", dest, peer.Port.Name, to).
 			Hint("Check the destination GID or LID."), true
 	case !peer.Port.Up():
-		return ib.Because("the port of %s is down", peer.Port.Name), true
+		return explainPortDown(peer.Port), true
 	case peer.service != from.service || peer.Type == ib.XRCInitiator:
-		return ib.Because("QP %#x is of the type %v, and this one is %v", dest, peer.Type, from.Type).
+		return because(ib.IDWrongPeer, "QP %#x is of the type %v, and this one is %v", dest, peer.Type, from.Type).
 			Hint("Check the destination QPN."), true
 	case peer.attr.State < ib.RTR:
-		return ib.Because("QP %#x is still in %v, not yet in RTR", dest, peer.attr.State).
+		return because(ib.IDPeerNotReady, "QP %#x is still in %v, not yet in RTR", dest, peer.attr.State).
 			Hint("Send only after the peer has said that its QP is in RTR."), true
 	case peer.attr.State == ib.Error && peer.lastError.Text != "":
-		return within(peer.lastError, "QP %#x is in the error state", dest), true
+		cause := peer.lastError
+		cause.Sites = ib.Sites{} // they are in the peer's program
+		return within(cause, "QP %#x is in the error state", dest), true
 	case peer.attr.State == ib.Error:
-		return ib.Because("QP %#x was moved to the error state, as by a disconnect", dest), true
+		return because(ib.IDPeerGone, "QP %#x was moved to the error state, as by a disconnect", dest), true
 	}
 	return ib.Reason{}, false
+}
+
+func explainPortDown(port *link.Port) ib.Reason {
+	if port.DownFor(link.Faulted) {
+		return because(ib.IDInjected, "the port of %s is down, by a fault rule", port.Name)
+	}
+	return because(ib.IDPortDown, "the port of %s is down", port.Name).Hint("Bring its network interface up.")
+}
+
+func explainUnknownQP(owner *ib.Owner, dest roce.QPN) ib.Reason {
+	const check = "Check the destination QPN. If the peer runs under another daemon, "
+	reason := because(ib.IDWrongPeer, "this daemon has no QP %#x", dest)
+	if owner.Run != nil && owner.Run.Private {
+		return reason.Hint(check + "start it inside this run, which has a daemon of its own.")
+	}
+	return reason.Hint(check + "give both the same --device options, and neither --private.")
 }
 
 // tellUndelivered tells the sender of an unreliable message that it reached no QP, since no completion will.
@@ -208,7 +240,7 @@ func (x *Explainer) tellUndelivered(from *QP, path *link.Path, dest roce.QPN) {
 	x.undelivered[from] = dest
 	reason, found := x.explainUnreachable(from, path, dest)
 	if !found {
-		reason = ib.Because("QP %#x is connected to another address", dest).Hint("Check the GIDs of both ends.")
+		reason = because(ib.IDWrongPeer, "QP %#x is connected to another address", dest).Hint("Check the GIDs of both ends.")
 	}
 	// Programs that shut down send to peers that have gone.
 	severity := ib.SeverityError
@@ -216,5 +248,5 @@ func (x *Explainer) tellUndelivered(from *QP, path *link.Path, dest roce.QPN) {
 	if peer := from.engine.qps[dest]; peer == nil && existed || peer != nil && peer.attr.State == ib.Error {
 		severity = ib.SeverityLog
 	}
-	x.report(findingAbout(from, severity, within(reason, "a %v message was dropped", from.Type).At(from.calls.fetched)))
+	x.report(findingAbout(from, severity, within(reason, "a %v message was dropped", from.Type)))
 }

@@ -76,7 +76,8 @@ func (qp *QP) reject(refused *refusal, from *link.Path) {
 		return
 	}
 	severity := ib.SeverityError
-	if from != nil && sameAudience(from.Sender, qp.Owner) && refused.status == ib.Success {
+	// A QP that is connected to itself flushes its request before the NAK comes.
+	if from != nil && sameAudience(from.Sender, qp.Owner) && from.SenderQP != qp.QPN && refused.status == ib.Success {
 		severity = ib.SeverityLog // the requester will tell, and name its request
 	}
 	switch refused.nak {
@@ -104,6 +105,7 @@ func (qp *QP) enterError() (flushed int) {
 	}
 	qp.attr.State = ib.Error
 	qp.stopSending()
+	qp.responder.dropPostponed()
 	qp.Changed(ib.Error)
 	flushed = qp.flushPosted(int(qp.Capacities.SendDepth + qp.Capacities.ReceiveDepth))
 	if qp.SRQ != nil {

@@ -66,6 +66,9 @@ func TestFailuresGiveTheirStatusAndReason(t *testing.T) {
 			a.post(r, a.request(ib.Write, b, 0, 8), a.request(ib.Write, b, 0, 8))
 			a.finish(c.status, ib.Flushed, ib.Flushed)
 			s.mustExplain("wr_id 1 failed with "+c.status.String(), c.words, "2 later requests were flushed")
+			if slices.ContainsFunc(s.findings, func(f ib.Finding) bool { return f.ID == 0 || f.ID == ib.IDRequestFailed }) {
+				t.Errorf("a finding has no id of its own: %v", s.findings)
+			}
 		})
 	}
 }

@@ -1,22 +1,34 @@
 package transport
 
-import "github.com/rxed-project/rxed/internal/ib"
+import (
+	"cmp"
+
+	"github.com/rxed-project/rxed/internal/ib"
+)
 
 // start sets aside the requests that were posted before RTS. A device looks at
 // its ring only when the doorbell rings, so they wait until another is posted.
-func (r *requester) start() {
-	for r.early.Len() < int(r.Capacities.SendDepth) {
+func (r *requester) start() { r.prefetch(nil) }
+
+// notePost takes what a call has just posted, so that findings can name the call however late the requests start.
+func (r *requester) notePost(call *ib.Stack) { r.doorbell = r.prefetch(call) || r.doorbell }
+
+// prefetch moves what is in the ring to the prefetched requests, and reports whether there was any.
+func (r *requester) prefetch(call *ib.Stack) (found bool) {
+	for r.prefetched.Len() < int(r.Capacities.SendDepth) {
 		w := r.shared.spare.fetch(r.Sends)
 		if w == nil {
-			return
+			break
 		}
-		r.early.Push(w)
+		w.call, found = call, true
+		r.prefetched.Push(w)
 	}
+	return found
 }
 
 // nextPosted returns the next request that the device knows of, unchecked, or nil.
 func (r *requester) nextPosted() *WQE {
-	if r.early.Len() == 0 {
+	if r.prefetched.Len() == 0 {
 		return r.shared.spare.fetch(r.Sends)
 	}
 	if !r.doorbell && r.attr.State != ib.Error {
@@ -24,10 +36,10 @@ func (r *requester) nextPosted() *WQE {
 		if w == nil {
 			return nil
 		}
-		r.early.Push(w)
+		r.prefetched.Push(w)
 		r.doorbell = true
 	}
-	return r.early.Pop()
+	return r.prefetched.Pop()
 }
 
 // fetch takes the next request, checks it and gives it its PSNs.
@@ -62,11 +74,11 @@ func (r *requester) fetch() *WQE {
 
 func (r *requester) validate(w *WQE) {
 	if reason, rejected := w.Rejection(); rejected {
-		w.Fail(w.More().Status, reason)
+		w.Fail(w.More().Status, reason.WithID(cmp.Or(reason.ID, ib.IDBadRequest)))
 		return
 	}
 	if !carries(r.Type, w.Opcode) {
-		w.Fail(ib.LocalQPError, ib.Because("a %v QP cannot carry a %v", r.Type, w.Opcode))
+		w.Fail(ib.LocalQPError, because(ib.IDBadRequest, "%v QPs cannot carry the operation %v", r.Type, w.Opcode))
 		return
 	}
 	if w.local() || w.Opcode == ib.Flush {
@@ -77,16 +89,16 @@ func (r *requester) validate(w *WQE) {
 	w.length = uint32(length)
 	switch {
 	case len(w.Inline) > 0 && (len(w.SGEs) > 0 || w.fetchesData()):
-		w.Fail(ib.LocalQPError, ib.Because("this %v cannot have inline data", w.Opcode))
+		w.Fail(ib.LocalQPError, because(ib.IDBadRequest, "this %v cannot have inline data", w.Opcode))
 	case length > uint64(r.MaxMessage):
 		w.Fail(ib.LocalLengthError, r.tooLong(length))
 	case r.Type == ib.UD && length > uint64(r.payloadLimit()):
-		reason := ib.Because("the datagram has %d bytes, and the port's MTU is %d", length, r.payloadLimit())
+		reason := because(ib.IDTooLong, "the datagram has %d bytes, and the port's MTU is %d", length, r.payloadLimit())
 		w.Fail(ib.LocalLengthError, reason.Hint("UD does not split messages; send smaller ones, or use RC."))
 	case w.atomic() && length < atomicSize || w.Opcode == ib.AtomicWrite && len(w.Inline) != atomicSize:
-		w.Fail(ib.LocalLengthError, ib.Because("an atomic needs a buffer of 8 bytes, and this one has %d", length))
+		w.Fail(ib.LocalLengthError, because(ib.IDBadRequest, "an atomic needs a buffer of 8 bytes, and this one has %d", length))
 	case w.fetchesData() && r.attr.MaxReads == 0:
-		reason := ib.Because("the QP's max_rd_atomic is 0, so it may start no read or atomic").
+		reason := because(ib.IDReadDepth, "the QP's max_rd_atomic is 0, so it may start no read or atomic").
 			Hint("Set max_rd_atomic on the move to RTS, or initiator_depth in rdma_conn_param.")
 		w.deny(ib.LocalQPError, &denial{ib.NoReadsAllowed, reason})
 	case w.fetchesData():

@@ -2,26 +2,31 @@ package transport
 
 import (
 	"slices"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// Observer watches the transport. [Strict], the [Explainer] and fault rules are observers.
+// Observer watches the transport. [Strict], [Unlucky], the [Explainer] and fault rules are observers.
 // Only an observer that asks for them costs a call for each request or completion.
 type Observer interface {
-	// WatchesRequests is asked once for each turn of a QP, and turns Fetched and Retired on.
-	WatchesRequests(*ib.Owner) bool
-	// Fetched shows a send request that has passed its checks and has not started. The observer may fail it.
+	// Watches is asked for each turn of a QP, run of packets and series of completions.
+	// It turns on the methods from Fetched to Hold.
+	Watches(*ib.Owner) bool
+	// Fetched shows a send request that has passed its checks and has not started. The observer may fail or delay it.
 	Fetched(*QP, *WQE)
 	// Retired shows such a request again when it completes or is discarded.
 	Retired(*QP, *WQE)
-
-	// HoldsCompletions is asked once for each CQ, and turns Hold on.
-	HoldsCompletions(*ib.Owner) bool
+	// Postpone returns for how long to keep a packet of a write to a region with relaxed ordering from memory.
+	Postpone(*QP) time.Duration
+	// Storing shows what the QP is about to store in memory.
+	Storing(*QP, Store)
 	// Hold reports whether the observer has kept a copy of a completion, to deliver it later.
 	Hold(*CQ, *ib.Completion) bool
+
 	// Release makes the observer deliver all that it holds of an owner.
 	Release(*ib.Owner)
 
@@ -31,6 +36,13 @@ type Observer interface {
 	Noticed(*QP, Incident)
 	// Forget says that an owner has gone, with all its objects.
 	Forget(*ib.Owner)
+}
+
+// Store is a range of a process's memory that a QP writes.
+type Store struct {
+	Owner      *ib.Owner
+	Start, End uint64
+	purpose    purpose
 }
 
 // IncidentKind says what has happened to a QP.
@@ -79,8 +91,8 @@ type Incident struct {
 // NopObserver watches nothing. Observers embed it for the methods that they do not need.
 type NopObserver struct{}
 
-// WatchesRequests implements [Observer].
-func (NopObserver) WatchesRequests(*ib.Owner) bool { return false }
+// Watches implements [Observer].
+func (NopObserver) Watches(*ib.Owner) bool { return false }
 
 // Fetched implements [Observer].
 func (NopObserver) Fetched(*QP, *WQE) {}
@@ -88,8 +100,11 @@ func (NopObserver) Fetched(*QP, *WQE) {}
 // Retired implements [Observer].
 func (NopObserver) Retired(*QP, *WQE) {}
 
-// HoldsCompletions implements [Observer].
-func (NopObserver) HoldsCompletions(*ib.Owner) bool { return false }
+// Postpone implements [Observer].
+func (NopObserver) Postpone(*QP) time.Duration { return 0 }
+
+// Storing implements [Observer].
+func (NopObserver) Storing(*QP, Store) {}
 
 // Hold implements [Observer].
 func (NopObserver) Hold(*CQ, *ib.Completion) bool { return false }
@@ -111,8 +126,8 @@ func Observers(each ...Observer) Observer { return observers(each) }
 
 type observers []Observer
 
-func (all observers) WatchesRequests(owner *ib.Owner) bool {
-	return slices.ContainsFunc(all, func(o Observer) bool { return o.WatchesRequests(owner) })
+func (all observers) Watches(owner *ib.Owner) bool {
+	return slices.ContainsFunc(all, func(o Observer) bool { return o.Watches(owner) })
 }
 
 func (all observers) Fetched(qp *QP, w *WQE) {
@@ -127,8 +142,17 @@ func (all observers) Retired(qp *QP, w *WQE) {
 	}
 }
 
-func (all observers) HoldsCompletions(owner *ib.Owner) bool {
-	return slices.ContainsFunc(all, func(o Observer) bool { return o.HoldsCompletions(owner) })
+func (all observers) Postpone(qp *QP) (longest time.Duration) {
+	for _, o := range all {
+		longest = max(longest, o.Postpone(qp))
+	}
+	return longest
+}
+
+func (all observers) Storing(qp *QP, s Store) {
+	for _, o := range all {
+		o.Storing(qp, s)
+	}
 }
 
 func (all observers) Hold(cq *CQ, c *ib.Completion) bool {
@@ -168,3 +192,8 @@ type watch struct {
 func (w watch) fetched(wqe *WQE)         { w.observer.Fetched(w.qp, wqe) }
 func (w watch) retired(wqe *WQE)         { w.observer.Retired(w.qp, wqe) }
 func (w watch) notice(incident Incident) { w.observer.Noticed(w.qp, incident) }
+func (w watch) postpone() time.Duration  { return w.observer.Postpone(w.qp) }
+
+func (w watch) storing(domain *Domain, span memory.Span, p purpose) {
+	w.observer.Storing(w.qp, Store{domain.Owner, span.Addr, span.Addr + uint64(len(span.Data)), p})
+}

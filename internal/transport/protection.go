@@ -75,10 +75,10 @@ func (p *protection) translate(a *access) (uint64, *denial) {
 	case r.Domain != a.domain:
 		return 0, &denial{ib.BadDomain, explainDomain(a, r)}
 	case r.binder != nil && r.binder != p:
-		reason := ib.Because("rkey %#x is a type 2 window that only QP %#x may use", a.key, r.binder.qpn)
+		reason := because(ib.IDWrongPD, "rkey %#x is a type 2 window that only QP %#x may use", a.key, r.binder.qpn)
 		return 0, &denial{ib.BadDomain, reason}
 	case r.Access&a.need != a.need:
-		reason := ib.Because("%s lacks %v, which the %v needs", a.keyName(), a.need&^r.Access, a.purpose)
+		reason := because(ib.IDNoAccess, "%s lacks %v, which the %v needs", a.keyName(), a.need&^r.Access, a.purpose)
 		return 0, &denial{ib.BadRights, reason.Hint("Add the flag where the memory is registered.")}
 	case r.covers(a.addr, a.length):
 		addr := r.Addr + (a.addr - r.Start)
@@ -94,10 +94,10 @@ func (p *protection) translate(a *access) (uint64, *denial) {
 
 func explainDomain(a *access, r *Region) ib.Reason {
 	if r.Domain.Owner != a.domain.Owner {
-		return ib.Because("%s belongs to another process than pid %d", a.keyName(), a.domain.Owner.PID).
+		return because(ib.IDWrongPD, "%s belongs to another process than pid %d", a.keyName(), a.domain.Owner.PID).
 			Hint("An SGE takes the sender's lkey, a remote address the peer's rkey.")
 	}
-	reason := ib.Because("%s belongs to another PD than the queue does", a.keyName())
+	reason := because(ib.IDWrongPD, "%s belongs to another PD than the queue does", a.keyName())
 	switch {
 	case a.purpose == sharedReceiveBuffer:
 		return reason.Hint("Register the memory in the PD of the SRQ.")
@@ -112,13 +112,13 @@ func explainBounds(a *access, r *Region) ib.Reason {
 	end := r.Start + r.Length
 	switch {
 	case a.addr < r.Start:
-		return ib.Because("%s covers %#x..%#x, and the %v starts at %#x, %v before it",
+		return because(ib.IDOutOfBounds, "%s covers %#x..%#x, and the %v starts at %#x, %v before it",
 			a.keyName(), r.Start, end, a.purpose, a.addr, byteCount(r.Start-a.addr)).Hint(remedy)
 	case a.addr > end:
-		return ib.Because("%s covers %#x..%#x, and the %v starts at %#x, %v past it",
+		return because(ib.IDOutOfBounds, "%s covers %#x..%#x, and the %v starts at %#x, %v past it",
 			a.keyName(), r.Start, end, a.purpose, a.addr, byteCount(a.addr-end)).Hint(remedy)
 	}
-	return ib.Because("%s covers %#x..%#x, and the %v ends %v past it",
+	return because(ib.IDOutOfBounds, "%s covers %#x..%#x, and the %v ends %v past it",
 		a.keyName(), r.Start, end, a.purpose, byteCount(a.length-(end-a.addr))).Hint(remedy)
 }
 

@@ -46,6 +46,7 @@ func (e *Engine) NewQP(config QPConfig) *QP {
 	qp := &QP{engine: e}
 	qp.qpContext = newContext(config, &e.shared, watch{e.config.Observer, qp})
 	qp.resumeTimer = e.config.Clock.NewTimer(qp.Ring)
+	qp.storeTimer = e.config.Clock.NewTimer(qp.storePostponed)
 	qp.assemble(e.config.Clock.NewTimer(qp.expire))
 	qp.serial, _ = e.created.Get(config.Owner.Run)
 	e.created.Put(config.Owner.Run, qp.serial+1)
@@ -161,6 +162,7 @@ func (qp *QP) reset() {
 	qp.engine.Quiesce(qp.Owner)
 	qp.stopSending()
 	qp.resumeTimer.Stop()
+	qp.storeTimer.Stop()
 	qp.completer.discard()
 	qp.assemble(qp.retransmitter.timer)
 	qp.attr, qp.path = ib.Attributes{}, link.Path{}

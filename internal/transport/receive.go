@@ -79,6 +79,7 @@ func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 		run = qp.dropOversize(run)
 	}
 	qp.totals.Received.Count(path, run)
+	qp.watched = qp.watch.observer.Watches(qp.Owner)
 	if opcode.IsResponse() {
 		qp.takeResponses(run)
 	} else {
@@ -105,8 +106,19 @@ func (qp *QP) takeRequests(from *link.Path, run []roce.Packet) {
 	} else {
 		refused = r.take(from, run)
 	}
+	qp.afterRequests(refused, from)
+}
+
+// storePostponed serves the timer of the responder's postponed writes.
+func (qp *QP) storePostponed() { qp.afterRequests(qp.responder.storePostponed(), nil) }
+
+func (qp *QP) afterRequests(refused *refusal, from *link.Path) {
+	r := &qp.responder
 	if refused != nil {
 		qp.reject(refused, from)
+	}
+	if r.postponed.holds() && !qp.storeTimer.Pending() {
+		qp.storeTimer.Set(r.postponed.delay)
 	}
 	// Responses wait until the sender has returned, and then one ACK serves for the whole burst.
 	if r.replies.due() && !qp.responding {

@@ -56,7 +56,7 @@ func (r *receiver) claim(srq *SRQ) *refusal {
 	}
 	r.from, r.used, r.capacity = srq, true, lengthOf(r.request.SGEs)
 	if r.request.Malformed != nil {
-		return refuse(roce.NakRemoteOperation, ib.LocalQPError, *r.request.Malformed)
+		return refuse(roce.NakRemoteOperation, ib.LocalQPError, r.request.Malformed.WithID(ib.IDBadRequest))
 	}
 	return nil
 }
@@ -72,7 +72,7 @@ func (r *receiver) scatter(psn roce.PSN, offset uint32, data []byte, last bool) 
 	if denied != nil {
 		return &refusal{roce.NakRemoteOperation, ib.LocalProtectionError, *denied}
 	}
-	stores.add(spans, origin{psn: psn, status: ib.LocalProtectionError}, last)
+	stores.add(spans, origin{psn: psn, status: ib.LocalProtectionError, purpose: receiveBuffer}, last)
 	return nil
 }
 
@@ -117,7 +117,7 @@ func (r *receiver) complete(cq *CQ, c *ib.Completion) {
 // If that fails, it returns the PSN of the packet that could not be stored.
 func (r *receiver) commit() (*refusal, roce.PSN) {
 	stores := &r.shared.stores
-	at, err := stores.write()
+	at, err := stores.write(r.qpContext)
 	receives := stores.receives
 	stores.receives = receives[:0]
 	for i := range receives {

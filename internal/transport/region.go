@@ -118,21 +118,21 @@ func (t *keyTable) explain(a *access, r *Region) ib.Reason {
 	dead, _ := t.dead.Get(a.key)
 	switch {
 	case other != nil && other.key == swapped && other.Domain.Owner == owner:
-		return ib.Because("%s is unknown, but it is the byte-swapped form of the valid key %#x", a.keyName(), swapped).
+		return because(ib.IDBadKey, "%s is unknown, but it is the byte-swapped form of the valid key %#x", a.keyName(), swapped).
 			Hint("Convert the key with htonl and ntohl at both ends, or at neither.")
 	case dead.owner == owner && dead.window:
-		return ib.Because("%s is stale: its memory window was deallocated", a.keyName()).
+		return because(ib.IDRevokedKey, "%s is stale: its memory window was deallocated", a.keyName()).
 			Hint("Deallocate a window only after the peer has finished with it.")
 	case dead.owner == owner:
-		return ib.Because("%s is stale: its memory was deregistered", a.keyName()).
+		return because(ib.IDRevokedKey, "%s is stale: its memory was deregistered", a.keyName()).
 			Hint("Deregister memory only after all work on it has completed.")
 	case r == nil || r.Domain.Owner != owner || r.WindowType == 0:
-		return ib.Because("%s is not the key of any memory of pid %d", a.keyName(), owner.PID).
+		return because(ib.IDBadKey, "%s is not the key of any memory of pid %d", a.keyName(), owner.PID).
 			Hint("Check which key is passed: an SGE takes the sender's lkey, a remote address the peer's rkey.")
 	case !a.remote():
-		return ib.Because("lkey %#x belongs to a memory window, which has only an rkey", a.key)
+		return because(ib.IDBadKey, "lkey %#x belongs to a memory window, which has only an rkey", a.key)
 	case r.key != a.key:
-		return ib.Because("rkey %#x is stale: its window now has the key %#x", a.key, r.key)
+		return because(ib.IDRevokedKey, "rkey %#x is stale: its window now has the key %#x", a.key, r.key)
 	}
-	return ib.Because("rkey %#x belongs to a memory window that is not bound, or was invalidated", a.key)
+	return because(ib.IDRevokedKey, "rkey %#x belongs to a memory window that is not bound, or was invalidated", a.key)
 }

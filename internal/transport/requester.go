@@ -19,11 +19,10 @@ const (
 type requester struct {
 	*qpContext
 	sends *outstanding
-	// early holds the requests that were posted before RTS, and doorbell says that another has followed.
-	early    fifo.Queue[*WQE]
-	doorbell bool
-	// watched says that the observer wants the requests of this turn.
-	watched bool
+	// prefetched holds requests that have left the ring ahead of their turn.
+	// They wait for doorbell, which says that a request has been posted since RTS.
+	prefetched fifo.Queue[*WQE]
+	doorbell   bool
 	// unsignalled counts the requests since the last signalled one.
 	unsignalled uint32
 }
@@ -39,6 +38,8 @@ const (
 	blocked
 	// throttled: the allowance is used up.
 	throttled
+	// delayed: the next request may not start yet.
+	delayed
 	// full: the burst is.
 	full
 )
@@ -46,7 +47,6 @@ const (
 // fill puts at most allowed packets into an empty burst, with their payloads.
 func (r *requester) fill(b *burst, allowed int) progress {
 	sends := r.sends
-	r.watched = r.watch.observer.WatchesRequests(r.Owner)
 	start, state := sends.next, advancing
 	for steps := 0; state == advancing; steps++ {
 		state = full
@@ -91,6 +91,8 @@ func (r *requester) extend(b *burst, allowed int) progress {
 		return idle
 	case !w.started && w.Fence && (sends.reads > 0 || w.local() && w != sends.head):
 		return blocked
+	case w.notBefore > r.now():
+		return delayed
 	case w.local():
 		return r.runLocal(b, w)
 	case allowed <= 0:
@@ -207,11 +209,11 @@ func (r *requester) addDatagram(b *burst, w *WQE) {
 	detail := w.More()
 	path, refusal := r.Port.Resolve(&detail.Address)
 	if refusal != nil {
-		w.Fail(ib.LocalQPError, refusal.Reason)
+		w.Fail(ib.LocalQPError, refusal.Reason.WithID(ib.IDBadAddress))
 		return
 	}
 	if limit := r.payloadLimit(); int(w.length) > limit {
-		w.Fail(ib.LocalLengthError, ib.Because("the port's MTU fell to %d after the datagram was posted", limit))
+		w.Fail(ib.LocalLengthError, because(ib.IDTooLong, "the port's MTU fell to %d after the datagram was posted", limit))
 		return
 	}
 	data := r.payload(b, w, 0, int(w.length))

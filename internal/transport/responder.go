@@ -32,6 +32,7 @@ type responder struct {
 	established bool
 	message     message
 	results     atomicResults
+	postponed   postponedWrites
 	// refused is why the responder failed, or nil.
 	refused *refusal
 }
@@ -81,7 +82,7 @@ func (r *responder) take(from *link.Path, packets []roce.Packet) *refusal {
 			r.Port.Counters.Drops[link.DropNoReceive]++
 			r.nak(roce.NakRNR(r.attr.MinRNRTimer))
 		default:
-			return cmp.Or(r.commit(), refused)
+			return cmp.Or(r.storePostponed(), refused)
 		}
 	}
 	m := &r.message
@@ -100,6 +101,9 @@ func (r *responder) commit() *refusal {
 	}
 	return refused
 }
+
+// busy reports whether the responder has a request whose answer must wait.
+func (r *responder) busy() bool { return r.replies.pending() || r.postponed.holds() }
 
 func (r *responder) nak(syndrome roce.Syndrome) { r.replies.nakDue, r.nakSent = syndrome, true }
 
@@ -184,19 +188,24 @@ func (r *responder) execute(p *roce.Packet) *refusal {
 	kind, underWay := kindOf(p), r.message.kind
 	switch size := len(p.Payload); {
 	case p.Opcode.First() != (underWay == noMessage) || underWay != noMessage && underWay != kind:
-		return invalidRequest(ib.Because("a packet of the kind %v cannot follow the one before it", p.Opcode))
+		return invalidRequest(because(ib.IDBadPacket, "a packet of the kind %v cannot follow the one before it", p.Opcode))
 	case size > r.mtu || size < r.mtu && !p.Opcode.Last():
-		return invalidRequest(ib.Because("QP %#x has a path MTU of %d, and got a packet of %d bytes that was cut for another",
+		return invalidRequest(because(ib.IDMTUMismatch, "QP %#x has a path MTU of %d, and got a packet of %d bytes that was cut for another",
 			r.QPN, r.mtu, size).Hint(equalMTUs))
 	case underWay == noMessage:
 		r.message.offset, r.message.ackedAt = 0, r.now()
 	}
-	if stores := &r.shared.stores; stores.space != domain.Space {
+	if stores := &r.shared.stores; stores.domain != domain {
 		// The SRQs of an XRC target may be in several processes.
 		if refused := r.commit(); refused != nil || r.attr.State == ib.Error {
 			return refused
 		}
-		stores.space = domain.Space
+		stores.domain = domain
+	}
+	if r.postponed.holds() && !r.mayPassPostponed(p) {
+		if refused := r.queuePostponed(); refused != nil {
+			return refused
+		}
 	}
 	switch kind {
 	case sendMessage:
@@ -214,7 +223,7 @@ func (r *responder) resources(p *roce.Packet) (*Domain, *SRQ, *refusal) {
 	}
 	srq := r.shared.srqs[p.SRQ]
 	if srq == nil || srq.XRC != r.XRC || r.receiver.held && r.receiver.from != srq {
-		reason := ib.Because("%#x is not the number of an SRQ in the XRC domain of the target", p.SRQ)
+		reason := because(ib.IDWrongPeer, "%#x is not the number of an SRQ in the XRC domain of the target", p.SRQ)
 		return nil, nil, invalidRequest(reason.Hint("Set qp_type.xrc.remote_srqn to what ibv_get_srq_num gave the receiver."))
 	}
 	return srq.Domain, srq, nil
@@ -229,7 +238,7 @@ func (r *responder) permit(need ib.Access) *refusal {
 	if granted&need == need {
 		return nil
 	}
-	return invalidRequest(ib.Because("the qp_access_flags of QP %#x lack %v", r.QPN, need&^granted).
+	return invalidRequest(because(ib.IDNoAccess, "the qp_access_flags of QP %#x lack %v", r.QPN, need&^granted).
 		Hint("Add the flag on that QP's move to INIT; with rdma_cm, reads and atomics need responder_resources."))
 }
 
@@ -248,7 +257,7 @@ func (r *responder) takeSend(p *roce.Packet, domain *Domain, srq *SRQ) *refusal 
 		if p.Opcode.Last() {
 			size = ""
 		}
-		reason := ib.Because("the message has %s%d bytes, and the receive buffer holds %d", size, end, r.receiver.capacity).
+		reason := because(ib.IDSmallReceive, "the message has %s%d bytes, and the receive buffer holds %d", size, end, r.receiver.capacity).
 			Hint("Post receives as large as the largest message.")
 		return refuse(roce.NakInvalidRequest, ib.LocalLengthError, reason)
 	}
@@ -282,7 +291,7 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 	}
 	end := uint64(m.offset) + uint64(len(p.Payload))
 	if end > m.target.length || p.Opcode.Last() && end < m.target.length || domain != m.target.domain {
-		return invalidRequest(ib.Because("the packets of a write carry %d bytes, and its header announced %d",
+		return invalidRequest(because(ib.IDBadPacket, "the packets of a write carry %d bytes, and its header announced %d",
 			end, m.target.length))
 	}
 	// A write with immediate data uses up a receive, which then reports the write's failure.
@@ -302,8 +311,11 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 		case denied != nil:
 			return accessError(denied)
 		case len(p.Payload) > 0:
-			span := memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}
-			stores.add(append(stores.spans, span), origin{psn: p.PSN, status: status}, p.Opcode.Last())
+			postponed := r.watched && !immediate && r.postpone(p)
+			if !postponed {
+				span := memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}
+				stores.add(append(stores.spans, span), origin{psn: p.PSN, status: status, purpose: remoteWrite}, p.Opcode.Last())
+			}
 		}
 	}
 	m.kind, m.offset = writeMessage, uint32(end)

@@ -64,7 +64,7 @@ func (r *responder) checkFlush(p *roce.Packet, domain *Domain) *refusal {
 		need |= ib.FlushPersistent
 	}
 	if need == 0 {
-		return invalidRequest(ib.Because("a flush names no placement type"))
+		return invalidRequest(because(ib.IDBadRequest, "a flush names no placement type"))
 	}
 	if refused := r.permit(need); refused != nil {
 		return refused
@@ -90,7 +90,7 @@ func (r *responder) translateWord(p *roce.Packet, domain *Domain, need ib.Access
 	case denied != nil:
 		return 0, accessError(denied)
 	case p.VA%atomicSize != 0:
-		return 0, invalidRequest(ib.Because("the atomic's address %#x is misaligned", p.VA).
+		return 0, invalidRequest(because(ib.IDMisaligned, "the atomic's address %#x is misaligned", p.VA).
 			Hint("Use an address that is a multiple of 8."))
 	}
 	return addr, nil
@@ -98,14 +98,14 @@ func (r *responder) translateWord(p *roce.Packet, domain *Domain, need ib.Access
 
 func (r *responder) writeAtomically(p *roce.Packet, domain *Domain) *refusal {
 	if len(p.Payload) != atomicSize {
-		return invalidRequest(ib.Because("an atomic write carries %d bytes instead of 8", len(p.Payload)))
+		return invalidRequest(because(ib.IDBadPacket, "an atomic write carries %d bytes instead of 8", len(p.Payload)))
 	}
 	addr, refused := r.translateWord(p, domain, ib.RemoteWrite)
 	if refused != nil {
 		return refused
 	}
 	stores, span := &r.shared.stores, memory.Span{Addr: addr, Data: p.Payload}
-	stores.add(append(stores.spans, span), origin{psn: p.PSN, status: ib.Flushed}, true)
+	stores.add(append(stores.spans, span), origin{psn: p.PSN, status: ib.Flushed, purpose: remoteWrite}, true)
 	return r.commit()
 }
 
@@ -131,6 +131,9 @@ func (r *responder) runAtomic(p *roce.Packet, domain *Domain) (original uint64, 
 	}
 	if err == nil && value != original {
 		binary.NativeEndian.PutUint64(word, value)
+		if r.watched {
+			r.watch.storing(domain, span[0], remoteAtomic)
+		}
 		_, err = domain.Space.Write(span)
 	}
 	if err != nil {

@@ -143,7 +143,7 @@ func (r *retransmitter) awaitReceiver(nak roce.Syndrome) {
 	r.notReadySince = min(r.notReadySince, r.now())
 	switch {
 	case r.rnrRetries == 0:
-		reason := ib.Because("QP %#x had no receive posted, and rnr_retry is %d", r.attr.DestQPN, r.attr.RNRRetry)
+		reason := because(ib.IDNoReceive, "QP %#x had no receive posted, and rnr_retry is %d", r.attr.DestQPN, r.attr.RNRRetry)
 		w.Fail(ib.RNRRetryExceeded, reason.Hint("Post receives before the peer may send, or raise rnr_retry."))
 		return
 	case r.rnrRetries != endlessRetries:
@@ -186,7 +186,7 @@ func (r *retransmitter) expire(held clock.Time) (resend bool) {
 		resend = true
 	case r.retries == 0:
 		r.Port.Counters.Timeouts++
-		w.Fail(ib.RetryExceeded, ib.Because("QP %#x did not answer", r.attr.DestQPN))
+		w.Fail(ib.RetryExceeded, because(ib.IDNoAnswer, "QP %#x did not answer", r.attr.DestQPN))
 		r.watch.notice(Incident{Kind: RetriesExceeded, WQE: w})
 	default:
 		r.Port.Counters.Timeouts++

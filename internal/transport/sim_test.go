@@ -52,7 +52,9 @@ func newSimOn(t testing.TB, seed uint64, c *clock.Clock) *sim {
 	report := func(f ib.Finding) { s.findings = append(s.findings, f) }
 	s.engine = transport.NewEngine(transport.Config{
 		Clock: c, Fabric: s.fabric, Backpressure: s.faults, TimeScale: s.faults.TimeScale, Seed: [32]byte{byte(seed)},
-		Observer:   transport.Observers(transport.NewStrict(c, report), transport.NewExplainer(report)),
+		Observer: transport.Observers(
+			transport.NewStrict(c, report), transport.NewUnlucky(c, s.faults), transport.NewExplainer(report),
+		),
 		Management: func(*link.Port, *link.Path, *roce.Packet) {},
 	})
 	return s

@@ -11,8 +11,8 @@ import (
 // storeBatch gathers the payloads that one QP takes from one burst, so that one
 // write stores them all. Nothing is acknowledged or completed before that write.
 type storeBatch struct {
-	space memory.Space
-	spans []memory.Span
+	domain *Domain
+	spans  []memory.Span
 	// origins has an entry for each span.
 	origins []origin
 	// receives wait for the write.
@@ -29,7 +29,8 @@ type origin struct {
 	// receives is how many completions were queued before the span.
 	receives int32
 	// status is for the next receive to complete; it is Flushed unless the span's message uses one.
-	status ib.Status
+	status  ib.Status
+	purpose purpose
 }
 
 type pendingReceive struct {
@@ -57,12 +58,15 @@ func (b *storeBatch) add(spans []memory.Span, from origin, last bool) {
 	}
 }
 
-// write stores the spans and forgets them. If that fails, it returns the origin of the first that was not stored.
-func (b *storeBatch) write() (failed origin, err error) {
+// write stores a QP's spans and forgets them. If that fails, it returns the origin of the first that was not stored.
+func (b *storeBatch) write(c *qpContext) (failed origin, err error) {
 	if len(b.spans) == 0 {
 		return failed, nil
 	}
-	n, err := b.space.Write(b.spans)
+	for i := 0; c.watched && i < len(b.spans); i++ {
+		c.watch.storing(b.domain, b.spans[i], b.origins[i].purpose)
+	}
+	n, err := b.domain.Space.Write(b.spans)
 	if err != nil {
 		failed = b.origins[n]
 	}
@@ -73,8 +77,8 @@ func (b *storeBatch) write() (failed origin, err error) {
 // memoryFailure explains an access that passed its checks and then failed.
 func memoryFailure(err error) ib.Reason {
 	if errors.Is(err, memory.ErrGone) {
-		return ib.Because("%v", err)
+		return because(ib.IDPeerGone, "%v", err)
 	}
-	return ib.Because("its registered memory cannot be reached: %v", err).
+	return because(ib.IDUnmappedMemory, "its registered memory cannot be reached: %v", err).
 		Hint("Keep memory mapped until it has been deregistered.")
 }

@@ -43,6 +43,10 @@ type audit struct {
 	uses             map[roce.Key]int
 	timer            *clock.Timer
 	posted, finished int
+	// reads holds the latest reads and atomics of each QP, while they are outstanding or held.
+	reads map[*QP][]*postedBuffer
+	// stores holds the latest stores into the process's memory, oldest first.
+	stores []recordedStore
 }
 
 // held is a buffer to check when it is due, or a completion that waits behind one.
@@ -57,13 +61,18 @@ type held struct {
 type postedBuffer struct {
 	qp      *QP
 	request string
-	call    *ib.Stack
 	// place orders the buffers of a process.
 	place int
 	sges  []ib.SGE
 	sum   uint32
-	// result says that the device fills the buffer, which so need only stay mapped.
+	// result says that the device fills the buffer, for this request or for a read before it. It need only stay mapped.
 	result bool
+	call   *ib.Stack
+	// ranges are the process's addresses of the SGEs, and source is what a read reads.
+	ranges []addressRange
+	source remoteRange
+	// fenced says that a fence has followed the request.
+	fenced bool
 }
 
 // NewStrict returns the observer of --strict.
@@ -71,11 +80,8 @@ func NewStrict(c *clock.Clock, report ib.Reporter) *Strict {
 	return &Strict{clock: c, report: report, audits: map[*ib.Owner]*audit{}}
 }
 
-// WatchesRequests implements [Observer].
-func (*Strict) WatchesRequests(owner *ib.Owner) bool { return owner.Strict() }
-
-// HoldsCompletions implements [Observer].
-func (*Strict) HoldsCompletions(owner *ib.Owner) bool { return owner.Strict() }
+// Watches implements [Observer].
+func (*Strict) Watches(owner *ib.Owner) bool { return owner.Strict() }
 
 func (s *Strict) tell(qp *QP, reason ib.Reason) {
 	s.report(findingAbout(qp, ib.SeverityStrict, reason))
@@ -87,19 +93,20 @@ func (s *Strict) Fetched(qp *QP, w *WQE) {
 		return
 	}
 	if n := qp.Unsignalled(); n == qp.Capacities.SendDepth {
-		s.tell(qp, ib.Because("%s follows %d unsignalled requests, the whole depth of the send queue; "+
+		s.tell(qp, w.at(because(ib.IDNeverSignalled, "%s follows %d unsignalled requests, the whole depth of the send queue; "+
 			"a NIC frees their slots only when a later completion is polled", qp.name(w), n).
-			Hint("Signal a request, and poll its completion, before the queue fills.").At(w.call))
+			Hint("Signal a request, and poll its completion, before the queue fills.")))
 	}
-	if len(w.SGEs) == 0 {
-		return
-	}
-	b := &postedBuffer{qp: qp, request: qp.name(w), call: w.call, sges: slices.Clone(w.SGEs), result: w.fetchesData()}
+	a := s.auditOf(qp.Owner)
+	b := &postedBuffer{qp: qp, request: qp.name(w), sges: slices.Clone(w.SGEs), result: w.fetchesData(), call: w.call}
 	sum, err := s.checksum(b)
 	if err != nil {
 		return // the request will fail
 	}
-	a := s.auditOf(qp.Owner)
+	s.checkFence(a, b, w)
+	if len(w.SGEs) == 0 {
+		return
+	}
 	a.posted++
 	b.sum, b.place, a.outstanding[w] = sum, a.posted, b
 	a.count(b, +1)
@@ -108,7 +115,7 @@ func (s *Strict) Fetched(qp *QP, w *WQE) {
 func (s *Strict) auditOf(owner *ib.Owner) *audit {
 	a := s.audits[owner]
 	if a == nil {
-		a = &audit{outstanding: map[*WQE]*postedBuffer{}, uses: map[roce.Key]int{}}
+		a = &audit{outstanding: map[*WQE]*postedBuffer{}, uses: map[roce.Key]int{}, reads: map[*QP][]*postedBuffer{}}
 		a.timer = s.clock.NewTimer(func() { s.release(a, s.clock.Now()) })
 		s.audits[owner] = a
 	}
@@ -126,6 +133,15 @@ func (a *audit) count(b *postedBuffer, change int) {
 	}
 }
 
+// drop forgets a buffer whose completion the program may now poll.
+func (a *audit) drop(b *postedBuffer) {
+	a.count(b, -1)
+	a.reads[b.qp] = slices.DeleteFunc(a.reads[b.qp], func(read *postedBuffer) bool { return read == b })
+	if len(a.reads[b.qp]) == 0 {
+		delete(a.reads, b.qp)
+	}
+}
+
 // Retired implements [Observer].
 func (s *Strict) Retired(qp *QP, w *WQE) {
 	a := s.audits[qp.Owner]
@@ -135,7 +151,7 @@ func (s *Strict) Retired(qp *QP, w *WQE) {
 	b := a.outstanding[w]
 	delete(a.outstanding, w)
 	if w.Failed() {
-		a.count(b, -1)
+		a.drop(b)
 		return
 	}
 	a.finished++
@@ -174,9 +190,9 @@ func (s *Strict) release(a *audit, by clock.Time) {
 			h.cq.Deliver(&h.completion)
 			continue
 		}
-		a.count(h.buffer, -1)
+		a.drop(h.buffer)
 		if by != clock.Never {
-			s.verify(h.buffer)
+			s.verify(a, h.buffer)
 		}
 	}
 	if a.held.Len() > 0 {
@@ -184,24 +200,29 @@ func (s *Strict) release(a *audit, by clock.Time) {
 	}
 }
 
-func (s *Strict) verify(b *postedBuffer) {
+func (s *Strict) verify(a *audit, b *postedBuffer) {
 	sum, err := s.checksum(b)
 	switch {
 	case errors.Is(err, memory.ErrGone) || errors.Is(err, errDeregistered):
 	case err != nil:
-		s.tell(b.qp, ib.Because("the buffer of %s was unmapped before its completion", b.request).
-			Hint("Free a buffer only after polling the completion.").At(b.call))
+		s.tellOf(b, because(ib.IDBufferUnmapped, "the buffer of %s was unmapped before its completion", b.request).
+			Hint("Free a buffer only after polling the completion."))
 	case sum != b.sum && !b.result:
-		s.tell(b.qp, ib.Because("the send buffer of %s, at %#x, changed between the post and its completion",
-			b.request, b.sges[0].Addr).Hint("Leave a buffer alone until its completion is polled, or send it inline.").
-			At(b.call))
+		s.tellOf(b, a.explainChange(b))
 	}
+}
+
+func (s *Strict) tellOf(b *postedBuffer, reason ib.Reason) {
+	reason.Sites.Call = b.call
+	s.tell(b.qp, reason)
 }
 
 var errDeregistered = errors.New("the memory was deregistered")
 
+// checksum also notes where the buffer lies.
 func (s *Strict) checksum(b *postedBuffer) (sum uint32, err error) {
 	domain := b.qp.Domain
+	b.ranges = b.ranges[:0]
 	for _, sge := range b.sges {
 		length := uint64(sge.Length)
 		if length == 0 {
@@ -212,6 +233,7 @@ func (s *Strict) checksum(b *postedBuffer) (sum uint32, err error) {
 		if denied != nil {
 			return 0, errDeregistered
 		}
+		b.ranges = append(b.ranges, addressRange{addr, addr + length})
 		front := min(length, summedBytes)
 		back := min(length-front, summedBytes)
 		s.scratch = slices.Grow(s.scratch[:0], int(front+back))[:front+back]
@@ -243,8 +265,10 @@ func (s *Strict) Deregistering(r *Region) {
 	for _, b := range a.outstanding {
 		consider(b)
 	}
-	s.tell(oldest.qp, ib.Because("the MR with lkey %#x was deregistered while %s was outstanding", r.key, oldest.request).
-		Hint("Poll the completion first.").At(r.Domain.Owner.Call))
+	reason := because(ib.IDEarlyDereg, "the MR with lkey %#x was deregistered while %s was outstanding", r.key, oldest.request).
+		Hint("Poll the completion first.")
+	reason.Sites.Call = r.Domain.Owner.Call
+	s.tell(oldest.qp, reason)
 }
 
 // Forget implements [Observer].

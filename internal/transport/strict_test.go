@@ -116,3 +116,22 @@ func TestStrictLeavesOtherRunsAlone(t *testing.T) {
 		t.Errorf("a write made %d completions at once, with %d reads", len(a.sent), a.memory.Reads)
 	}
 }
+
+func TestFindingsNameThePostOfARequestThatStartsLate(t *testing.T) {
+	s, a, b := strictPair(t)
+	bad := a.request(ib.Write, b, 16, 8)
+	bad.Fence, bad.RKey = true, 0
+	calls := []*ib.Stack{{}, {}, {}}
+	s.inject(1, "delay=1ms")
+	for i, r := range []ib.SendRequest{a.request(ib.Read, b, 0, 8), a.request(ib.Write, b, 8, 8), bad} {
+		r.Fence = i > 0
+		a.Owner.Call = calls[i]
+		a.post(r)
+		a.Serve()
+	}
+	a.Owner.Call = nil
+	a.finish(ib.RemoteAccessError)
+	if f := s.findings[len(s.findings)-1]; f.Sites.Call != calls[2] || f.ID != ib.IDBadKey {
+		t.Errorf("the finding is %+v", f)
+	}
+}

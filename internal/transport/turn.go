@@ -18,9 +18,9 @@ type schedule struct {
 	// queued, responding and polled say which of the engine's queues the QP is in.
 	queued, responding, polled bool
 	// blocked says that an acknowledgement will let more be sent, and unblocked that one has.
-	blocked, unblocked bool
-	resumeTimer        *clock.Timer
-	resumeDue          clock.Time
+	blocked, unblocked      bool
+	resumeTimer, storeTimer *clock.Timer
+	resumeDue               clock.Time
 }
 
 // Ring makes the transport look at the QP's queues soon, as a doorbell does.
@@ -53,8 +53,15 @@ func (qp *QP) resumeAt(due clock.Time) (now bool) {
 	return false
 }
 
-// Serve gives the QP a bounded number of turns at once.
+// Serve gives the QP a bounded number of turns at once, for a call that concerns it.
 func (qp *QP) Serve() {
+	if call := qp.Owner.Call; call != nil && qp.Sends != nil && qp.attr.State >= ib.RTS {
+		qp.requester.notePost(call)
+	}
+	qp.serve()
+}
+
+func (qp *QP) serve() {
 	for range serveTurns {
 		more := qp.turn()
 		qp.engine.Settle()
@@ -89,6 +96,7 @@ func (qp *QP) transmit() (more bool) {
 	b.reset(burstPackets)
 	allowance := qp.congestion.Allowance()
 	room, _ := backpressure.Room(qp.QPN, link.Requests)
+	qp.watched = qp.watch.observer.Watches(qp.Owner)
 	start := qp.outstanding.next
 	state := qp.requester.fill(b, min(allowance, room))
 	qp.blocked = state == blocked || state == throttled
@@ -97,8 +105,10 @@ func (qp *QP) transmit() (more bool) {
 	}
 	qp.retire()
 	switch {
-	case state != throttled || qp.attr.State == ib.Error:
+	case state != throttled && state != delayed || qp.attr.State == ib.Error:
 		return state == full
+	case state == delayed:
+		return qp.resumeAt(qp.outstanding.cursor.notBefore)
 	case room < allowance:
 		_, resume := backpressure.Room(qp.QPN, link.Requests)
 		return qp.resumeAt(resume)
@@ -133,6 +143,9 @@ func (qp *QP) sendRequests(b *burst, start sequence) {
 // respond sends one burst of what the responder owes, and reports whether more is ready.
 func (qp *QP) respond() (more bool) {
 	r, b := &qp.responder, &qp.engine.burst
+	if r.postponed.holds() {
+		return false // nothing is acknowledged before it is stored
+	}
 	room := burstPackets
 	// A requester elsewhere limits its own reads, and would take a pause for a loss.
 	if r.replies.pending() && !qp.onNetwork() {
@@ -179,7 +192,7 @@ func (qp *QP) dropOversize(packets []roce.Packet) []roce.Packet {
 // expire serves the retransmitter's timer.
 func (qp *QP) expire() {
 	held := qp.shared.config.Backpressure.HeldUntil(qp.QPN)
-	if peer := qp.localPeer(); peer != nil && peer.responder.replies.pending() {
+	if peer := qp.localPeer(); peer != nil && peer.responder.busy() {
 		// The peer has the request and waits for its turn. The daemon's own load is no reason to give up.
 		held = qp.now()
 	}

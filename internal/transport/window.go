@@ -35,21 +35,21 @@ func (p *protection) bind(domain *Domain, b *ib.Bind) *denial {
 func checkBind(domain *Domain, b *ib.Bind, window, region *Region) (wrong ib.Reason) {
 	switch {
 	case window == nil || window.WindowType == 0 || window.Domain != domain:
-		return ib.Because("key %#x names no memory window in the QP's PD", b.NewKey)
+		return because(ib.IDBadKey, "key %#x names no memory window in the QP's PD", b.NewKey)
 	case window.WindowType == 1 && b.Access&ib.ZeroBased != 0:
-		return ib.Because("a type 1 window cannot be zero-based")
+		return because(ib.IDBadWindow, "a type 1 window cannot be zero-based")
 	case window.WindowType == 2 && window.parent != nil:
-		return ib.Because("the type 2 window %#x is bound already", window.key).Hint("Invalidate it first.")
+		return because(ib.IDBadWindow, "the type 2 window %#x is bound already", window.key).Hint("Invalidate it first.")
 	case window.WindowType == 2 && b.Length == 0:
-		return ib.Because("a type 2 window cannot be bound to no bytes").Hint("Invalidate it instead.")
+		return because(ib.IDBadWindow, "a type 2 window cannot be bound to no bytes").Hint("Invalidate it instead.")
 	case b.Length == 0:
 		// That unbinds a type 1 window, whatever the region.
 	case region == nil || region.key != b.Region || region.WindowType != 0 || region.Domain != domain:
-		return ib.Because("lkey %#x names no memory region in the QP's PD", b.Region)
+		return because(ib.IDBadKey, "lkey %#x names no memory region in the QP's PD", b.Region)
 	case region.Access&ib.WindowBind == 0:
-		return ib.Because("lkey %#x lacks %v", b.Region, ib.WindowBind).Hint("Add the flag where the memory is registered.")
+		return because(ib.IDNoAccess, "lkey %#x lacks %v", b.Region, ib.WindowBind).Hint("Add the flag where the memory is registered.")
 	case b.Access&(ib.RemoteWrite|ib.RemoteAtomic) != 0 && region.Access&ib.LocalWrite == 0:
-		return ib.Because("the window allows writing, and lkey %#x lacks %v", b.Region, ib.LocalWrite)
+		return because(ib.IDNoAccess, "the window allows writing, and lkey %#x lacks %v", b.Region, ib.LocalWrite)
 	case !region.covers(b.Addr, b.Length):
 		return explainBounds(&access{key: b.Region, addr: b.Addr, length: b.Length, purpose: windowRange}, region)
 	}
@@ -77,13 +77,13 @@ func (p *protection) invalidate(domain *Domain, key roce.Key) *denial {
 	var reason ib.Reason
 	switch window := p.keys.find(key); {
 	case window == nil || window.Domain != domain || window.WindowType == 0 && window.key != key:
-		reason = ib.Because("key %#x names no memory window in the QP's PD", key)
+		reason = because(ib.IDBadKey, "key %#x names no memory window in the QP's PD", key)
 	case window.WindowType != 2:
-		reason = ib.Because("key %#x is not a type 2 window, and only those can be invalidated", key)
+		reason = because(ib.IDBadWindow, "key %#x is not a type 2 window, and only those can be invalidated", key)
 	case window.key != key:
-		reason = ib.Because("key %#x is stale: its window now has the key %#x", key, window.key)
+		reason = because(ib.IDRevokedKey, "key %#x is stale: its window now has the key %#x", key, window.key)
 	case window.binder != nil && window.binder != p:
-		reason = ib.Because("key %#x is a type 2 window that only QP %#x, which bound it, may invalidate",
+		reason = because(ib.IDWrongPD, "key %#x is a type 2 window that only QP %#x, which bound it, may invalidate",
 			key, window.binder.qpn)
 	default:
 		window.unbind()

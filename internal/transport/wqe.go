@@ -1,6 +1,9 @@
 package transport
 
-import "github.com/rxed-project/rxed/internal/ib"
+import (
+	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/ib"
+)
 
 const atomicSize = 8
 
@@ -14,6 +17,10 @@ type WQE struct {
 	started    bool
 	// watched says that the observer has been shown it.
 	watched bool
+	// notBefore is the earliest time at which it may start.
+	notBefore clock.Time
+	// call is the call that posted it, or nil.
+	call *ib.Stack
 
 	status    ib.Status
 	violation ib.Violation
@@ -28,6 +35,13 @@ func (w *WQE) Fail(status ib.Status, reason ib.Reason) { w.deny(status, &denial{
 func (w *WQE) deny(status ib.Status, d *denial) {
 	if w.status == ib.Success {
 		w.status, w.violation, w.reason = status, d.violation, &d.reason
+	}
+}
+
+// Blame changes the kind of a failed request's reason, if it is of the kind was.
+func (w *WQE) Blame(was, id ib.FindingID) {
+	if w.reason.ID == was {
+		w.reason = new(w.reason.WithID(id))
 	}
 }
 

@@ -118,3 +118,13 @@ func TestBadRulesAreRefused(t *testing.T) {
 	h.Run("true").With("--fault", "port-down").Result().MustExit(125).MustContain("add --private")
 	h.Run("ibv_devinfo").With("--private", "--fault", "port-down").Result().MustContain("PORT_DOWN")
 }
+
+func TestCorrectProgramsPassWhenUnlucky(t *testing.T) {
+	harness.ForDevices(t, 0, func(t *testing.T, d harness.Device) {
+		h := harness.New(t)
+		h.Serve("--fault", "unlucky")
+		pingpong(h).With("--only", d.Name).Check()
+		h.Verifier("--events", "--rounds", "3").With("--only", d.Name).Check()
+		h.Rxed("fault", "list").Check().MustMatch(`(?m)unlucky.* \d+$`)
+	})
+}

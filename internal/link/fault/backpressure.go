@@ -91,11 +91,7 @@ func (in *Injector) hold(way *route, s *stream, p *roce.Packet, f fate) {
 		due = max(due, s.lastDue)
 		s.lastDue = due
 	}
-	requester := &way.from
-	if p.Opcode.IsResponse() {
-		requester = &way.to
-	}
-	in.delayed.add(way.Hop, p, due, f.reorder, &in.flowOf(requester).holds)
+	in.delayed.add(way.Hop, p, due, f.reorder, &in.flowOf(way.requester(p)).holds)
 	if way.Inbound || f.delay == 0 {
 		return
 	}

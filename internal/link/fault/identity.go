@@ -69,6 +69,10 @@ type flow struct {
 	requests uint64
 	pauses   [numDirections]pause
 	holds    holds
+	// lossy says that a rule has lost a request of the QP, or a response to it.
+	lossy bool
+	// occasions counts those that an unlucky rule has seen.
+	occasions [numOccasions]uint64
 }
 
 func (in *Injector) flowOf(qp *QP) *flow {
@@ -85,6 +89,9 @@ func (in *Injector) flowOf(qp *QP) *flow {
 
 // Forget drops what the injector keeps for a QP that has been reset or destroyed.
 func (in *Injector) Forget(qpn roce.QPN) { delete(in.flows, qpn) }
+
+// HasLost reports whether a rule has lost a request of the QP, or a response to it.
+func (in *Injector) HasLost(qpn roce.QPN) bool { return in.flows[qpn] != nil && in.flows[qpn].lossy }
 
 func (f *flow) streamOf(s side, p *roce.Packet) *stream { return &f.streams[s][kindOf(p)] }
 

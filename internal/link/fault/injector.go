@@ -87,6 +87,7 @@ type Injector struct {
 
 	// watchers are the rules that look at packets.
 	watchers []*Installed
+	unlucky  []*Installed
 	// failsRequests says that a complete= rule is at work.
 	failsRequests bool
 	flows         map[roce.QPN]*flow
@@ -220,12 +221,15 @@ func (in *Injector) happen(r *Installed) {
 
 // reconcile makes the ports and the lists of active rules agree with the rules' phases.
 func (in *Injector) reconcile() {
-	in.watchers, in.failsRequests = nil, false
+	in.watchers, in.unlucky, in.failsRequests = nil, nil, false
 	for _, r := range in.rules {
 		if r.phase != matching && r.phase != triggered {
 			continue
 		}
 		in.failsRequests = in.failsRequests || r.Action == Complete
+		if r.Action == Unlucky {
+			in.unlucky = append(in.unlucky, r)
+		}
 		if r.watchesPackets() {
 			in.watchers = append(in.watchers, r)
 		}
@@ -238,10 +242,14 @@ func (in *Injector) reconcile() {
 }
 
 // Reason is the explanation of a failure that the rule caused.
-func (r *Installed) Reason() ib.Reason { return ib.Because("the fault rule %q fired", r.Text) }
+func (r *Installed) Reason() ib.Reason {
+	return ib.Because("the fault rule %q fired", r.Text).WithID(ib.IDInjected)
+}
 
 // Random reports whether the seed has any bearing on the rule.
-func (r *Rule) Random() bool { return r.chance < 1 || r.jitter > 0 || r.Action == Corrupt }
+func (r *Rule) Random() bool {
+	return r.chance < 1 || r.jitter > 0 || r.Action == Corrupt || r.Action == Unlucky
+}
 
 func (r *Rule) onPort(port *link.Port) bool {
 	return r.device == "" || port != nil && port.Name == r.device

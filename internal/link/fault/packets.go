@@ -52,6 +52,14 @@ func (way *route) near() *QP {
 	return &way.from
 }
 
+// requester returns the QP whose request the packet is, or answers.
+func (way *route) requester(p *roce.Packet) *QP {
+	if p.Opcode.IsResponse() {
+		return &way.to
+	}
+	return &way.from
+}
+
 func directionOf(p *roce.Packet) link.Direction {
 	if p.Opcode.IsResponse() {
 		return link.Responses
@@ -92,6 +100,9 @@ func (in *Injector) Filter(hop link.Hop, packets []roce.Packet) {
 		untouched = i + 1
 		passed := in.carryOut(&way, s, packets[i:i+1], f)
 		s.settle(p, passed)
+		if !passed {
+			in.flowOf(way.requester(p)).lossy = true
+		}
 	}
 	if untouched < len(packets) {
 		in.fabric.Forward(hop, packets[untouched:])

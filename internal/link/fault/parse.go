@@ -70,6 +70,7 @@ var syntaxes = [NumActions]syntax{
 	Fatal:         {"fatal", nil, "", "device qp opcode psn nth chance after"},
 	LoseDoorbells: {"lose-doorbells", nil, "", packetKeys},
 	TimeScale:     {"timescale", (*parser).parseScale, "60", "after for"},
+	Unlucky:       {"unlucky", nil, "", "device qp after for"},
 }
 
 var keys = map[string]func(*parser, string) error{

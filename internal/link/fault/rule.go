@@ -31,6 +31,7 @@ const (
 	Fatal
 	LoseDoorbells
 	TimeScale
+	Unlucky
 
 	NumActions
 )

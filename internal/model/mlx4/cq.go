@@ -97,6 +97,12 @@ func (q *completionQueue) recount() {
 	}
 }
 
+// Backlog implements [device.PurgedCQ].
+func (q *completionQueue) Backlog() uint32 {
+	q.recount()
+	return q.unpolled
+}
+
 func (q *completionQueue) Push(c *ib.Completion) bool {
 	if !q.overrun && q.unpolled >= q.Depth() {
 		q.recount()
