@@ -79,7 +79,8 @@ func (cq *auditedCQ) owe(qpn roce.QPN, more uint32) {
 type auditedQP struct {
 	device.QP
 	qpn               roce.QPN
-	signalAll, onSRQ  bool
+	signalAll         bool
+	srq               *transport.SRQ
 	sendCQ, receiveCQ *auditedCQ
 	accounts
 }
@@ -107,7 +108,8 @@ func auditQP(rings device.QP, config *transport.QPConfig) device.QP {
 		return rings
 	}
 	qp := &auditedQP{QP: rings, qpn: config.QPN, signalAll: config.SignalAll, sendCQ: sendCQ, receiveCQ: sendCQ}
-	qp.onSRQ = config.SRQ != nil
+	qp.srq = config.SRQ
+	sendCQ.context.noteUndrained(qp.srq)
 	if config.ReceiveCQ != nil {
 		qp.receiveCQ, _ = config.ReceiveCQ.Ring.(*auditedCQ)
 	}

@@ -33,6 +33,8 @@ type Context struct {
 	events    node.EventQueue
 	// failure is why the device has failed under the context, if it has.
 	failure *ib.Reason
+	// undrained is nil but under --strict.
+	undrained map[*transport.SRQ]lostReceives
 }
 
 // Start makes the context usable, and returns the descriptor of its asynchronous events.

@@ -137,12 +137,14 @@ func (c *Context) DestroySRQ(handle abi.Handle) (events uint32, err error) {
 	if err := srq.users.refuseIfAny("SRQ"); err != nil {
 		return 0, err
 	}
+	delete(c.undrained, &srq.transport)
 	srq.destroy()
 	return srq.withdrawEvents(node.SRQAcks), nil
 }
 
 func (srq *SRQ) destroy() {
 	c := srq.context
+	c.noteUndrained(&srq.transport)
 	c.engine.CloseSRQ(&srq.transport)
 	srq.ring.Close()
 	srq.uses.add(KindSRQ, -1)

@@ -21,6 +21,8 @@ type Explainer struct {
 	oversize map[*QP]int
 	// undelivered holds the last destination that a QP's unreliable message failed to reach.
 	undelivered map[*QP]roce.QPN
+	// parted is the QP that is about to fail as part of an orderly shutdown, or nil.
+	parted *QP
 }
 
 type destroyedQP struct {
@@ -81,6 +83,9 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 		}
 	case RetriesExceeded:
 		w.reason = new(x.explainSilence(qp))
+		if x.partedInOrder(qp) {
+			x.parted = qp
+		}
 	case EndlessAckWait:
 		x.tell(qp, w.at(within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w))))
 	case EndlessRNRWait:
@@ -111,6 +116,9 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 		case in.Flushed > 1:
 			in.Reason.Text += fmt.Sprintf(". %d later requests were flushed", in.Flushed)
 		}
+		if x.parted == qp {
+			x.parted, in.Severity = nil, ib.SeverityLog
+		}
 		finding := findingAbout(qp, in.Severity, in.Reason)
 		x.report(finding)
 		// The receive that an XRC target has failed may be that of another process.
@@ -125,6 +133,21 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 	case QPDestroyed:
 		x.destroyed.Put(qp.QPN, destroyedQP{qp.Owner.PID, in.Exited})
 	}
+}
+
+// partedInOrder reports whether all that a QP has lost is empty writes, with which middleware flushes or probes a
+// connection, to a peer whose program has closed its end. Such failures are expected.
+func (x *Explainer) partedInOrder(qp *QP) bool {
+	for w := qp.outstanding.head; w != nil; w = w.following {
+		if w.Opcode != ib.Write || w.length > 0 {
+			return false
+		}
+	}
+	if peer := qp.localPeer(); peer != nil {
+		return peer.attr.State == ib.Error && peer.lastError.Text == ""
+	}
+	ended, existed := x.destroyed.Get(qp.attr.DestQPN)
+	return existed && !ended.exited && !qp.onNetwork()
 }
 
 // explainSilence says why nothing is acknowledged.

@@ -129,3 +129,19 @@ func TestUnmappedReceiveFailsAndLaterOnesFlush(t *testing.T) {
 		t.Errorf("the receives ended with %v, want %v", got, want)
 	}
 }
+
+func TestOnlyAnEmptyWriteToAnOrderlyPeerFailsQuietly(t *testing.T) {
+	for _, c := range []struct {
+		length        int
+		exited, quiet bool
+	}{{0, false, true}, {0, true, false}, {8, false, false}} {
+		s := newSim(t, 1)
+		a, b := s.pair(ib.RC, 64, nil)
+		b.Close(c.exited)
+		a.post(a.request(ib.Write, b, 0, 0), a.request(ib.Write, b, 0, c.length))
+		a.finish(ib.RetryExceeded, ib.Flushed)
+		if f := s.findings[0]; (f.Severity == ib.SeverityLog) != c.quiet || f.ID != ib.IDPeerGone {
+			t.Errorf("%+v gave %+v", c, f)
+		}
+	}
+}

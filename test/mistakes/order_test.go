@@ -25,7 +25,7 @@ func TestMistakesOfOrder(t *testing.T) {
 		b.check(mistake{program: "self_connected", result: "WR_FLUSH_ERR", findings: says("rkey 0x0 is not the key")})
 
 		if model != "erdma" {
-			b.expect(b.wrong("undrained_srq").With("--strict").Result(), 0, "", "with 2 receives unpolled")
+			b.expect(b.wrong("undrained_srq").With("--strict").Result(), 0, "", "the 2 receives that it left unpolled")
 			b.expect(b.Run("mistake", device, "undrained_srq", "right").With("--strict").Result(), 0, "")
 		}
 

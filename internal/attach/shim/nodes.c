@@ -94,6 +94,13 @@ __attribute__((noinline)) static int forward(int fd, uint64_t file, const void *
 	if (length > MAX_MESSAGE - sizeof(struct request))
 		return EINVAL;
 	struct message m = {.request = {.op = OP_WRITE, .file = file}, .payload = data, .length = length};
+	struct reg_mr_command registration;
+	if (dropped_access() && length == sizeof(registration)) {
+		memcpy(&registration, data, length);
+		registration.access |= dropped_access();
+		if (registration.command == COMMAND_REG_MR)
+			m.payload = &registration;
+	}
 	struct answer a;
 	for (char byte;;) {
 		int error = call_daemon(&m, &a);

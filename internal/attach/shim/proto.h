@@ -95,4 +95,4 @@ struct lost_pages {
 enum { EVENTS_WITHHELD = 1 };
 
 /* These mirror internal/abi. */
-enum { COMMAND_DESTROY_CQ = 20, COMMAND_DESTROY_QP = 27, COMMAND_DESTROY_SRQ = 35 };
+enum { COMMAND_REG_MR = 9, COMMAND_DESTROY_CQ = 20, COMMAND_DESTROY_QP = 27, COMMAND_DESTROY_SRQ = 35 };

@@ -390,6 +390,23 @@ EXPORT struct verbs_qp *ibv_create_qp(struct verbs_pd *pd, struct verbs_qp_reque
 	return NULL;
 }
 
+static _Thread_local uint32_t optional_access;
+
+/* libibverbs drops optional flags unless the kernel's ioctl interface has offered them, so they go around it. */
+EXPORT void *ibv_reg_mr_iova2(void *pd, void *addr, size_t length, uint64_t iova, unsigned access)
+{
+	__typeof__(&ibv_reg_mr_iova2) real = find_verb("ibv_reg_mr_iova2");
+	optional_access = access & ACCESS_RELAXED_ORDERING;
+	void *mr = real ? real(pd, addr, length, iova, access) : NULL;
+	optional_access = 0;
+	return mr;
+}
+
+uint32_t dropped_access(void)
+{
+	return optional_access;
+}
+
 /* Providers look a GID up in the machine's neighbour table, which lacks our devices. The daemon routes by GID. */
 EXPORT int ibv_resolve_eth_l2_from_gid(void *context, void *address, uint8_t mac[6], uint16_t *vlan)
 {

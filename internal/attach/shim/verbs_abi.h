@@ -132,4 +132,14 @@ struct rxe_doorbell {
 	uint32_t qp_handle, wr_count, sge_count, wqe_size;
 };
 
+/* The REG_MR command. */
+struct reg_mr_command {
+	uint32_t command;
+	uint16_t in_words, out_words;
+	uint64_t response, start, length, iova;
+	uint32_t pd_handle, access;
+};
+
+enum { ACCESS_RELAXED_ORDERING = 1 << 20 };
+
 enum { COMMAND_POST_SEND = 28, COMMAND_GET_CM_EVENT = 12 };

@@ -68,6 +68,7 @@ PROGRAM(undrained_srq)
 		MUST(ibv_post_srq_recv(b.init.srq, &wr, &bad) == 0 && post() == 0 && await_completion(&a) == IBV_WC_SUCCESS);
 	for (int i = 0; i < (wrong ? 1 : 3); i++)
 		await_completion(&b);
+	MUST(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
 	MUST(ibv_destroy_qp(b.qp) == 0 && ibv_destroy_srq(b.init.srq) == 0);
 	b.qp = NULL;
 }
