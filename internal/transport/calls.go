@@ -14,25 +14,12 @@ func (qp *QP) Posting(call *ib.Stack) {
 		return
 	}
 	state := qp.attr.State
-	waiting := qp.Sends != nil && (state == ib.RTS || state == ib.SQD) && qp.requester.setAside(qp.calls.posting)
+	waiting := qp.Sends != nil && (state == ib.RTS || state == ib.SQD) && qp.requester.prefetch(qp.calls.posting)
 	qp.calls.posting = call
 	if waiting {
+		qp.requester.doorbell = true
 		qp.Serve()
 	}
-}
-
-// setAside takes the requests that wait out of the ring, as those of a call, and reports whether there were any.
-func (r *requester) setAside(call *ib.Stack) (found bool) {
-	for r.early.Len() < int(r.Capacities.SendDepth) {
-		w := r.shared.spare.fetch(r.Sends)
-		if w == nil {
-			break
-		}
-		w.call = call
-		r.early.Push(w)
-		r.doorbell, found = true, true
-	}
-	return found
 }
 
 // attribute gives a request that has just been fetched its call.

@@ -107,11 +107,13 @@ func (c *completer) takeResult(w *WQE, p *roce.Packet) {
 		data = binary.NativeEndian.AppendUint64(w.Inline[:0], p.Original)
 		w.Inline = data[:0]
 	case len(data) != due:
-		reason := because(ib.IDMTUMismatch, "a response has %d bytes where a path MTU of %d calls for %d", len(data), c.mtu, due)
+		reason := because(ib.IDMTUMismatch, "a response has %d bytes where a path MTU of %d calls for %d", len(data),
+			c.mtu, due)
 		w.Fail(ib.BadResponse, reason.Hint(equalMTUs))
 		return
 	}
-	spans, denied := c.protection.appendSpans(stores.spans, sgList{c.Domain, w.SGEs, resultBuffer}, uint64(offset), data)
+	spans, denied := c.protection.appendSpans(stores.spans, sgList{c.Domain, w.SGEs, resultBuffer}, uint64(offset),
+		data)
 	if denied != nil {
 		w.deny(ib.LocalProtectionError, denied)
 		return
@@ -174,7 +176,7 @@ func (c *completer) retire() bool {
 // failOldest completes the failed request at the head of the queue, and says so in words.
 func (c *completer) failOldest() ib.Reason {
 	w := c.sends.takeHead()
-	reason := w.at(within(*w.reason, "%s failed with %v", c.name(w), w.status))
+	reason := within(*w.reason, "%s failed with %v", c.name(w), w.status).At(w.call)
 	reason.Text += c.SendCQ.substitution(&ib.Completion{Status: w.status, Violation: w.violation})
 	c.complete(w)
 	c.Sends.ReleaseSends(1)

@@ -94,7 +94,8 @@ func (c *qpContext) payloadLimit() int {
 func (c *qpContext) packetsIn(length uint32) int { return max(1, (int(length)+c.mtu-1)/c.mtu) }
 
 func (c *qpContext) tooLong(length uint64) ib.Reason {
-	return because(ib.IDTooLong, "the message has %d bytes or more, and the limit on %s is %d", length, c.Port.Name, c.MaxMessage).
+	return because(ib.IDTooLong, "the message has %d bytes or more, and the limit on %s is %d", length, c.Port.Name,
+		c.MaxMessage).
 		Hint("Take max_msg_sz from ibv_query_port, and split longer messages.")
 }
 

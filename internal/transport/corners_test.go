@@ -149,7 +149,8 @@ func (e *end) bindWindow() *transport.Region {
 		e.sim.Fatal(err)
 	}
 	r := ib.SendRequest{Opcode: ib.BindWindow}
-	r.More().Bind = ib.Bind{NewKey: window.Key() ^ 1, Region: e.key, Addr: nictest.Base, Length: 8, Access: ib.RemoteRead}
+	r.More().Bind = ib.Bind{NewKey: window.Key() ^ 1, Region: e.key, Addr: nictest.Base, Length: 8,
+		Access: ib.RemoteRead}
 	e.post(r)
 	e.finish()
 	return window

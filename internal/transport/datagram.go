@@ -71,7 +71,8 @@ func (r *receiver) takeDatagram(from *link.Path, p *roce.Packet, n uint16) *refu
 	}
 	length := uint32(grhSize + len(p.Payload))
 	if uint64(length) > r.capacity {
-		reason := because(ib.IDSmallReceive, "the datagram needs %d bytes, 40 for the GRH and %d of data, and the receive buffer holds %d",
+		reason := because(ib.IDSmallReceive,
+			"the datagram needs %d bytes, 40 for the GRH and %d of data, and the receive buffer holds %d",
 			length, len(p.Payload), r.capacity).Hint("Make every UD receive 40 bytes longer than the largest message.")
 		return refuse(0, ib.LocalLengthError, reason)
 	}
@@ -125,7 +126,8 @@ func appendGRH(b []byte, path *link.Path, p *roce.Packet, n uint16) []byte {
 func (r *receiver) dropUnreceived(from *link.Path, p *roce.Packet) {
 	r.Port.Counters.Drops[link.DropNoReceive]++
 	if !r.used && p.DestQP != roce.MulticastQPN {
-		reason := because(ib.IDNoReceive, "no receive was posted").Hint("Post receives before the peer may send; only RC waits for them.")
+		reason := because(ib.IDNoReceive, "no receive was posted").
+			Hint("Post receives before the peer may send; only RC waits for them.")
 		r.watch.notice(Incident{Kind: MessageDropped, From: from, Reason: reason})
 	}
 }

@@ -30,7 +30,8 @@ type model struct {
 func (s *sim) scatter(e *end, offset, length int) []ib.SGE {
 	first := s.random.IntN(length + 1)
 	second := s.random.IntN(length - first + 1)
-	return slices.Concat(e.sge(offset, first), e.sge(offset+first, second), e.sge(offset+first+second, length-first-second))
+	return slices.Concat(e.sge(offset, first), e.sge(offset+first, second),
+		e.sge(offset+first+second, length-first-second))
 }
 
 func (m *model) add(s *sim) {
@@ -52,7 +53,8 @@ func (m *model) add(s *sim) {
 		word := m.want[m.to][m.counter:][:8]
 		copy(local, word)
 		value := binary.NativeEndian.Uint64(word)
-		r.RemoteAddr, r.SwapAdd, r.Compare = nictest.Base+uint64(m.counter), s.random.Uint64(), value+uint64(s.random.IntN(2))
+		r.RemoteAddr, r.SwapAdd, r.Compare = nictest.Base+uint64(m.counter), s.random.Uint64(),
+			value+uint64(s.random.IntN(2))
 		if opcode == ib.FetchAdd {
 			binary.NativeEndian.PutUint64(word, value+r.SwapAdd)
 		} else if r.Compare == value {
@@ -116,7 +118,8 @@ func TestRCDeliversEachMessageOnceInOrderIntact(t *testing.T) {
 				}
 				want[e] = bytes.Clone(e.memory.Bytes)
 			}
-			models := []*model{{from: a, to: b, want: want, next: 8}, {from: b, to: a, want: want, next: half + 8, counter: half}}
+			models := []*model{{from: a, to: b, want: want, next: 8},
+				{from: b, to: a, want: want, next: half + 8, counter: half}}
 			for _, m := range models {
 				for range requests {
 					m.add(s)
@@ -180,7 +183,8 @@ func TestBurstsShareCallsAndAcknowledgements(t *testing.T) {
 		a.post(a.request(ib.Write, b, 8*i, 8))
 	}
 	a.finish()
-	if reads, writes, acks := a.memory.Reads, b.memory.Writes, b.Port.Counters.Sent.Packets; reads != 1 || writes != 1 || acks != 1 {
+	if reads, writes, acks := a.memory.Reads, b.memory.Writes, b.Port.Counters.Sent.Packets; reads != 1 ||
+		writes != 1 || acks != 1 {
 		t.Errorf("100 writes took %d reads, %d writes and %d ACKs, want one of each", reads, writes, acks)
 	}
 }
@@ -205,7 +209,8 @@ func TestLastWordLandsLastAndBeforeTheCompletion(t *testing.T) {
 func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 	s := newSim(t, 1)
 	a, b := s.pair(ib.RC, 1<<16, nil)
-	a.post(a.request(ib.Write, b, 0, 1<<16), a.request(ib.Read, b, 0, 5000), a.request(ib.FetchAdd, b, 0, 8), a.request(ib.Send, b, 0, 9))
+	a.post(a.request(ib.Write, b, 0, 1<<16), a.request(ib.Read, b, 0, 5000), a.request(ib.FetchAdd, b, 0, 8),
+		a.request(ib.Send, b, 0, 9))
 	receives := []ib.ReceiveRequest{{SGEs: b.sge(0, 9)}}
 	round := func() {
 		a.taken, a.sent, b.received, b.receives = 0, a.sent[:0], b.received[:0], receives

@@ -179,7 +179,7 @@ func (e *Engine) Serve(owner *ib.Owner) {
 	e.Settle()
 	for i := range e.fresh.Len() {
 		if qp := e.fresh.At(i); qp.Owner == owner {
-			qp.serve()
+			qp.Serve()
 		}
 	}
 }

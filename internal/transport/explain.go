@@ -47,12 +47,6 @@ func because(id ib.FindingID, format string, args ...any) ib.Reason {
 	return ib.Because(format, args...).WithID(id)
 }
 
-// at returns a reason with the call that posted a request, if that is known.
-func (w *WQE) at(reason ib.Reason) ib.Reason {
-	reason.Sites.Call = w.call
-	return reason
-}
-
 func findingAbout(qp *QP, severity ib.Severity, reason ib.Reason) ib.Finding {
 	return ib.Finding{
 		Severity: qp.Owner.Severity(severity), Owner: qp.Owner, Device: qp.Port.Name, QPN: qp.QPN, Reason: reason,
@@ -87,18 +81,20 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 			x.parted = qp
 		}
 	case EndlessAckWait:
-		x.tell(qp, w.at(within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w))))
+		x.tell(qp, within(x.explainSilence(qp), "%s is stuck, and timeout=0 waits for ever", qp.name(w)).At(w.call))
 	case EndlessRNRWait:
-		x.tell(qp, w.at(because(ib.IDNoReceive, "%s is stuck: QP %#x has had no receive posted for %v, and rnr_retry=7 waits for ever",
-			qp.name(w), qp.attr.DestQPN, patience).Hint("Post a receive at the peer.")))
+		x.tell(qp, because(ib.IDNoReceive,
+			"%s is stuck: QP %#x has had no receive posted for %v, and rnr_retry=7 waits for ever",
+			qp.name(w), qp.attr.DestQPN, patience).Hint("Post a receive at the peer.").At(w.call))
 	case MessageDropped:
 		x.tellBothEnds(qp, in.From, within(in.Reason, "a %v message for QP %#x was dropped", qp.Type, qp.QPN))
 	case MessageUndelivered:
 		x.tellUndelivered(qp, in.From, in.Packet.DestQP)
 	case FalseDuplicate:
-		x.tellBothEnds(qp, in.From, because(ib.IDPSNMismatch, "a request from QP %#x was acknowledged but not carried out: "+
-			"its PSN, %#x, comes before the rq_psn of QP %#x, %#x, so it passes for a duplicate",
-			qp.attr.DestQPN, in.Packet.PSN, qp.QPN, qp.attr.ReceivePSN).Hint(equalPSNs))
+		x.tellBothEnds(qp, in.From,
+			because(ib.IDPSNMismatch, "a request from QP %#x was acknowledged but not carried out: "+
+				"its PSN, %#x, comes before the rq_psn of QP %#x, %#x, so it passes for a duplicate",
+				qp.attr.DestQPN, in.Packet.PSN, qp.QPN, qp.attr.ReceivePSN).Hint(equalPSNs))
 	case PacketOversize:
 		first := x.oversize[qp] == 0
 		x.oversize[qp] = len(in.Packet.Payload)
@@ -177,12 +173,14 @@ func (x *Explainer) explainSilence(qp *QP) ib.Reason {
 		return because(ib.IDPSNMismatch, "QP %#x has rq_psn %#x, and this QP's sq_psn is %#x",
 			dest, peer.attr.ReceivePSN, qp.attr.SendPSN).Hint(equalPSNs)
 	}
-	return because(ib.IDNoAnswer, "QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row",
+	return because(ib.IDNoAnswer,
+		"QP %#x is connected and ready, so packets or their acknowledgements were lost %d times in a row",
 		dest, qp.attr.RetryCount+1).Hint("Look at the fault rules, or raise timeout and retry_cnt.")
 }
 
 func (x *Explainer) explainOversize(qp *QP) ib.Reason {
-	return because(ib.IDMTUMismatch, "a packet of %d bytes was dropped: QP %#x has a path MTU of %d, and the active MTU of %s is %d",
+	return because(ib.IDMTUMismatch,
+		"a packet of %d bytes was dropped: QP %#x has a path MTU of %d, and the active MTU of %s is %d",
 		x.oversize[qp], qp.QPN, qp.mtu, qp.Port.Name, qp.Port.MTU().Bytes()).
 		Hint("Take path_mtu from the active_mtu of both ports.")
 }
@@ -209,7 +207,8 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 	case !local && from.Port.Link != nil:
 		return ib.Reason{}, false
 	case !local && peer == nil:
-		return because(ib.IDWrongPeer, "%s is not an address of this daemon, and the local link reaches no other machine", to).
+		return because(ib.IDWrongPeer,
+			"%s is not an address of this daemon, and the local link reaches no other machine", to).
 			Hint("For a peer elsewhere, give both ends a device with link=udp; " +
 				"else check the destination GID or LID."), true
 	case peer == nil && existed && ended.exited:
@@ -263,7 +262,8 @@ func (x *Explainer) tellUndelivered(from *QP, path *link.Path, dest roce.QPN) {
 	x.undelivered[from] = dest
 	reason, found := x.explainUnreachable(from, path, dest)
 	if !found {
-		reason = because(ib.IDWrongPeer, "QP %#x is connected to another address", dest).Hint("Check the GIDs of both ends.")
+		reason = because(ib.IDWrongPeer, "QP %#x is connected to another address", dest).
+			Hint("Check the GIDs of both ends.")
 	}
 	// Programs that shut down send to peers that have gone.
 	severity := ib.SeverityError
@@ -271,5 +271,6 @@ func (x *Explainer) tellUndelivered(from *QP, path *link.Path, dest roce.QPN) {
 	if peer := from.engine.qps[dest]; peer == nil && existed || peer != nil && peer.attr.State == ib.Error {
 		severity = ib.SeverityLog
 	}
-	x.report(findingAbout(from, severity, within(reason, "a %v message was dropped", from.Type)))
+	reason = within(reason, "a %v message was dropped", from.Type).At(from.calls.fetched)
+	x.report(findingAbout(from, severity, reason))
 }

@@ -26,29 +26,42 @@ func TestFailuresGiveTheirStatusAndReason(t *testing.T) {
 		status ib.Status
 		words  string
 	}{
-		"past the end": {spoil: func(_, _ *end, r *request) { r.RemoteAddr += 512 }, status: ib.RemoteAccessError, words: "ends 88 bytes past it"},
+		"past the end": {spoil: func(_, _ *end, r *request) { r.RemoteAddr += 512 }, status: ib.RemoteAccessError,
+			words: "ends 88 bytes past it"},
 		"stale key": {spoil: func(_, b *end, r *request) {
 			region := b.sim.register(b.Domain, 0, 1024, allAccess)
 			b.sim.engine.CloseRegion(region)
 			r.RKey = region.Key()
 		}, status: ib.RemoteAccessError, words: "is stale"},
-		"no right": {opcode: ib.Read, spoil: func(_, b *end, r *request) { r.RKey = b.sim.register(b.Domain, 0, 1024, ib.LocalWrite).Key() },
+		"no right": {opcode: ib.Read,
+			spoil:  func(_, b *end, r *request) { r.RKey = b.sim.register(b.Domain, 0, 1024, ib.LocalWrite).Key() },
 			status: ib.RemoteAccessError, words: "lacks IBV_ACCESS_REMOTE_READ"},
-		"own key as rkey": {spoil: func(a, _ *end, r *request) { r.RKey = a.key }, status: ib.RemoteAccessError, words: "another process"},
-		"bad lkey":        {spoil: func(_, _ *end, r *request) { r.SGEs[0].Key++ }, status: ib.LocalProtectionError, words: "lkey"},
-		"unmapped source": {spoil: func(a, _ *end, _ *request) { a.memory.Bytes = a.memory.Bytes[:100] }, status: ib.LocalProtectionError, words: "cannot be reached"},
-		"unmapped target": {spoil: func(_, b *end, _ *request) { b.memory.Bytes = b.memory.Bytes[:300] }, status: ib.RemoteOperationError, words: "cannot be reached"},
-		"unmapped result": {opcode: ib.Read, spoil: func(a, _ *end, _ *request) { a.memory.Bytes = a.memory.Bytes[:300] },
+		"own key as rkey": {spoil: func(a, _ *end, r *request) { r.RKey = a.key }, status: ib.RemoteAccessError,
+			words: "another process"},
+		"bad lkey": {spoil: func(_, _ *end, r *request) { r.SGEs[0].Key++ }, status: ib.LocalProtectionError,
+			words: "lkey"},
+		"unmapped source": {spoil: func(a, _ *end, _ *request) { a.memory.Bytes = a.memory.Bytes[:100] },
 			status: ib.LocalProtectionError, words: "cannot be reached"},
-		"unmapped read source": {opcode: ib.Read, spoil: func(_, b *end, _ *request) { b.memory.Bytes = b.memory.Bytes[:300] },
+		"unmapped target": {spoil: func(_, b *end, _ *request) { b.memory.Bytes = b.memory.Bytes[:300] },
 			status: ib.RemoteOperationError, words: "cannot be reached"},
-		"misaligned atomic": {opcode: ib.FetchAdd, spoil: func(_, _ *end, r *request) { r.RemoteAddr += 4 }, status: ib.RemoteInvalidRequest, words: "misaligned"},
-		"small receive":     {opcode: ib.Send, spoil: func(_, b *end, _ *request) { b.expect(b.sge(0, 599)) }, status: ib.RemoteInvalidRequest, words: "holds 599"},
-		"no receive":        {opcode: ib.Send, adjust: func(_ *end, a *ib.Attributes) { a.RNRRetry = 2 }, status: ib.RNRRetryExceeded, words: "no receive posted"},
-		"unequal MTUs":      {adjust: atPeer(func(a *ib.Attributes) { a.PathMTU = ib.MTU512 }), status: ib.RemoteInvalidRequest, words: "path MTU of 512"},
+		"unmapped result": {opcode: ib.Read,
+			spoil:  func(a, _ *end, _ *request) { a.memory.Bytes = a.memory.Bytes[:300] },
+			status: ib.LocalProtectionError, words: "cannot be reached"},
+		"unmapped read source": {opcode: ib.Read,
+			spoil:  func(_, b *end, _ *request) { b.memory.Bytes = b.memory.Bytes[:300] },
+			status: ib.RemoteOperationError, words: "cannot be reached"},
+		"misaligned atomic": {opcode: ib.FetchAdd, spoil: func(_, _ *end, r *request) { r.RemoteAddr += 4 },
+			status: ib.RemoteInvalidRequest, words: "misaligned"},
+		"small receive": {opcode: ib.Send, spoil: func(_, b *end, _ *request) { b.expect(b.sge(0, 599)) },
+			status: ib.RemoteInvalidRequest, words: "holds 599"},
+		"no receive": {opcode: ib.Send, adjust: func(_ *end, a *ib.Attributes) { a.RNRRetry = 2 },
+			status: ib.RNRRetryExceeded, words: "no receive posted"},
+		"unequal MTUs": {adjust: atPeer(func(a *ib.Attributes) { a.PathMTU = ib.MTU512 }),
+			status: ib.RemoteInvalidRequest, words: "path MTU of 512"},
 		"no responder resources": {opcode: ib.Read, adjust: atPeer(func(a *ib.Attributes) { a.MaxDestReads = 0 }),
 			status: ib.RemoteInvalidRequest, words: "max_dest_rd_atomic"},
-		"peer destroyed": {spoil: func(a, b *end, _ *request) { a.finish(); b.Close(true) }, status: ib.RetryExceeded, words: "pid 2, has ended"},
+		"peer destroyed": {spoil: func(a, b *end, _ *request) { a.finish(); b.Close(true) }, status: ib.RetryExceeded,
+			words: "pid 2, has ended"},
 		"all lost": {spoil: func(a, _ *end, _ *request) {
 			a.finish()
 			a.sim.keep = func(link.Hop, *roce.Packet) bool { return false }
@@ -66,7 +79,10 @@ func TestFailuresGiveTheirStatusAndReason(t *testing.T) {
 			a.post(r, a.request(ib.Write, b, 0, 8), a.request(ib.Write, b, 0, 8))
 			a.finish(c.status, ib.Flushed, ib.Flushed)
 			s.mustExplain("wr_id 1 failed with "+c.status.String(), c.words, "2 later requests were flushed")
-			if slices.ContainsFunc(s.findings, func(f ib.Finding) bool { return f.ID == 0 || f.ID == ib.IDRequestFailed }) {
+			if slices.ContainsFunc(s.findings, func(f ib.Finding) bool {
+				return f.ID == 0 ||
+					f.ID == ib.IDRequestFailed
+			}) {
 				t.Errorf("a finding has no id of its own: %v", s.findings)
 			}
 		})
@@ -80,7 +96,8 @@ func TestTimeoutFollowsTheAttributes(t *testing.T) {
 	})
 	a.post(a.request(ib.Write, b, 0, 8))
 	a.finish(ib.RetryExceeded)
-	if took, want := time.Duration(s.clock.Now()), 4*4096*time.Nanosecond<<10; took != want || a.Port.Counters.Sent.Packets != 4 {
+	if took, want := time.Duration(s.clock.Now()), 4*4096*time.Nanosecond<<10; took != want ||
+		a.Port.Counters.Sent.Packets != 4 {
 		t.Errorf("gave up after %v and %d packets, want %v and 4", took, a.Port.Counters.Sent.Packets, want)
 	}
 	s.mustExplain("rq_psn", "sq_psn is 0x1388")

@@ -10,10 +10,7 @@ import (
 // its ring only when the doorbell rings, so they wait until another is posted.
 func (r *requester) start() { r.prefetch(nil) }
 
-// notePost takes what a call has just posted, so that findings can name the call however late the requests start.
-func (r *requester) notePost(call *ib.Stack) { r.doorbell = r.prefetch(call) || r.doorbell }
-
-// prefetch moves what is in the ring to the prefetched requests, and reports whether there was any.
+// prefetch takes what is in the ring, as the requests of a call, and reports whether there was any.
 func (r *requester) prefetch(call *ib.Stack) (found bool) {
 	for r.prefetched.Len() < int(r.Capacities.SendDepth) {
 		w := r.shared.spare.fetch(r.Sends)
@@ -96,7 +93,8 @@ func (r *requester) validate(w *WQE) {
 		reason := because(ib.IDTooLong, "the datagram has %d bytes, and the port's MTU is %d", length, r.payloadLimit())
 		w.Fail(ib.LocalLengthError, reason.Hint("UD does not split messages; send smaller ones, or use RC."))
 	case w.atomic() && length < atomicSize || w.Opcode == ib.AtomicWrite && len(w.Inline) != atomicSize:
-		w.Fail(ib.LocalLengthError, because(ib.IDBadRequest, "an atomic needs a buffer of 8 bytes, and this one has %d", length))
+		w.Fail(ib.LocalLengthError,
+			because(ib.IDBadRequest, "an atomic needs a buffer of 8 bytes, and this one has %d", length))
 	case w.fetchesData() && r.attr.MaxReads == 0:
 		reason := because(ib.IDReadDepth, "the QP's max_rd_atomic is 0, so it may start no read or atomic").
 			Hint("Set max_rd_atomic on the move to RTS, or initiator_depth in rdma_conn_param.")

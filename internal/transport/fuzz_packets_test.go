@@ -130,7 +130,8 @@ type guardedMemory struct {
 func (m guardedMemory) check(spans []memory.Span, slots ...int) {
 	for _, s := range spans {
 		if len(s.Data) > 0 && !slices.ContainsFunc(slots, func(slot int) bool {
-			return s.Addr >= slotAddr(slot) && s.Addr < slotAddr(slot+1) && s.Addr+uint64(len(s.Data)) <= slotAddr(slot+1)
+			return s.Addr >= slotAddr(slot) && s.Addr < slotAddr(slot+1) &&
+				s.Addr+uint64(len(s.Data)) <= slotAddr(slot+1)
 		}) {
 			m.t.Errorf("touched %d bytes at %#x, outside the slots %v", len(s.Data), s.Addr, slots)
 		}
@@ -158,7 +159,8 @@ func newVictim(t *testing.T) *victim {
 	owner, space := &ib.Owner{}, guardedMemory{&v.memory, t}
 	domain, xrc := &transport.Domain{Owner: owner, Space: space}, &transport.XRCDomain{}
 	register := func(slot int, d *transport.Domain, access ib.Access) {
-		extent := transport.Extent{Domain: d, Start: slotAddr(slot), Addr: slotAddr(slot), Length: slotSize, Access: access}
+		extent := transport.Extent{Domain: d, Start: slotAddr(slot), Addr: slotAddr(slot), Length: slotSize,
+			Access: access}
 		region, err := v.engine.NewRegion(extent, 0)
 		if err != nil {
 			t.Fatal(err)
@@ -172,24 +174,28 @@ func newVictim(t *testing.T) *victim {
 
 	cq := v.engine.NewCQ(transport.CQConfig{Owner: owner, Port: v.port, Ring: v})
 	v.engine.AddSRQ(&transport.SRQ{
-		Number: victimSRQ, Domain: domain, Ring: &victimQueues{victim: v, receives: 3}, XRC: xrc, CQ: cq, Raise: func(ib.Event) {},
+		Number: victimSRQ, Domain: domain, Ring: &victimQueues{victim: v, receives: 3}, XRC: xrc, CQ: cq,
+		Raise: func(ib.Event) {},
 	})
 	connect := func(kind ib.QPType, peer netip.Addr, sends ...ib.Opcode) *transport.QP {
 		queues := &victimQueues{victim: v, sends: sends, receives: 3}
 		config := transport.QPConfig{
 			QPN: roce.QPN(0x20 + len(v.qps)), Type: kind, Owner: owner, Port: v.port, Domain: domain,
-			Sends: queues, Receives: queues, SendCQ: cq, ReceiveCQ: cq, Raise: func(ib.Event) {}, Changed: func(ib.QPState) {},
+			Sends: queues, Receives: queues, SendCQ: cq, ReceiveCQ: cq, Raise: func(ib.Event) {},
+			Changed: func(ib.QPState) {},
 		}
 		switch kind {
 		case ib.XRCTarget:
-			config.Domain, config.XRC, config.Sends, config.Receives, config.SendCQ, config.ReceiveCQ = nil, xrc, nil, nil, nil, nil
+			config.Domain, config.XRC, config.Sends, config.Receives, config.SendCQ, config.ReceiveCQ = nil, xrc, nil,
+				nil, nil, nil
 		case ib.XRCInitiator:
 			config.Receives, config.ReceiveCQ = nil, nil
 		}
 		qp := v.engine.NewQP(config)
 		for _, state := range []ib.QPState{ib.Init, ib.RTR, ib.RTS} {
 			qp.Modify(ib.Attributes{
-				State: state, Access: open, QKey: victimQKey, PathMTU: ib.MTU256, DestQPN: 9, ReceivePSN: victimPSN, SendPSN: victimPSN,
+				State: state, Access: open, QKey: victimQKey, PathMTU: ib.MTU256, DestQPN: 9, ReceivePSN: victimPSN,
+				SendPSN: victimPSN,
 				Timeout: 14, RetryCount: 3, RNRRetry: 2, MinRNRTimer: 1, MaxReads: 2, MaxDestReads: 2,
 			}, &link.Path{Src: victimAddr, Dst: peer})
 		}
@@ -265,9 +271,11 @@ func conversations() (scripts [][]byte) {
 	}
 	steps := []step{
 		{roce.SendOnly, 0, 0, short}, {roce.SendFirst, 1, 0, full}, {roce.SendLastImmediate, 2, 0, short},
-		{roce.WriteFirst, 3, victimMTU + 8, full}, {roce.WriteLast, 4, 0, short}, {roce.WriteOnlyImmediate, 5, 8, short},
+		{roce.WriteFirst, 3, victimMTU + 8, full}, {roce.WriteLast, 4, 0, short},
+		{roce.WriteOnlyImmediate, 5, 8, short},
 		{roce.ReadRequest, 6, 2 * victimMTU, nil}, {roce.ReadRequest, 7, victimMTU, nil}, {roce.FetchAdd, 8, 0, nil},
-		{roce.CompareSwap, 9, 0, nil}, {roce.FetchAdd, 8, 0, nil}, {roce.AtomicWrite, 10, 8, short}, {roce.Flush, 11, 8, nil},
+		{roce.CompareSwap, 9, 0, nil}, {roce.FetchAdd, 8, 0, nil}, {roce.AtomicWrite, 10, 8, short},
+		{roce.Flush, 11, 8, nil},
 		{roce.Acknowledge, 1, 0, nil}, {roce.ReadResponseFirst, 2, 0, full}, {roce.ReadResponseLast, 3, 0, short},
 		{roce.AtomicAcknowledge, 4, 0, nil}, {roce.Acknowledge, 6, 0, nil},
 	}
@@ -276,8 +284,9 @@ func conversations() (scripts [][]byte) {
 		for _, s := range steps {
 			if opcode := service.Opcode(s.operation); opcode.Valid() {
 				script = appendStep(script, uint8(1-len(s.payload)/victimMTU), roce.Packet{
-					Opcode: opcode, DestQP: roce.QPN(i), PSN: s.psn, AckReq: true, RKey: openSlot, Length: s.length, Payload: s.payload,
-					QKey: victimQKey, SRQ: victimSRQ, Placement: 1, SwapAdd: 1, Syndrome: roce.Ack,
+					Opcode: opcode, DestQP: roce.QPN(i), PSN: s.psn, AckReq: true, RKey: openSlot, Length: s.length,
+					Payload: s.payload,
+					QKey:    victimQKey, SRQ: victimSRQ, Placement: 1, SwapAdd: 1, Syndrome: roce.Ack,
 				})
 			}
 		}
@@ -306,8 +315,10 @@ func FuzzPacketsIntoLiveQPs(f *testing.F) {
 		f.Add(appendStep(nil, 9, roce.Packet{Opcode: roce.RC.Opcode(roce.Acknowledge), PSN: 1, Syndrome: syndrome}))
 	}
 	for slot := range roce.Key(slotCount) {
-		write := roce.Packet{Opcode: roce.RC.Opcode(roce.WriteOnly), RKey: slot, VA: slotSize - 8, Length: 8, Payload: make([]byte, 8)}
-		read := roce.Packet{Opcode: roce.XRC.Opcode(roce.ReadRequest), DestQP: 3, SRQ: victimSRQ, RKey: slot, VA: 1, Length: slotSize}
+		write := roce.Packet{Opcode: roce.RC.Opcode(roce.WriteOnly), RKey: slot, VA: slotSize - 8, Length: 8,
+			Payload: make([]byte, 8)}
+		read := roce.Packet{Opcode: roce.XRC.Opcode(roce.ReadRequest), DestQP: 3, SRQ: victimSRQ, RKey: slot, VA: 1,
+			Length: slotSize}
 		f.Add(appendStep(appendStep(nil, 1, write), 1, read))
 	}
 	f.Fuzz(func(t *testing.T, script []byte) {

@@ -45,7 +45,8 @@ func TestUnreliableSendersShareAFixedRate(t *testing.T) {
 	wire.sge = ib.SGE{Length: 512, Key: region.Key()}
 	for qpn, kind := range map[roce.QPN]ib.QPType{0x20: ib.UC, 0x21: ib.UD} {
 		qp := engine.NewQP(transport.QPConfig{
-			QPN: qpn, Type: kind, Owner: domain.Owner, Port: port, Domain: domain, Sends: wire, Changed: func(ib.QPState) {},
+			QPN: qpn, Type: kind, Owner: domain.Owner, Port: port, Domain: domain, Sends: wire,
+			Changed:    func(ib.QPState) {},
 			Capacities: ib.Capacities{SendDepth: 64},
 		})
 		for _, state := range []ib.QPState{ib.Init, ib.RTR, ib.RTS} {

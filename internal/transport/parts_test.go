@@ -46,7 +46,8 @@ func newBench() *bench {
 	b.qpContext = newContext(QPConfig{
 		Type: ib.RC, Owner: owner, Port: port, Domain: domain, Sends: b, Receives: b, SendCQ: cq, ReceiveCQ: cq,
 	}, s, watch{observer: b})
-	b.attr = ib.Attributes{State: ib.RTS, Access: all, MaxReads: 2, MaxDestReads: 2, Timeout: 10, RetryCount: 2, RNRRetry: 1}
+	b.attr = ib.Attributes{State: ib.RTS, Access: all, MaxReads: 2, MaxDestReads: 2, Timeout: 10, RetryCount: 2,
+		RNRRetry: 1}
 	b.mtu = benchMTU
 	return b
 }
@@ -157,10 +158,11 @@ func TestTheCompleterReadsResponses(t *testing.T) {
 		"part of a message":    {packets{packet(roce.Acknowledge, 0, 0)}, feedback{acknowledged: 1}, 0},
 		"an implied ACK":       {packets{packet(roce.ReadResponseOnly, 2, 8)}, feedback{acknowledged: 3}, 2},
 		"an ACK beyond a read": {packets{packet(roce.Acknowledge, 3, 0)}, feedback{acknowledged: 2, lost: true}, 1},
-		"all":                  {packets{packet(roce.ReadResponseOnly, 2, 8), nak(3, roce.Ack)}, feedback{acknowledged: 4}, 3},
-		"a sequence NAK":       {packets{nak(1, roce.NakSequence)}, feedback{acknowledged: 1, lost: true}, 0},
-		"an RNR NAK":           {packets{nak(0, roce.NakRNR(3))}, feedback{notReady: roce.NakRNR(3)}, 0},
-		"what was never sent":  {packets{nak(4, roce.Ack), nak(roce.MaxPSN, roce.NakRemoteAccess)}, feedback{}, 0},
+		"all": {packets{packet(roce.ReadResponseOnly, 2, 8), nak(3, roce.Ack)},
+			feedback{acknowledged: 4}, 3},
+		"a sequence NAK":      {packets{nak(1, roce.NakSequence)}, feedback{acknowledged: 1, lost: true}, 0},
+		"an RNR NAK":          {packets{nak(0, roce.NakRNR(3))}, feedback{notReady: roce.NakRNR(3)}, 0},
+		"what was never sent": {packets{nak(4, roce.Ack), nak(roce.MaxPSN, roce.NakRemoteAccess)}, feedback{}, 0},
 	} {
 		b := newBench()
 		b.sent(ib.Send, 300)
@@ -180,7 +182,8 @@ func TestTheCompleterFailsTheRequestThatANAKNames(t *testing.T) {
 	first, second := b.sent(ib.Write, 8), b.sent(ib.Write, 8)
 	completer := completer{qpContext: &b.qpContext, sends: &b.sends}
 	completer.take([]roce.Packet{nak(1, roce.NakRemoteAccess)})
-	if first.Failed() || second.status != ib.RemoteAccessError || !slices.Equal(b.incidents, []IncidentKind{RequestRefused}) {
+	if first.Failed() || second.status != ib.RemoteAccessError ||
+		!slices.Equal(b.incidents, []IncidentKind{RequestRefused}) {
 		t.Errorf("the requests have %v and %v, after the incidents %v", first.status, second.status, b.incidents)
 	}
 }

@@ -43,7 +43,8 @@ func TestProbesRecoverLostTailsWithoutTimeouts(t *testing.T) {
 			a.post(a.request(opcode, b, 0, 8))
 			a.finish()
 		}
-		if got, took := a.Port.Counters.Timeouts, time.Duration(s.clock.Now()); got != want || took > 500*time.Millisecond {
+		if got, took := a.Port.Counters.Timeouts, time.Duration(s.clock.Now()); got != want ||
+			took > 500*time.Millisecond {
 			t.Errorf("%v: %d time-outs in %v, want %d", opcode, got, took, want)
 		}
 	}

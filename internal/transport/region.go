@@ -118,7 +118,8 @@ func (t *keyTable) explain(a *access, r *Region) ib.Reason {
 	dead, _ := t.dead.Get(a.key)
 	switch {
 	case other != nil && other.key == swapped && other.Domain.Owner == owner:
-		return because(ib.IDBadKey, "%s is unknown, but it is the byte-swapped form of the valid key %#x", a.keyName(), swapped).
+		return because(ib.IDBadKey, "%s is unknown, but it is the byte-swapped form of the valid key %#x", a.keyName(),
+			swapped).
 			Hint("Convert the key with htonl and ntohl at both ends, or at neither.")
 	case dead.owner == owner && dead.window:
 		return because(ib.IDRevokedKey, "%s is stale: its memory window was deallocated", a.keyName()).

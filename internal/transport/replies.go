@@ -57,7 +57,8 @@ func (q *replyQueue) checkDepth(operation roce.Operation) *refusal {
 	if pending < limit {
 		return nil
 	}
-	reason := because(ib.IDReadDepth, "more reads and atomics are outstanding than the max_dest_rd_atomic of QP %#x, which is %d",
+	reason := because(ib.IDReadDepth,
+		"more reads and atomics are outstanding than the max_dest_rd_atomic of QP %#x, which is %d",
 		q.QPN, limit)
 	return invalidRequest(reason.Hint("Keep each end's max_rd_atomic within the other's max_dest_rd_atomic; " +
 		"rdma_cm calls them initiator_depth and responder_resources."))

@@ -213,7 +213,8 @@ func (r *requester) addDatagram(b *burst, w *WQE) {
 		return
 	}
 	if limit := r.payloadLimit(); int(w.length) > limit {
-		w.Fail(ib.LocalLengthError, because(ib.IDTooLong, "the port's MTU fell to %d after the datagram was posted", limit))
+		w.Fail(ib.LocalLengthError,
+			because(ib.IDTooLong, "the port's MTU fell to %d after the datagram was posted", limit))
 		return
 	}
 	data := r.payload(b, w, 0, int(w.length))

@@ -188,9 +188,11 @@ func (r *responder) execute(p *roce.Packet) *refusal {
 	kind, underWay := kindOf(p), r.message.kind
 	switch size := len(p.Payload); {
 	case p.Opcode.First() != (underWay == noMessage) || underWay != noMessage && underWay != kind:
-		return invalidRequest(because(ib.IDBadPacket, "a packet of the kind %v cannot follow the one before it", p.Opcode))
+		return invalidRequest(because(ib.IDBadPacket, "a packet of the kind %v cannot follow the one before it",
+			p.Opcode))
 	case size > r.mtu || size < r.mtu && !p.Opcode.Last():
-		return invalidRequest(because(ib.IDMTUMismatch, "QP %#x has a path MTU of %d, and got a packet of %d bytes that was cut for another",
+		return invalidRequest(because(ib.IDMTUMismatch,
+			"QP %#x has a path MTU of %d, and got a packet of %d bytes that was cut for another",
 			r.QPN, r.mtu, size).Hint(equalMTUs))
 	case underWay == noMessage:
 		r.message.offset, r.message.ackedAt = 0, r.now()
@@ -224,7 +226,8 @@ func (r *responder) resources(p *roce.Packet) (*Domain, *SRQ, *refusal) {
 	srq := r.shared.srqs[p.SRQ]
 	if srq == nil || srq.XRC != r.XRC || r.receiver.held && r.receiver.from != srq {
 		reason := because(ib.IDWrongPeer, "%#x is not the number of an SRQ in the XRC domain of the target", p.SRQ)
-		return nil, nil, invalidRequest(reason.Hint("Set qp_type.xrc.remote_srqn to what ibv_get_srq_num gave the receiver."))
+		return nil, nil,
+			invalidRequest(reason.Hint("Set qp_type.xrc.remote_srqn to what ibv_get_srq_num gave the receiver."))
 	}
 	return srq.Domain, srq, nil
 }
@@ -257,7 +260,8 @@ func (r *responder) takeSend(p *roce.Packet, domain *Domain, srq *SRQ) *refusal 
 		if p.Opcode.Last() {
 			size = ""
 		}
-		reason := because(ib.IDSmallReceive, "the message has %s%d bytes, and the receive buffer holds %d", size, end, r.receiver.capacity).
+		reason := because(ib.IDSmallReceive, "the message has %s%d bytes, and the receive buffer holds %d", size, end,
+			r.receiver.capacity).
 			Hint("Post receives as large as the largest message.")
 		return refuse(roce.NakInvalidRequest, ib.LocalLengthError, reason)
 	}
@@ -291,7 +295,8 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 	}
 	end := uint64(m.offset) + uint64(len(p.Payload))
 	if end > m.target.length || p.Opcode.Last() && end < m.target.length || domain != m.target.domain {
-		return invalidRequest(because(ib.IDBadPacket, "the packets of a write carry %d bytes, and its header announced %d",
+		return invalidRequest(because(ib.IDBadPacket,
+			"the packets of a write carry %d bytes, and its header announced %d",
 			end, m.target.length))
 	}
 	// A write with immediate data uses up a receive, which then reports the write's failure.
@@ -314,7 +319,8 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 			postponed := r.watched && !immediate && r.postpone(p)
 			if !postponed {
 				span := memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}
-				stores.add(append(stores.spans, span), origin{psn: p.PSN, status: status, purpose: remoteWrite}, p.Opcode.Last())
+				stores.add(append(stores.spans, span), origin{psn: p.PSN, status: status, purpose: remoteWrite},
+					p.Opcode.Last())
 			}
 		}
 	}

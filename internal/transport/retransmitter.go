@@ -143,7 +143,8 @@ func (r *retransmitter) awaitReceiver(nak roce.Syndrome) {
 	r.notReadySince = min(r.notReadySince, r.now())
 	switch {
 	case r.rnrRetries == 0:
-		reason := because(ib.IDNoReceive, "QP %#x had no receive posted, and rnr_retry is %d", r.attr.DestQPN, r.attr.RNRRetry)
+		reason := because(ib.IDNoReceive, "QP %#x had no receive posted, and rnr_retry is %d", r.attr.DestQPN,
+			r.attr.RNRRetry)
 		w.Fail(ib.RNRRetryExceeded, reason.Hint("Post receives before the peer may send, or raise rnr_retry."))
 		return
 	case r.rnrRetries != endlessRetries:

@@ -33,7 +33,8 @@ func TestOneSeedGivesTheSamePackets(t *testing.T) {
 		}
 		tap := recording{s, sha256.New()}
 		s.fabric.Taps = append(s.fabric.Taps, tap)
-		s.inject(faultSeed, "drop=2%", "duplicate=2%", "reorder=2%", "corrupt=1%", "delay=50us,jitter=50us", "rate=1gbit")
+		s.inject(faultSeed, "drop=2%", "duplicate=2%", "reorder=2%", "corrupt=1%", "delay=50us,jitter=50us",
+			"rate=1gbit")
 		var requesters []*end
 		for range 8 {
 			a, b := s.pair(ib.RC, 4096, nil)

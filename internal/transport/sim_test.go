@@ -272,7 +272,8 @@ func (s *sim) connect(a, b *end, adjust func(*end, *ib.Attributes)) {
 	for _, ends := range [][2]*end{{a, b}, {b, a}} {
 		e, peer := ends[0], ends[1]
 		attr := ib.Attributes{
-			Access: allAccess, PathMTU: ib.MTU256, DestQPN: peer.QPN, ReceivePSN: roce.MaxPSN - 20, SendPSN: roce.MaxPSN - 20,
+			Access: allAccess, PathMTU: ib.MTU256, DestQPN: peer.QPN, ReceivePSN: roce.MaxPSN - 20,
+			SendPSN: roce.MaxPSN - 20,
 			Timeout: 12, RetryCount: 7, RNRRetry: 7, MinRNRTimer: 12, MaxReads: 4, MaxDestReads: 4,
 			Address: ib.Address{Global: true, GID: peer.Port.GIDs()[0].Addr, Port: 1},
 		}
@@ -301,7 +302,8 @@ func (e *end) sge(offset, length int) []ib.SGE {
 
 // request returns a request between the same offsets of the end and its peer.
 func (e *end) request(opcode ib.Opcode, peer *end, offset, length int) ib.SendRequest {
-	return ib.SendRequest{Opcode: opcode, SGEs: e.sge(offset, length), RemoteAddr: nictest.Base + uint64(offset), RKey: peer.key}
+	return ib.SendRequest{Opcode: opcode, SGEs: e.sge(offset, length), RemoteAddr: nictest.Base + uint64(offset),
+		RKey: peer.key}
 }
 
 func (e *end) post(requests ...ib.SendRequest) {
@@ -323,7 +325,8 @@ func (e *end) finish(statuses ...ib.Status) {
 	statuses = append(make([]ib.Status, len(e.sends)-len(statuses)), statuses...)
 	for i, c := range e.sent {
 		if c.ID != uint64(i) || c.Status != statuses[i] {
-			e.sim.Fatalf("completion %d is request %d with %v, want %v; findings: %v", i, c.ID, c.Status, statuses[i], e.sim.findings)
+			e.sim.Fatalf("completion %d is request %d with %v, want %v; findings: %v", i, c.ID, c.Status, statuses[i],
+				e.sim.findings)
 		}
 	}
 	if e.released != len(e.sends) {

@@ -93,9 +93,10 @@ func (s *Strict) Fetched(qp *QP, w *WQE) {
 		return
 	}
 	if n := qp.Unsignalled(); n == qp.Capacities.SendDepth {
-		s.tell(qp, w.at(because(ib.IDNeverSignalled, "%s follows %d unsignalled requests, the whole depth of the send queue; "+
-			"a NIC frees their slots only when a later completion is polled", qp.name(w), n).
-			Hint("Signal a request, and poll its completion, before the queue fills.")))
+		s.tell(qp,
+			because(ib.IDNeverSignalled, "%s follows %d unsignalled requests, the whole depth of the send queue; "+
+				"a NIC frees their slots only when a later completion is polled", qp.name(w), n).
+				Hint("Signal a request, and poll its completion, before the queue fills.").At(w.call))
 	}
 	a := s.auditOf(qp.Owner)
 	b := &postedBuffer{qp: qp, request: qp.name(w), sges: slices.Clone(w.SGEs), result: w.fetchesData(), call: w.call}
@@ -213,8 +214,7 @@ func (s *Strict) verify(a *audit, b *postedBuffer) {
 }
 
 func (s *Strict) tellOf(b *postedBuffer, reason ib.Reason) {
-	reason.Sites.Call = b.call
-	s.tell(b.qp, reason)
+	s.tell(b.qp, reason.At(b.call))
 }
 
 var errDeregistered = errors.New("the memory was deregistered")
@@ -237,7 +237,8 @@ func (s *Strict) checksum(b *postedBuffer) (sum uint32, err error) {
 		front := min(length, summedBytes)
 		back := min(length-front, summedBytes)
 		s.scratch = slices.Grow(s.scratch[:0], int(front+back))[:front+back]
-		ends := []memory.Span{{Addr: addr, Data: s.scratch[:front]}, {Addr: addr + length - back, Data: s.scratch[front:]}}
+		ends := []memory.Span{{Addr: addr, Data: s.scratch[:front]},
+			{Addr: addr + length - back, Data: s.scratch[front:]}}
 		if _, err := domain.Space.Read(ends); err != nil {
 			return 0, err
 		}
@@ -254,7 +255,8 @@ func (s *Strict) Deregistering(r *Region) {
 	}
 	var oldest *postedBuffer
 	consider := func(b *postedBuffer) {
-		uses := b != nil && slices.ContainsFunc(b.sges, func(sge ib.SGE) bool { return sge.Key == r.key && sge.Length > 0 })
+		uses := b != nil &&
+			slices.ContainsFunc(b.sges, func(sge ib.SGE) bool { return sge.Key == r.key && sge.Length > 0 })
 		if uses && (oldest == nil || b.place < oldest.place) {
 			oldest = b
 		}
@@ -265,10 +267,10 @@ func (s *Strict) Deregistering(r *Region) {
 	for _, b := range a.outstanding {
 		consider(b)
 	}
-	reason := because(ib.IDEarlyDereg, "the MR with lkey %#x was deregistered while %s was outstanding", r.key, oldest.request).
+	reason := because(ib.IDEarlyDereg, "the MR with lkey %#x was deregistered while %s was outstanding", r.key,
+		oldest.request).
 		Hint("Poll the completion first.")
-	reason.Sites.Call = r.Domain.Owner.Call
-	s.tell(oldest.qp, reason)
+	s.tell(oldest.qp, reason.At(r.Domain.Owner.Call))
 }
 
 // Forget implements [Observer].

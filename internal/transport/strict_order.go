@@ -44,10 +44,12 @@ func (s *Strict) checkFence(a *audit, b *postedBuffer, w *WQE) {
 		switch {
 		case read.fenced:
 		case sendsResult:
-			s.tellOf(b, because(ib.IDUnfencedRead, "%s has no fence, and sends a buffer that the unfinished %s is filling",
-				b.request, read.request).Hint(remedy))
+			s.tellOf(b,
+				because(ib.IDUnfencedRead, "%s has no fence, and sends a buffer that the unfinished %s is filling",
+					b.request, read.request).Hint(remedy))
 		case writes && source.key == remote.key && source.srq == remote.srq && source.overlaps(remote.addressRange):
-			s.tellOf(b, because(ib.IDUnfencedRead, "%s has no fence, and changes bytes at %#x that the unfinished %s is reading",
+			s.tellOf(b, because(ib.IDUnfencedRead,
+				"%s has no fence, and changes bytes at %#x that the unfinished %s is reading",
 				b.request, max(remote.start, source.start), read.request).Hint(remedy))
 		}
 	}
@@ -96,7 +98,8 @@ func (s *Strict) Storing(qp *QP, store Store) {
 func (a *audit) explainChange(b *postedBuffer) ib.Reason {
 	for _, store := range slices.Backward(a.stores) {
 		if store.posted >= b.place && b.overlaps(store.addressRange) {
-			return because(ib.IDBufferOverwritten, "the send buffer of %s, at %#x, was overwritten before its completion by %v",
+			return because(ib.IDBufferOverwritten,
+				"the send buffer of %s, at %#x, was overwritten before its completion by %v",
 				b.request, b.sges[0].Addr, store).Hint("Send from memory that nothing arrives in, or send inline.")
 		}
 	}

@@ -21,8 +21,9 @@ func TestStrictSeesWhatHappensToABufferBeforeItsCompletion(t *testing.T) {
 		touch  func(a *end)
 		words  string
 	}{
-		"left alone":       {ib.Write, func(*end) {}, ""},
-		"changed":          {ib.Write, func(a *end) { a.memory.Bytes[7]++ }, "changed between the post and its completion"},
+		"left alone": {ib.Write, func(*end) {}, ""},
+		"changed": {ib.Write, func(a *end) { a.memory.Bytes[7]++ },
+			"changed between the post and its completion"},
 		"changed beyond":   {ib.Write, func(a *end) { a.memory.Bytes[8]++ }, ""},
 		"a changed result": {ib.Read, func(a *end) { a.memory.Bytes[7]++ }, ""},
 		"unmapped":         {ib.Read, func(a *end) { a.memory.Bytes = nil }, "unmapped before its completion"},
@@ -125,11 +126,11 @@ func TestFindingsNameThePostOfARequestThatStartsLate(t *testing.T) {
 	s.inject(1, "delay=1ms")
 	for i, r := range []ib.SendRequest{a.request(ib.Read, b, 0, 8), a.request(ib.Write, b, 8, 8), bad} {
 		r.Fence = i > 0
-		a.Owner.Call = calls[i]
+		a.Posting(calls[i])
 		a.post(r)
 		a.Serve()
 	}
-	a.Owner.Call = nil
+	a.Posting(nil)
 	a.finish(ib.RemoteAccessError)
 	if f := s.findings[len(s.findings)-1]; f.Sites.Call != calls[2] || f.ID != ib.IDBadKey {
 		t.Errorf("the finding is %+v", f)

@@ -53,15 +53,8 @@ func (qp *QP) resumeAt(due clock.Time) (now bool) {
 	return false
 }
 
-// Serve gives the QP a bounded number of turns at once, for a call that concerns it.
+// Serve gives the QP a bounded number of turns at once.
 func (qp *QP) Serve() {
-	if call := qp.Owner.Call; call != nil && qp.Sends != nil && qp.attr.State >= ib.RTS {
-		qp.requester.notePost(call)
-	}
-	qp.serve()
-}
-
-func (qp *QP) serve() {
 	for range serveTurns {
 		more := qp.turn()
 		qp.engine.Settle()

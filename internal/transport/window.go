@@ -39,7 +39,8 @@ func checkBind(domain *Domain, b *ib.Bind, window, region *Region) (wrong ib.Rea
 	case window.WindowType == 1 && b.Access&ib.ZeroBased != 0:
 		return because(ib.IDBadWindow, "a type 1 window cannot be zero-based")
 	case window.WindowType == 2 && window.parent != nil:
-		return because(ib.IDBadWindow, "the type 2 window %#x is bound already", window.key).Hint("Invalidate it first.")
+		return because(ib.IDBadWindow, "the type 2 window %#x is bound already", window.key).
+			Hint("Invalidate it first.")
 	case window.WindowType == 2 && b.Length == 0:
 		return because(ib.IDBadWindow, "a type 2 window cannot be bound to no bytes").Hint("Invalidate it instead.")
 	case b.Length == 0:
@@ -47,7 +48,8 @@ func checkBind(domain *Domain, b *ib.Bind, window, region *Region) (wrong ib.Rea
 	case region == nil || region.key != b.Region || region.WindowType != 0 || region.Domain != domain:
 		return because(ib.IDBadKey, "lkey %#x names no memory region in the QP's PD", b.Region)
 	case region.Access&ib.WindowBind == 0:
-		return because(ib.IDNoAccess, "lkey %#x lacks %v", b.Region, ib.WindowBind).Hint("Add the flag where the memory is registered.")
+		return because(ib.IDNoAccess, "lkey %#x lacks %v", b.Region, ib.WindowBind).
+			Hint("Add the flag where the memory is registered.")
 	case b.Access&(ib.RemoteWrite|ib.RemoteAtomic) != 0 && region.Access&ib.LocalWrite == 0:
 		return because(ib.IDNoAccess, "the window allows writing, and lkey %#x lacks %v", b.Region, ib.LocalWrite)
 	case !region.covers(b.Addr, b.Length):

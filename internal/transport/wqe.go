@@ -19,8 +19,6 @@ type WQE struct {
 	watched bool
 	// notBefore is the earliest time at which it may start.
 	notBefore clock.Time
-	// call is the call that posted it, or nil.
-	call *ib.Stack
 
 	status    ib.Status
 	violation ib.Violation

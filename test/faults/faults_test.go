@@ -31,7 +31,8 @@ func TestCheckedTransfersSurviveEveryPacketFaultAtOnce(t *testing.T) {
 		for _, action := range actions {
 			client.MustMatch(`fault rule "` + action + `=5%" fired \d+ times`)
 		}
-		for _, counter := range []string{"dropped_fault", "dropped_icrc", "duplicate_requests", "out_of_sequence_requests", "packets_retransmitted"} {
+		for _, counter := range []string{"dropped_fault", "dropped_icrc", "duplicate_requests",
+			"out_of_sequence_requests", "packets_retransmitted"} {
 			if daemon.Counter(d.Name, counter) == 0 {
 				t.Errorf("%s is 0", counter)
 			}
@@ -63,7 +64,8 @@ func TestAPrintedSeedRepeatsARun(t *testing.T) {
 func TestARunsRulesSpareOtherRuns(t *testing.T) {
 	h := harness.New(t)
 	daemon := h.Serve()
-	other := h.Run("sh", "-c", "echo started; until rm done; do sleep 0.01; done 2>/dev/null").With("--fault", "drop", "--fault", "fail=alloc_pd").Start()
+	other := h.Run("sh", "-c", "echo started; until rm done; do sleep 0.01; done 2>/dev/null").
+		With("--fault", "drop", "--fault", "fail=alloc_pd").Start()
 	other.AwaitOutput("started")
 	pingpong(h).Check()
 	h.WriteFile("done", nil)
@@ -89,7 +91,8 @@ func TestStockProgramsMeetInjectedErrors(t *testing.T) {
 func TestRulesOfARunningDaemon(t *testing.T) {
 	h := harness.New(t)
 	h.Serve()
-	ids := strings.Fields(h.Rxed("fault", "add", "port-down,device=mlx4_0", "duplicate,opcode=send,nth=1-3", "drop,opcode=atomic").Check().Stdout)
+	ids := strings.Fields(h.Rxed("fault", "add", "port-down,device=mlx4_0", "duplicate,opcode=send,nth=1-3",
+		"drop,opcode=atomic").Check().Stdout)
 	h.Run("ibv_devinfo", "-d", "mlx4_0").Check().MustContain("PORT_DOWN")
 	pingpong(h).Check()
 
@@ -99,7 +102,8 @@ func TestRulesOfARunningDaemon(t *testing.T) {
 		Rule, Scope        string
 	}
 	listed := h.Rxed("fault", "list", "--json").Check()
-	if err := json.Unmarshal([]byte(listed.Stdout), &rules); err != nil || len(rules) != 3 || rules[1].Fired != 3 || rules[1].Matched < 40 || rules[1].Scope != "daemon" {
+	if err := json.Unmarshal([]byte(listed.Stdout), &rules); err != nil || len(rules) != 3 || rules[1].Fired != 3 ||
+		rules[1].Matched < 40 || rules[1].Scope != "daemon" {
 		t.Fatalf("got %+v, %v", rules, err)
 	}
 
@@ -113,7 +117,8 @@ func TestRulesOfARunningDaemon(t *testing.T) {
 func TestBadRulesAreRefused(t *testing.T) {
 	h := harness.New(t)
 	h.Serve()
-	h.Rxed("fault", "add", "drop", "drop,opcode=wirte").Result().MustFail().MustContain(`column 13: unknown opcode "wirte"; choose from send, write`)
+	h.Rxed("fault", "add", "drop", "drop,opcode=wirte").Result().MustFail().
+		MustContain(`column 13: unknown opcode "wirte"; choose from send, write`)
 	h.Rxed("fault", "list").Check().MustContain("No fault rules.")
 	h.Run("true").With("--fault", "port-down").Result().MustExit(125).MustContain("add --private")
 	h.Run("ibv_devinfo").With("--private", "--fault", "port-down").Result().MustContain("PORT_DOWN")

@@ -35,70 +35,113 @@ type mistake struct {
 func says(findings ...string) []string { return findings }
 
 var mistakes = []mistake{
-	{program: "missing_grh", result: "EINVAL", findings: says(`modify QP N to RTR: the address vector has no GRH, which RoCE requires. Set ah_attr.is_global`)},
-	{program: "empty_gid_index", result: "EINVAL", findings: says(`modify QP N to RTR: GID index 31 of DEVICE is empty`)},
-	{program: "illegal_transition", result: "EINVAL", findings: says(`a QP cannot go from INIT to RTS. The way is RESET, INIT, RTR, RTS`)},
-	{program: "missing_attribute", result: "EINVAL", findings: says(`to RTR: RNR timer (IBV_QP_MIN_RNR_TIMER) missing`)},
-	{program: "extra_attribute", result: "EINVAL", findings: says(`send PSN (IBV_QP_SQ_PSN) not allowed for RC from INIT to RTR`)},
-	{program: "capacity_above_limit", result: "EINVAL", findings: says(`ibv_create_qp: max_recv_sge is N, above the limit of N on DEVICE`)},
-	{program: "capacity_search", result: "EINVAL", findings: says(`ibv_create_qp: max_recv_sge is N, above the limit of N on DEVICE`)},
-	{program: "remote_write_without_local", result: "EINVAL", findings: says(`ibv_reg_mr: IBV_ACCESS_REMOTE_WRITE needs IBV_ACCESS_LOCAL_WRITE too`)},
-	{program: "send_before_rts", result: "EINVAL", mlx4: "ok", erdma: "ok", findings: says(`is in RTR, and can send only from RTS on`)},
-	{program: "too_much_inline", result: "EINVAL", mlx4: "ENOMEM", findings: says(`wr_id 7 has 8192 bytes inline, and the QP's max_inline_data is N`)},
-	{program: "too_many_sges", result: "EINVAL", mlx4: "ENOMEM", findings: says(`wr_id 7 has a num_sge of 100, and the QP's max_send_sge is N`)},
+	{program: "missing_grh", result: "EINVAL", findings: says(`modify QP N to RTR: the address vector has no GRH, ` +
+		`which RoCE requires. Set ah_attr.is_global`)},
+	{program: "empty_gid_index", result: "EINVAL",
+		findings: says(`modify QP N to RTR: GID index 31 of DEVICE is empty`)},
+	{program: "illegal_transition", result: "EINVAL",
+		findings: says(`a QP cannot go from INIT to RTS. The way is RESET, INIT, RTR, RTS`)},
+	{program: "missing_attribute", result: "EINVAL",
+		findings: says(`to RTR: RNR timer (IBV_QP_MIN_RNR_TIMER) missing`)},
+	{program: "extra_attribute", result: "EINVAL",
+		findings: says(`send PSN (IBV_QP_SQ_PSN) not allowed for RC from INIT to RTR`)},
+	{program: "capacity_above_limit", result: "EINVAL",
+		findings: says(`ibv_create_qp: max_recv_sge is N, above the limit of N on DEVICE`)},
+	{program: "capacity_search", result: "EINVAL",
+		findings: says(`ibv_create_qp: max_recv_sge is N, above the limit of N on DEVICE`)},
+	{program: "remote_write_without_local", result: "EINVAL",
+		findings: says(`ibv_reg_mr: IBV_ACCESS_REMOTE_WRITE needs IBV_ACCESS_LOCAL_WRITE too`)},
+	{program: "send_before_rts", result: "EINVAL", mlx4: "ok", erdma: "ok",
+		findings: says(`is in RTR, and can send only from RTS on`)},
+	{program: "too_much_inline", result: "EINVAL", mlx4: "ENOMEM",
+		findings: says(`wr_id 7 has 8192 bytes inline, and the QP's max_inline_data is N`)},
+	{program: "too_many_sges", result: "EINVAL", mlx4: "ENOMEM",
+		findings: says(`wr_id 7 has a num_sge of 100, and the QP's max_send_sge is N`)},
 	{program: "pd_in_use", result: "EBUSY", findings: says(`ibv_dealloc_pd: the PD is still in use by 1 MR, 1 QP`)},
 	{program: "cq_in_use", result: "EBUSY", findings: says(`ibv_destroy_cq: the CQ is still in use by 1 QP`)},
 
 	{program: "larger_mtu", result: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR",
-		findings: says(`QP N has a path MTU of 1024, and got a packet of 2048 bytes that was cut for another. Give both QPs the same path_mtu`)},
-	{program: "smaller_mtu", result: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR", findings: says(`QP N has a path MTU of 1024, and got a packet of 512 bytes`)},
-	{program: "uc_unequal_mtus", result: "ok nothing", notErdma: true, findings: says(`a UC message for QP N was dropped: QP N has a path MTU of 1024`)},
-	{program: "unknown_qpn", result: "RETRY_EXC_ERR", findings: says(`RDMA WRITE WR failed with RETRY_EXC_ERR: this daemon has no QP N. Check the destination QPN`)},
-	{program: "peer_has_wrong_qpn", result: "RETRY_EXC_ERR", findings: says(`QP N is connected to QP N, not to this one`)},
-	{program: "psn_ahead", result: "RETRY_EXC_ERR", findings: says(`QP N has rq_psn 0x100, and this QP's sq_psn is 0x110`)},
-	{program: "psn_behind", result: "ok nothing", findings: says(`was acknowledged but not carried out: its PSN, 0xff, comes before the rq_psn of QP N, 0x100`)},
+		findings: says(`QP N has a path MTU of 1024, and got a packet of 2048 bytes that was cut for another. Give ` +
+			`both QPs the same path_mtu`)},
+	{program: "smaller_mtu", result: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR",
+		findings: says(`QP N has a path MTU of 1024, and got a packet of 512 bytes`)},
+	{program: "uc_unequal_mtus", result: "ok nothing", notErdma: true,
+		findings: says(`a UC message for QP N was dropped: QP N has a path MTU of 1024`)},
+	{program: "unknown_qpn", result: "RETRY_EXC_ERR",
+		findings: says(`RDMA WRITE WR failed with RETRY_EXC_ERR: this daemon has no QP N. Check the destination QPN`)},
+	{program: "peer_has_wrong_qpn", result: "RETRY_EXC_ERR",
+		findings: says(`QP N is connected to QP N, not to this one`)},
+	{program: "psn_ahead", result: "RETRY_EXC_ERR",
+		findings: says(`QP N has rq_psn 0x100, and this QP's sq_psn is 0x110`)},
+	{program: "psn_behind", result: "ok nothing",
+		findings: says(`was acknowledged but not carried out: its PSN, 0xff, comes before the rq_psn of QP N, 0x100`)},
 	{program: "peer_not_ready", result: "RETRY_EXC_ERR", findings: says(`QP N is still in INIT, not yet in RTR`)},
 	{program: "peer_on_another_machine", result: "RETRY_EXC_ERR",
 		findings: says(`127.0.0.9 is not an address of this daemon, and the local link reaches no other machine`)},
 	{program: "peer_destroyed", result: "RETRY_EXC_ERR", findings: says(`QP N is gone: pid N destroyed it`)},
-	{program: "no_receive", result: "RNR_RETRY_EXC_ERR", erdma: "RETRY_EXC_ERR", findings: says(`QP N had no receive posted, and rnr_retry is 2`)},
+	{program: "no_receive", result: "RNR_RETRY_EXC_ERR", erdma: "RETRY_EXC_ERR",
+		findings: says(`QP N had no receive posted, and rnr_retry is 2`)},
 	{program: "endless_rnr", result: "ok", stuck: true,
 		findings: says(`SEND WR is stuck: QP N has had no receive posted for 3s, and rnr_retry=7 waits for ever`)},
-	{program: "endless_timeout", result: "WR_FLUSH_ERR", stuck: true, findings: says(`WR is stuck, and timeout=0 waits for ever: QP N is still in INIT`)},
-	{program: "small_receive", result: "REM_INV_REQ_ERR LOC_LEN_ERR", erdma: "GENERAL_ERR REM_ACCESS_ERR", findings: says(
-		`failed with LOC_LEN_ERR: the message has 100 bytes, and the receive buffer holds 64`,
-		`SEND WR failed with REM_INV_REQ_ERR: the message has 100 bytes, and the receive buffer holds 64`)},
+	{program: "endless_timeout", result: "WR_FLUSH_ERR", stuck: true,
+		findings: says(`WR is stuck, and timeout=0 waits for ever: QP N is still in INIT`)},
+	{program: "small_receive", result: "REM_INV_REQ_ERR LOC_LEN_ERR", erdma: "GENERAL_ERR REM_ACCESS_ERR",
+		findings: says(
+			`failed with LOC_LEN_ERR: the message has 100 bytes, and the receive buffer holds 64`,
+			`SEND WR failed with REM_INV_REQ_ERR: the message has 100 bytes, and the receive buffer holds 64`)},
 	{program: "ud_no_room_for_grh", result: "ok LOC_LEN_ERR", notErdma: true,
-		findings: says(`the datagram needs 140 bytes, 40 for the GRH and 100 of data, and the receive buffer holds 100`)},
-	{program: "ud_no_receive", result: "ok nothing", notErdma: true, findings: says(`a UD message for QP N was dropped: no receive was posted`)},
-	{program: "ud_wrong_qkey", result: "ok nothing", notErdma: true, findings: says(`its Q_Key is 0x1112, and that of the QP is 0x1111`)},
-	{program: "ud_unknown_qpn", result: "ok nothing", notErdma: true, findings: says(`a UD message was dropped: this daemon has no QP N`)},
-	{program: "cq_overrun", result: "CQ_ERR", notErdma: true, findings: says(`CQ overrun: the CQ, of depth N, is full`)},
+		findings: says(`the datagram needs 140 bytes, 40 for the GRH and 100 of data, and the receive buffer holds ` +
+			`100`)},
+	{program: "ud_no_receive", result: "ok nothing", notErdma: true,
+		findings: says(`a UD message for QP N was dropped: no receive was posted`)},
+	{program: "ud_wrong_qkey", result: "ok nothing", notErdma: true,
+		findings: says(`its Q_Key is 0x1112, and that of the QP is 0x1111`)},
+	{program: "ud_unknown_qpn", result: "ok nothing", notErdma: true,
+		findings: says(`a UD message was dropped: this daemon has no QP N`)},
+	{program: "cq_overrun", result: "CQ_ERR", notErdma: true,
+		findings: says(`CQ overrun: the CQ, of depth N, is full`)},
 
-	{program: "write_past_end", result: "REM_ACCESS_ERR WR_FLUSH_ERR WR_FLUSH_ERR WR_FLUSH_ERR", findings: says(`rxed: pid N DEVICE QP N: RDMA WRITE WR ` +
-		`failed with REM_ACCESS_ERR: rkey N covers N..N, and the write ends 16 bytes past it. 3 later requests were flushed.`)},
-	{program: "read_before_start", result: "REM_ACCESS_ERR", findings: says(`and the read starts at N, 8 bytes before it`)},
-	{program: "unknown_rkey", result: "REM_ACCESS_ERR", findings: says(`rkey 0x0 is not the key of any memory of pid N`)},
-	{program: "uc_unknown_rkey", result: "ok nothing", notErdma: true, findings: says(`a UC message for QP N was dropped: rkey 0x0 is not the key`)},
-	{program: "swapped_rkey", result: "REM_ACCESS_ERR", findings: says(`rkey N is unknown, but it is the byte-swapped form of the valid key N`)},
+	{program: "write_past_end", result: "REM_ACCESS_ERR WR_FLUSH_ERR WR_FLUSH_ERR WR_FLUSH_ERR",
+		findings: says(`rxed: pid N DEVICE QP N: RDMA WRITE WR ` +
+			`failed with REM_ACCESS_ERR: rkey N covers N..N, and the write ends 16 bytes past it. 3 later requests ` +
+			`were flushed.`)},
+	{program: "read_before_start", result: "REM_ACCESS_ERR",
+		findings: says(`and the read starts at N, 8 bytes before it`)},
+	{program: "unknown_rkey", result: "REM_ACCESS_ERR",
+		findings: says(`rkey 0x0 is not the key of any memory of pid N`)},
+	{program: "uc_unknown_rkey", result: "ok nothing", notErdma: true,
+		findings: says(`a UC message for QP N was dropped: rkey 0x0 is not the key`)},
+	{program: "swapped_rkey", result: "REM_ACCESS_ERR",
+		findings: says(`rkey N is unknown, but it is the byte-swapped form of the valid key N`)},
 	{program: "stale_rkey", result: "REM_ACCESS_ERR", findings: says(`rkey N is stale: its memory was deregistered`)},
 	{program: "rkey_of_another_pd", result: "REM_ACCESS_ERR", findings: says(`rkey N belongs to another PD`)},
-	{program: "lkey_of_another_pd", result: "LOC_PROT_ERR", erdma: "LOC_ACCESS_ERR", findings: says(`lkey N belongs to another PD`)},
-	{program: "sge_past_end", result: "LOC_PROT_ERR", erdma: "LOC_ACCESS_ERR", findings: says(`lkey N covers N..N, and the send buffer ends 1 byte past it`)},
-	{program: "mr_lacks_right", result: "REM_ACCESS_ERR", findings: says(`rkey N lacks IBV_ACCESS_REMOTE_READ, which the read needs`)},
-	{program: "qp_lacks_right", result: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR", findings: says(`the qp_access_flags of QP N lack IBV_ACCESS_REMOTE_WRITE`)},
+	{program: "lkey_of_another_pd", result: "LOC_PROT_ERR", erdma: "LOC_ACCESS_ERR",
+		findings: says(`lkey N belongs to another PD`)},
+	{program: "sge_past_end", result: "LOC_PROT_ERR", erdma: "LOC_ACCESS_ERR",
+		findings: says(`lkey N covers N..N, and the send buffer ends 1 byte past it`)},
+	{program: "mr_lacks_right", result: "REM_ACCESS_ERR",
+		findings: says(`rkey N lacks IBV_ACCESS_REMOTE_READ, which the read needs`)},
+	{program: "qp_lacks_right", result: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR",
+		findings: says(`the qp_access_flags of QP N lack IBV_ACCESS_REMOTE_WRITE`)},
 	{program: "misaligned_atomic", result: "EINVAL", mlx4: "REM_INV_REQ_ERR", erdma: "GENERAL_ERR",
 		findings: says(`is misaligned. Use an address that is a multiple of 8`)},
 
-	{program: "no_listener", result: "REJECTED", findings: says(`the connection to 127.0.0.1:1 was rejected: nothing listens on that port`)},
-	{program: "not_yet_listening", result: "REJECTED", right: "REJECTED ok", findings: says(`has not called rdma_listen`)},
+	{program: "no_listener", result: "REJECTED",
+		findings: says(`the connection to 127.0.0.1:1 was rejected: nothing listens on that port`)},
+	{program: "not_yet_listening", result: "REJECTED", right: "REJECTED ok",
+		findings: says(`has not called rdma_listen`)},
 	{program: "server_rejects", result: "REJECTED", findings: says(`was rejected: the peer's program refused`)},
 
-	{program: "buffer_changed", result: "ok", strict: true, findings: says(`the send buffer of RDMA WRITE WR, at N, changed between the post and its completion`)},
-	{program: "buffer_unmapped", result: "ok", strict: true, findings: says(`the buffer of RDMA WRITE WR was unmapped before its completion`)},
-	{program: "mr_deregistered", result: "ok", strict: true, findings: says(`the MR with lkey N was deregistered while RDMA WRITE WR was outstanding`)},
-	{program: "read_target_deregistered", result: "ok", strict: true, findings: says(`was deregistered while RDMA READ WR was outstanding`)},
-	{program: "beyond_memlock", result: "ok", strict: true, findings: says(`N bytes are registered, beyond the RLIMIT_MEMLOCK of N`)},
+	{program: "buffer_changed", result: "ok", strict: true,
+		findings: says(`the send buffer of RDMA WRITE WR, at N, changed between the post and its completion`)},
+	{program: "buffer_unmapped", result: "ok", strict: true,
+		findings: says(`the buffer of RDMA WRITE WR was unmapped before its completion`)},
+	{program: "mr_deregistered", result: "ok", strict: true,
+		findings: says(`the MR with lkey N was deregistered while RDMA WRITE WR was outstanding`)},
+	{program: "read_target_deregistered", result: "ok", strict: true,
+		findings: says(`was deregistered while RDMA READ WR was outstanding`)},
+	{program: "beyond_memlock", result: "ok", strict: true,
+		findings: says(`N bytes are registered, beyond the RLIMIT_MEMLOCK of N`)},
 }
 
 // bench is a host with the programs, and a daemon with one device.
@@ -111,8 +154,10 @@ type bench struct {
 
 func newBench(t *testing.T, model string) *bench {
 	t.Helper()
-	b := &bench{Host: harness.New(t), t: t, model: model, device: map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"}[model]}
-	b.CompileC("testdata/mistake.c", "testdata/setup.c", "testdata/peers.c", "testdata/memory.c", "testdata/luck.c", "testdata/connections.c", "testdata/queues.c", "-rdynamic")
+	b := &bench{Host: harness.New(t), t: t, model: model,
+		device: map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"}[model]}
+	b.CompileC("testdata/mistake.c", "testdata/setup.c", "testdata/peers.c", "testdata/memory.c", "testdata/luck.c",
+		"testdata/connections.c", "testdata/queues.c", "-rdynamic")
 	b.daemon = b.Serve("--device", model)
 	return b
 }
@@ -132,12 +177,15 @@ func (b *bench) expect(r harness.Result, exit int, result string, findings ...st
 		meanings["WR"] = "wr_id 7"
 	}
 	matches := func(said, text string) bool {
-		pattern := placeholder.ReplaceAllStringFunc(regexp.QuoteMeta(text), func(name string) string { return meanings[name] })
-		return regexp.MustCompile(pattern).MatchString(strings.Replace(said, " (this device reports it as "+result+")", "", 1))
+		pattern := placeholder.ReplaceAllStringFunc(regexp.QuoteMeta(text),
+			func(name string) string { return meanings[name] })
+		return regexp.MustCompile(pattern).MatchString(strings.Replace(said, " (this device reports it as "+result+")",
+			"", 1))
 	}
 	// Many of these programs end before they send, which --strict notes.
 	said := slices.DeleteFunc(r.Findings(), func(line string) bool { return strings.HasSuffix(line, "[no-traffic]") })
-	if r.ExitCode != exit || strings.Join(strings.Fields(r.Stdout), " ") != result || !slices.EqualFunc(said, findings, matches) {
+	if r.ExitCode != exit || strings.Join(strings.Fields(r.Stdout), " ") != result ||
+		!slices.EqualFunc(said, findings, matches) {
 		b.t.Errorf("want exit status %d, the result %q and the messages %q; got\n%v", exit, result, findings, r)
 	}
 }
@@ -147,7 +195,8 @@ func (b *bench) check(m mistake) {
 	result := cmp.Or(map[string]string{"mlx4": m.mlx4, "erdma": m.erdma}[b.model], m.result)
 	switch {
 	case m.strict:
-		b.expect(b.wrong(m.program).With("--strict").Result(), exitStrict, result, append(m.findings, "--strict found 1 mistake")...)
+		b.expect(b.wrong(m.program).With("--strict").
+			Result(), exitStrict, result, append(m.findings, "--strict found 1 mistake")...)
 		b.expect(b.wrong(m.program).Result(), 0, result)
 	case m.stuck:
 		p := b.wrong(m.program).With("--fault", "timescale=1000").Start()

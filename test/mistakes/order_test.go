@@ -16,8 +16,10 @@ func TestMistakesOfOrder(t *testing.T) {
 	for model, device := range map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"} {
 		b := &bench{Host: h, t: t, model: model, device: device}
 		for program, finding := range map[string]string{
-			"write_over_read":        "RDMA WRITE WR has no fence, and changes bytes at N that the unfinished RDMA READ WR is",
-			"write_of_read_result":   "RDMA WRITE WR has no fence, and sends a buffer that the unfinished RDMA READ WR is",
+			"write_over_read": "RDMA WRITE WR has no fence, and changes bytes at N that the unfinished RDMA " +
+				"READ WR is",
+			"write_of_read_result": "RDMA WRITE WR has no fence, and sends a buffer that the unfinished RDMA " +
+				"READ WR is",
 			"peer_overwrites_buffer": "was overwritten before its completion by a peer's write, from QP N of pid N",
 		} {
 			b.check(mistake{program: program, result: "ok", strict: true, findings: says(finding)})

@@ -13,7 +13,8 @@ import (
 func TestObjectsLeftAtExitAreListedButNoFailure(t *testing.T) {
 	t.Parallel()
 	b := newBench(t, "rxe")
-	b.expect(b.wrong("objects_left").With("--strict").Result(), 0, "WR_FLUSH_ERR", "left at exit: 2 CQs, 2 MRs, 2 PDs, 2 QPs")
+	b.expect(b.wrong("objects_left").With("--strict").
+		Result(), 0, "WR_FLUSH_ERR", "left at exit: 2 CQs, 2 MRs, 2 PDs, 2 QPs")
 	b.expect(b.wrong("objects_left").Result(), 0, "WR_FLUSH_ERR")
 	b.expect(b.Run("mistake", b.device, "objects_left", "right").With("--strict").Result(), 0, "WR_FLUSH_ERR")
 }
@@ -34,7 +35,8 @@ func TestRepeatsAreCountedAndQuietLeavesTheReport(t *testing.T) {
 	if err := json.Unmarshal(b.ReadFile("report.json"), &report); err != nil || len(report.Findings) != 1 {
 		t.Fatalf("the report is %s: %v", b.ReadFile("report.json"), err)
 	}
-	if f := report.Findings[0]; f.Severity != "error" || f.Command != "mistake" || f.Device != "rxe0" || f.PID == 0 || f.Count != 3 ||
+	if f := report.Findings[0]; f.Severity != "error" || f.Command != "mistake" || f.Device != "rxe0" || f.PID == 0 ||
+		f.Count != 3 ||
 		!strings.Contains(f.Message, "no GRH") || !strings.Contains(f.Remedy, "is_global") {
 		t.Errorf("the finding is %+v", f)
 	}
@@ -42,7 +44,8 @@ func TestRepeatsAreCountedAndQuietLeavesTheReport(t *testing.T) {
 
 func TestAPeerUnderAnotherDaemonIsNamed(t *testing.T) {
 	t.Parallel()
-	server, client := harness.New(t).Pair("ibv_rc_pingpong", "-g", "1").With("--private", "--fault", "timescale=100").Start()
+	server, client := harness.New(t).Pair("ibv_rc_pingpong", "-g", "1").
+		With("--private", "--fault", "timescale=100").Start()
 	client.Wait().MustFail().MustContain("transport retry counter exceeded", "If the peer runs under another daemon")
 	server.Kill()
 }

@@ -40,11 +40,14 @@ func newWorld(t *testing.T) *world {
 	w := &world{t: t, qps: map[roce.QPN]QP{}}
 	fabric := link.NewFabric(nil, w, func(hop link.Hop, packets []roce.Packet) { w.Filter(hop, packets) })
 	for i, qpn := range []roce.QPN{sender, receiver} {
-		port := link.NewPort(names.Devices[i], []link.GID{{Addr: netip.AddrFrom4([4]byte{1, 0, 0, byte(1 + i)})}}, ib.MTU1024)
+		port := link.NewPort(names.Devices[i], []link.GID{{Addr: netip.AddrFrom4([4]byte{1, 0, 0, byte(1 + i)})}},
+			ib.MTU1024)
 		fabric.Ports = append(fabric.Ports, port)
-		w.qps[qpn] = QP{Number: qpn, Owner: &ib.Owner{Run: &ib.Run{}}, Port: port, SendPSN: firstPSN, ReceivePSN: firstPSN}
+		w.qps[qpn] = QP{Number: qpn, Owner: &ib.Owner{Run: &ib.Run{}}, Port: port, SendPSN: firstPSN,
+			ReceivePSN: firstPSN}
 	}
-	w.path = link.Path{Src: fabric.Ports[0].GIDs()[0].Addr, Dst: fabric.Ports[1].GIDs()[0].Addr, Sender: w.qps[sender].Owner, SenderQP: sender}
+	w.path = link.Path{Src: fabric.Ports[0].GIDs()[0].Addr, Dst: fabric.Ports[1].GIDs()[0].Addr,
+		Sender: w.qps[sender].Owner, SenderQP: sender}
 	w.Injector = NewInjector(fabric, new(clock.Clock), w)
 	return w
 }
@@ -100,7 +103,8 @@ func (w *world) add(seed uint64, run *ib.Run, texts ...string) []*Installed {
 func (w *world) send(count int) {
 	burst := make([]roce.Packet, count)
 	for i := range burst {
-		burst[i] = roce.Packet{Opcode: roce.RC.Opcode(roce.SendOnly), DestQP: receiver, PSN: firstPSN.Add(w.sent), Payload: payloadOf(w.sent)}
+		burst[i] = roce.Packet{Opcode: roce.RC.Opcode(roce.SendOnly), DestQP: receiver, PSN: firstPSN.Add(w.sent),
+			Payload: payloadOf(w.sent)}
 		w.sent++
 	}
 	path := w.path
@@ -180,7 +184,8 @@ func TestASeedRepeatsItsChoices(t *testing.T) {
 	if !slices.Equal(first, survivors(7, 1, "duplicate=0%", "drop=5%")) {
 		t.Error("the choices depend on the bursts, or on another rule")
 	}
-	if slices.Equal(first, survivors(8, 100, "drop=5%")) || slices.Equal(first, survivors(7, 100, "drop=5%", "drop=5%")) {
+	if slices.Equal(first, survivors(8, 100, "drop=5%")) ||
+		slices.Equal(first, survivors(7, 100, "drop=5%", "drop=5%")) {
 		t.Error("another seed, or a second rule, made the same choices")
 	}
 }
@@ -190,7 +195,8 @@ func TestCorruptionIsCaughtByTheReceiver(t *testing.T) {
 	w.add(1, nil, "corrupt")
 	w.send(3000)
 	// The ICRC leaves out one byte of the header, in which no field matters.
-	if caught := int(w.qps[receiver].Port.Counters.Drops[link.DropICRC]); caught+len(w.arrived) != 3000 || len(w.arrived) > 15 {
+	if caught := int(w.qps[receiver].Port.Counters.Drops[link.DropICRC]); caught+len(w.arrived) != 3000 ||
+		len(w.arrived) > 15 {
 		t.Errorf("%d were caught, and %d arrived", caught, len(w.arrived))
 	}
 }
@@ -198,12 +204,14 @@ func TestCorruptionIsCaughtByTheReceiver(t *testing.T) {
 func TestARunsRulesSpareOthers(t *testing.T) {
 	w := newWorld(t)
 	stranger := &ib.Run{}
-	rules := w.add(1, stranger, "drop", "fail=reg_mr", "complete=GENERAL_ERR", "timescale=9", "qp-error", "qp-error,qp=0x11")
+	rules := w.add(1, stranger, "drop", "fail=reg_mr", "complete=GENERAL_ERR", "timescale=9", "qp-error",
+		"qp-error,qp=0x11")
 	qp := w.qps[sender]
 	w.send(1)
 	w.pass(time.Second)
 	w.mustHave("another run's rule", 0)
-	if w.Verb(qp.Owner, qp.Port, "reg_mr") != nil || w.Request(qp, ib.Send) != ib.Success || w.TimeScale(qp.Owner) != 1 || w.failed != nil ||
+	if w.Verb(qp.Owner, qp.Port, "reg_mr") != nil || w.Request(qp, ib.Send) != ib.Success ||
+		w.TimeScale(qp.Owner) != 1 || w.failed != nil ||
 		slices.ContainsFunc(rules, func(r *Installed) bool { return r.Fired > 0 }) {
 		t.Error("a rule reached beyond its run")
 	}

@@ -56,11 +56,12 @@ const (
 )
 
 var syntaxes = [NumActions]syntax{
-	Drop:          {"drop", (*parser).parseChance, "", packetKeys},
-	Duplicate:     {"duplicate", (*parser).parseChance, "", packetKeys},
-	Reorder:       {"reorder", (*parser).parseChance, "", packetKeys},
-	Corrupt:       {"corrupt", (*parser).parseChance, "", packetKeys},
-	Delay:         {"delay", func(p *parser, s string) error { return parseTime(&p.delay, s) }, "2ms", "jitter " + packetKeys},
+	Drop:      {"drop", (*parser).parseChance, "", packetKeys},
+	Duplicate: {"duplicate", (*parser).parseChance, "", packetKeys},
+	Reorder:   {"reorder", (*parser).parseChance, "", packetKeys},
+	Corrupt:   {"corrupt", (*parser).parseChance, "", packetKeys},
+	Delay: {"delay", func(p *parser, s string) error { return parseTime(&p.delay, s) }, "2ms",
+		"jitter " + packetKeys},
 	Rate:          {"rate", (*parser).parseRate, "100mbit", packetKeys},
 	Partition:     {"partition", (*parser).parseEnds, "10.0.0.1-10.0.0.2", "nth after for"},
 	Fail:          {"fail", (*parser).parseVerb, "reg_mr", "errno device nth chance after for"},
@@ -207,8 +208,10 @@ type errno struct {
 var errnos = []errno{
 	{"EACCES", syscall.EACCES}, {"EAGAIN", syscall.EAGAIN}, {"EBUSY", syscall.EBUSY}, {"EFAULT", syscall.EFAULT},
 	{"EINTR", syscall.EINTR}, {"EINVAL", syscall.EINVAL}, {"EIO", syscall.EIO}, {"EMFILE", syscall.EMFILE},
-	{"ENETUNREACH", syscall.ENETUNREACH}, {"ENODEV", syscall.ENODEV}, {"ENOENT", syscall.ENOENT}, {"ENOMEM", syscall.ENOMEM},
-	{"ENOSPC", syscall.ENOSPC}, {"ENOSYS", syscall.ENOSYS}, {"EOPNOTSUPP", syscall.EOPNOTSUPP}, {"EPERM", syscall.EPERM},
+	{"ENETUNREACH", syscall.ENETUNREACH}, {"ENODEV", syscall.ENODEV}, {"ENOENT", syscall.ENOENT},
+	{"ENOMEM", syscall.ENOMEM},
+	{"ENOSPC", syscall.ENOSPC}, {"ENOSYS", syscall.ENOSYS}, {"EOPNOTSUPP", syscall.EOPNOTSUPP},
+	{"EPERM", syscall.EPERM},
 	{"ETIMEDOUT", syscall.ETIMEDOUT},
 }
 
@@ -312,7 +315,8 @@ func (p *parser) parseEnds(s string) error {
 		p.ends[i] = addr.Unmap()
 	}
 	if p.ends[0].Is4() != p.ends[1].Is4() {
-		return fmt.Errorf("%v and %v are of different IP versions, so no packet passes between them", p.ends[0], p.ends[1])
+		return fmt.Errorf("%v and %v are of different IP versions, so no packet passes between them", p.ends[0],
+			p.ends[1])
 	}
 	return nil
 }

@@ -14,21 +14,27 @@ import (
 var names = Names{Devices: []string{"a", "b"}, DoorbellLosers: []string{"b"}, Verbs: []string{"create_qp", "reg_mr"}}
 
 var goodRules = map[string]func(Rule) bool{
-	"drop":                             func(r Rule) bool { return r.Action == Drop && r.chance == 1 && !r.Random() },
-	"drop=0.5%":                        func(r Rule) bool { return r.chance == 0.005 && r.Random() },
-	"duplicate,chance=0%":              func(r Rule) bool { return r.Action == Duplicate && r.chance == 0 },
-	"reorder,nth=3-":                   func(r Rule) bool { return r.nth == span{3, everything.last} },
-	"corrupt,psn=010-0x10,qp=0x12":     func(r Rule) bool { return r.psn == span{10, 16} && r.qp == 18 && r.Random() },
-	"delay=2ms,jitter=50us":            func(r Rule) bool { return r.delay == 2*time.Millisecond && r.jitter == 50*time.Microsecond },
+	"drop":                         func(r Rule) bool { return r.Action == Drop && r.chance == 1 && !r.Random() },
+	"drop=0.5%":                    func(r Rule) bool { return r.chance == 0.005 && r.Random() },
+	"duplicate,chance=0%":          func(r Rule) bool { return r.Action == Duplicate && r.chance == 0 },
+	"reorder,nth=3-":               func(r Rule) bool { return r.nth == span{3, everything.last} },
+	"corrupt,psn=010-0x10,qp=0x12": func(r Rule) bool { return r.psn == span{10, 16} && r.qp == 18 && r.Random() },
+	"delay=2ms,jitter=50us": func(r Rule) bool {
+		return r.delay == 2*time.Millisecond &&
+			r.jitter == 50*time.Microsecond
+	},
 	"rate=1.5Gbit,device=b":            func(r Rule) bool { return r.bitsPerSecond == 1.5e9 && r.device == "b" },
 	"partition=::ffff:1.0.0.1-1.0.0.2": func(r Rule) bool { return r.ends[0] == netip.MustParseAddr("1.0.0.1") },
 	"fail=ibv_reg_mr":                  func(r Rule) bool { return r.verb == "reg_mr" && r.errno == syscall.ENOMEM },
 	"fail=create_qp,errno=eperm":       func(r Rule) bool { return r.errno == syscall.EPERM },
 	"complete=IBV_WC_RETRY_EXC_ERR":    func(r Rule) bool { return r.status == ib.RetryExceeded },
 	"qp-error,opcode=write":            func(r Rule) bool { return r.opcode.name == "write" },
-	"port-down,after=1s,for=2s":        func(r Rule) bool { return r.after == time.Second && r.during == 2*time.Second },
-	"lose-doorbells,device=b":          func(r Rule) bool { return r.Action.DeviceWide() },
-	"timescale=60":                     func(r Rule) bool { return r.scale == 60 },
+	"port-down,after=1s,for=2s": func(r Rule) bool {
+		return r.after == time.Second &&
+			r.during == 2*time.Second
+	},
+	"lose-doorbells,device=b": func(r Rule) bool { return r.Action.DeviceWide() },
+	"timescale=60":            func(r Rule) bool { return r.scale == 60 },
 }
 
 // badRules have a ^ before the place that the error must name.
@@ -75,7 +81,8 @@ func TestParse(t *testing.T) {
 	for marked, words := range badRules {
 		text := strings.Replace(marked, "^", "", 1)
 		_, err := Parse(text, names)
-		if syntax, ok := errors.AsType[*SyntaxError](err); !ok || syntax.Offset != strings.Index(marked, "^") || !strings.Contains(err.Error(), words) {
+		if syntax, ok := errors.AsType[*SyntaxError](err); !ok || syntax.Offset != strings.Index(marked, "^") ||
+			!strings.Contains(err.Error(), words) {
 			t.Errorf("%q: got %v, want %q", marked, err, words)
 		}
 	}
