@@ -202,15 +202,16 @@ func TestTheRetransmitterCountsOnlyTimeoutsWithoutProgress(t *testing.T) {
 		b.clock.Set(b.clock.Now().Add(timeout))
 		return r.expire(b.clock.Now().Add(held - timeout))
 	}
+	retriesTwice := func() bool { return !slices.Contains([]bool{timeOut(0), timeOut(0)}, false) }
 	if timeOut(1) || !r.timer.Pending() {
 		t.Error("the time for which a packet was held has counted")
 	}
-	if !timeOut(0) || !timeOut(0) || b.sends.next != 0 {
+	if !retriesTwice() || b.sends.next != 0 {
 		t.Error("two retries were not made")
 	}
 	b.sends.acked++
 	r.hear(feedback{acknowledged: 1})
-	if !timeOut(0) || !timeOut(0) || w.Failed() || timeOut(0) || w.status != ib.RetryExceeded {
+	if !retriesTwice() || w.Failed() || timeOut(0) || w.status != ib.RetryExceeded {
 		t.Errorf("three time-outs after an ACK left the request with %v", w.status)
 	}
 }

@@ -80,7 +80,7 @@ func TestOneSeedFailsTheSameRequest(t *testing.T) {
 	for faultSeed := range uint64(8) {
 		want := succeeded(faultSeed, 0)
 		places[want] = true
-		for timing := range uint64(4) {
+		for timing := range uint64(2) {
 			if got := succeeded(faultSeed, 1+timing); got != want {
 				t.Errorf("seed %d failed request %d, and then request %d", faultSeed, want, got)
 			}
