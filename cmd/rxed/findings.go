@@ -18,10 +18,11 @@ import (
 // findingPrinter prints each of a run's findings once, as it happens.
 type findingPrinter struct {
 	session *session
-	// known, seen and symbols belong to the following goroutine until that closes done.
+	// The next four belong to the following goroutine until that closes done.
 	known   suppress.List
 	seen    []report.Finding
 	symbols *symbols.Resolver
+	printed map[repeatKey]bool
 	ending  atomic.Bool
 	sayGone func()
 	done    chan struct{}
@@ -35,7 +36,7 @@ func followFindings(s *session, known suppress.List) (*findingPrinter, error) {
 	if _, err := admin.Follow.Call(stream, s.token); err != nil {
 		return nil, errors.Join(err, stream.Close())
 	}
-	p := &findingPrinter{session: s, known: known, done: make(chan struct{})}
+	p := &findingPrinter{session: s, known: known, printed: map[repeatKey]bool{}, done: make(chan struct{})}
 	p.symbols = symbols.NewResolver(symbols.SystemFolder)
 	p.sayGone = sync.OnceFunc(func() { say("the daemon at %s has gone, and its devices with it", s.socket) })
 	go func() {
@@ -58,9 +59,11 @@ func followFindings(s *session, known suppress.List) (*findingPrinter, error) {
 }
 
 func (p *findingPrinter) print(f *report.Finding) {
-	if p.known.Match(f) {
+	key, repeatable := repeatKeyOf(f)
+	if p.known.Match(f) || p.printed[key] {
 		return
 	}
+	p.printed[key] = repeatable
 	lines := f.Lines()
 	for i := range lines {
 		lines[i] = printable(lines[i])
@@ -94,11 +97,13 @@ func (p *findingPrinter) conclude(found, aboutTheRun []report.Finding) (all []re
 		p.print(&aboutTheRun[i])
 	}
 	for _, f := range slices.Concat(found, aboutTheRun) {
-		reported := reportedFinding{f, p.known.Match(&f), suppress.Line(&f, functionOf(&f))}
-		if f.Count > 1 && !reported.Suppressed {
+		all = append(all, reportedFinding{f, p.known.Match(&f), suppress.Line(&f, functionOf(&f))})
+	}
+	all = mergeRepeats(all)
+	for _, f := range all {
+		if f.Count > 1 && !f.Suppressed {
 			p.session.note("pid %d met this %d times in all: %s", f.PID, f.Count, printable(opening(f.Message)))
 		}
-		all = append(all, reported)
 	}
 	for _, entry := range p.known.Unused() {
 		p.session.note("%s: the suppression %q matched nothing", printable(entry.Place), entry.Text)

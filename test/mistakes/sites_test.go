@@ -58,7 +58,10 @@ func TestFindingsNameTheLinesOfTheProgram(t *testing.T) {
 	}
 
 	again := site(t, "free_again", "free_again")
-	strictly(h, "rxe0", "twice").Result().MustContain(early, again)
+	both := strictly(h, "rxe0", "twice").Result().MustContain(early, again, "met this 2 times")
+	if strings.Count(both.Stderr, again) != 1 {
+		t.Errorf("a line that is reached in two ways should be named once:\n%v", both)
+	}
 	h.WriteFile("known", []byte("in-use function=free_early\n"))
 	rest := strictly(h, "rxe0", "twice").With("--suppress", "known").Result().MustContain(again)
 	lax := h.Run("sites", "rxe0", "twice", "wrong").Result().MustContain("[in-use]")

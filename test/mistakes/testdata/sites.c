@@ -77,6 +77,7 @@ PROGRAM(twice)
 	if (wrong) {
 		free_early();
 		free_again();
+		free_again();
 	}
 }
 
