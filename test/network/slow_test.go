@@ -10,7 +10,7 @@ func TestRateAndDelayAtEitherEndOnlySlowTrafficDown(t *testing.T) {
 		t.Run(link, func(t *testing.T) {
 			receiver, sender := twoMachines(t, link, link, 1500)
 			for _, ruled := range []machine{sender, receiver} {
-				ruled.Rxed("fault", "add", "rate=100mbit", "delay=2ms,jitter=1ms").Check()
+				ruled.Rxed("fault", "add", "--seed", "1", "rate=100mbit", "delay=2ms,jitter=1ms").Check()
 				pair(receiver, sender, "ib_write_bw", "-F", "-x", "1", "-q", "40", "-s", "32768", "-n", "5").Succeed()
 				ruled.Rxed("fault", "remove", "--all").Check()
 			}
