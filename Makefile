@@ -28,7 +28,7 @@ TEST_ARGS  = $(TEST_BASE) -exec "'$(CURDIR)/scripts/test-exec'" $(TESTFLAGS)
 SUMMARY   := $(GO) run -trimpath ./test/internal/summary
 GO_TEST    = $(WITH_RXED) $(SUMMARY) $(GO) test $(TEST_ARGS)
 
-.PHONY: all bin/rxed install uninstall dist demo test race conformance test-apps compat interop platforms
+.PHONY: all bin/rxed install uninstall dist demo test race conformance test-apps test-strict test-unlucky compat interop platforms
 .PHONY: fuzz soak bench vet lint cross packages clean help
 
 all: bin/rxed ## Build bin/rxed
@@ -68,6 +68,18 @@ conformance: bin/rxed ## rdma-core's own test suite, on every device
 test-apps: bin/rxed ## libfabric, UCX, Open MPI and fio
 	@scripts/packages test apps
 	$(GO_TEST) -tags apps ./test/apps
+
+# Of these packages' tests, those that run correct programs to their end.
+HARSHER = $(GO_TEST) -tags apps ./test/stock ./test/connections ./test/apps -run \
+	'Pingpong|Perftest$$|Verifier$$|Rping$$|Ucmatose$$|Udaddy|Mckey|Examples|Rstream|Rcopy|Qperf|Libfabric|UCX|Fio|Visible|MPI'
+
+test-strict: bin/rxed ## Stock programs and middleware under --strict
+	@scripts/packages test apps
+	RXED_TEST_MODE=strict $(HARSHER)
+
+test-unlucky: bin/rxed ## The same under --fault unlucky
+	@scripts/packages test apps
+	RXED_TEST_MODE=unlucky $(HARSHER)
 
 compat: bin/rxed ## Nothing that a release offered has broken
 	@scripts/packages test

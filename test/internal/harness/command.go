@@ -38,7 +38,7 @@ func (h *Host) Rxed(args ...string) Command {
 // there is one, and otherwise an automatic daemon.
 func (h *Host) Run(argv ...string) Command {
 	c := h.Command(argv...)
-	c.underRxed = true
+	c.underRxed, c.runFlags = true, h.modeFlags()
 	return c
 }
 
