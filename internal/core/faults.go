@@ -38,6 +38,7 @@ func (c *Core) AddFaults(texts []string, seed uint64, run *Run) ([]report.Fault,
 	for _, r := range added {
 		c.log.Info("fault rule added", "id", r.ID, "rule", r.Text, "seed", r.Seed)
 	}
+	c.engine.Reconsider()
 	return describeFaults(added), err
 }
 
@@ -66,6 +67,7 @@ func (c *Core) RemoveFaults(ids ...int) ([]report.Fault, error) {
 		c.faults.Remove(r)
 		c.log.Info("fault rule removed", "id", r.ID, "rule", r.Text, "fired", r.Fired)
 	}
+	c.engine.Reconsider()
 	return describeFaults(found), nil
 }
 

@@ -71,7 +71,7 @@ type Counters struct {
 // Count adds a burst to the totals.
 func (t *Traffic) Count(path *Path, packets []roce.Packet) {
 	t.Packets += uint64(len(packets))
-	if path.Dst.IsMulticast() {
+	if len(packets) > 0 && packets[0].DestQP == roce.MulticastQPN && path.Dst.IsMulticast() {
 		t.Multicast += uint64(len(packets))
 	}
 	for i := range packets {

@@ -59,8 +59,7 @@ type qpContext struct {
 	path link.Path
 	// mtu is the path MTU in bytes.
 	mtu int
-	// watched says that the observer wants to see the present turn, or run of packets.
-	watched bool
+	interest
 }
 
 func newContext(config QPConfig, s *shared, w watch) qpContext {

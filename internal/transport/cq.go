@@ -22,8 +22,7 @@ type CQConfig struct {
 type CQ struct {
 	CQConfig
 	shared *shared
-	// watched says that the observer may hold completions back.
-	watched        bool
+	interest
 	dirty, overrun bool
 }
 
@@ -33,9 +32,7 @@ func (s *shared) NewCQ(config CQConfig) *CQ {
 }
 
 func (cq *CQ) add(c *ib.Completion) {
-	if !cq.dirty {
-		cq.watched = cq.shared.config.Observer.Watches(cq.Owner)
-	}
+	cq.refresh(cq.shared, cq.Owner)
 	held := cq.watched && cq.shared.config.Observer.Hold(cq, c)
 	if !held {
 		cq.Deliver(c)

@@ -76,6 +76,8 @@ type shared struct {
 	keys        keyTable
 	srqs        map[roce.SRQN]*SRQ
 	unpublished []*CQ
+	// epoch counts the calls of Reconsider.
+	epoch uint64
 
 	stores storeBatch
 	spare  wqePool

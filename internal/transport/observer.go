@@ -13,8 +13,8 @@ import (
 // Observer watches the transport. [Strict], [Unlucky], the [Explainer] and fault rules are observers.
 // Only an observer that asks for them costs a call for each request or completion.
 type Observer interface {
-	// Watches is asked for each turn of a QP, run of packets and series of completions.
-	// It turns on the methods from Fetched to Hold.
+	// Watches turns on the methods from Fetched to Hold, for a QP or a CQ.
+	// Its answer stands until [Engine.Reconsider].
 	Watches(*ib.Owner) bool
 	// Fetched shows a send request that has passed its checks and has not started. The observer may fail or delay it.
 	Fetched(*QP, *WQE)
@@ -181,6 +181,26 @@ func (all observers) Forget(owner *ib.Owner) {
 	for _, o := range all {
 		o.Forget(owner)
 	}
+}
+
+// Reconsider makes each queue ask the observer again whether it is watched.
+func (s *shared) Reconsider() { s.epoch++ }
+
+// interest remembers whether the observer watches a queue.
+type interest struct {
+	watched bool
+	owner   *ib.Owner
+	epoch   uint64
+}
+
+func (i *interest) refresh(s *shared, owner *ib.Owner) {
+	if i.owner != owner || i.epoch != s.epoch {
+		i.ask(s, owner)
+	}
+}
+
+func (i *interest) ask(s *shared, owner *ib.Owner) {
+	*i = interest{s.config.Observer.Watches(owner), owner, s.epoch}
 }
 
 // watch is the observer as the parts of one QP see it.

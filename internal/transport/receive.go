@@ -29,14 +29,14 @@ func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) 
 	first := &run[0]
 	drop := func(port *link.Port, cause link.Drop) { port.Counters.Drops[cause] += uint64(len(run)) }
 	qp := e.qps[first.DestQP]
-	switch {
+	switch multicast := path.Dst.IsMulticast(); {
 	case !first.Opcode.Valid():
 		drop(via, link.DropOpcode)
 	case first.PKey|fullMember != roce.DefaultPKey:
 		drop(via, link.DropPKey)
-	case path.Dst.IsMulticast() && first.Opcode.Service() == roce.UD && first.DestQP == roce.MulticastQPN:
+	case multicast && first.Opcode.Service() == roce.UD && first.DestQP == roce.MulticastQPN:
 		e.receiveMulticast(via, path, run)
-	case path.Dst.IsMulticast():
+	case multicast:
 		drop(via, link.DropUnknownQP)
 	case first.DestQP == roce.ManagementQPN && first.Opcode == roce.UD.Opcode(roce.SendOnly):
 		for i := range run {
@@ -79,7 +79,7 @@ func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 		run = qp.dropOversize(run)
 	}
 	qp.totals.Received.Count(path, run)
-	qp.watched = qp.watch.observer.Watches(qp.Owner)
+	qp.refresh(qp.shared, qp.Owner)
 	if opcode.IsResponse() {
 		qp.takeResponses(run)
 	} else {

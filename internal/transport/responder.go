@@ -344,6 +344,9 @@ func (r *responder) dropMessage(from *link.Path, p *roce.Packet, refused *refusa
 
 // addReplies adds as many of the queued replies as fit to an empty burst. It returns a refusal that is to fail the QP.
 func (r *responder) addReplies(b *burst) *refusal {
+	if !r.replies.pending() {
+		return nil
+	}
 	refused, psn := r.replies.fill(b)
 	if refused != nil {
 		r.expected = psn

@@ -96,6 +96,7 @@ func (s *sim) inject(seed uint64, texts ...string) {
 			s.Fatal(err)
 		}
 	}
+	s.engine.Reconsider()
 }
 
 // cable is a network link to one port.

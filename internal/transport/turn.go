@@ -89,7 +89,7 @@ func (qp *QP) transmit() (more bool) {
 	b.reset(burstPackets)
 	allowance := qp.congestion.Allowance()
 	room, _ := backpressure.Room(qp.QPN, link.Requests)
-	qp.watched = qp.watch.observer.Watches(qp.Owner)
+	qp.refresh(qp.shared, qp.Owner)
 	start := qp.outstanding.next
 	state := qp.requester.fill(b, min(allowance, room))
 	qp.blocked = state == blocked || state == throttled

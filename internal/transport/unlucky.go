@@ -12,6 +12,7 @@ import (
 
 // Luck decides how late things happen. Each call is about the QP's next occasion, and 0 means on time.
 type Luck interface {
+	// Unlucky may change only with an [Engine.Reconsider].
 	Unlucky(*ib.Owner) bool
 	LateStart(roce.QPN) time.Duration
 	LateCompletion(qpn roce.QPN, receive bool) time.Duration

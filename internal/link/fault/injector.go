@@ -88,7 +88,7 @@ type Injector struct {
 	// watchers are the rules that look at packets.
 	watchers []*Installed
 	unlucky  []*Installed
-	// failsRequests says that a complete= rule is at work.
+	// failsRequests says that a complete= rule is installed.
 	failsRequests bool
 	flows         map[roce.QPN]*flow
 	// strays stands for all QPs that this daemon does not have.
@@ -223,14 +223,11 @@ func (in *Injector) happen(r *Installed) {
 func (in *Injector) reconcile() {
 	in.watchers, in.unlucky, in.failsRequests = nil, nil, false
 	for _, r := range in.rules {
-		if r.phase != matching && r.phase != triggered {
-			continue
-		}
 		in.failsRequests = in.failsRequests || r.Action == Complete
 		if r.Action == Unlucky {
 			in.unlucky = append(in.unlucky, r)
 		}
-		if r.watchesPackets() {
+		if (r.phase == matching || r.phase == triggered) && r.watchesPackets() {
 			in.watchers = append(in.watchers, r)
 		}
 	}
@@ -308,7 +305,7 @@ func (in *Injector) Verb(owner *ib.Owner, port *link.Port, verb string) *ib.Refu
 	return &ib.Refusal{Errno: r.errno, Reason: r.Reason()}
 }
 
-// FailsRequests reports whether Request needs to see new send requests.
+// FailsRequests reports whether Request needs to see new send requests. Only Add and Remove change that.
 func (in *Injector) FailsRequests() bool { return in.failsRequests }
 
 // Request returns the status that a new send request is to fail with, or [ib.Success].

@@ -30,7 +30,7 @@ const (
 	numOccasions
 )
 
-// Unlucky reports whether an unlucky rule may apply to an owner's queues.
+// Unlucky reports whether an unlucky rule may apply to an owner's queues. Only Add and Remove change that.
 func (in *Injector) Unlucky(owner *ib.Owner) bool {
 	return in.unlucky != nil && slices.ContainsFunc(in.unlucky, func(r *Installed) bool { return r.owns(owner) })
 }
@@ -65,7 +65,7 @@ func (in *Injector) lateness(qpn roce.QPN, o occasion) (late time.Duration) {
 	}
 	event := identity(mix(qp.Identity, uint64(o), *count))
 	for _, r := range in.unlucky {
-		if !r.covers(qp.Owner, qp.Port) || r.qp != 0 && r.qp != qpn {
+		if r.phase != matching || !r.covers(qp.Owner, qp.Port) || r.qp != 0 && r.qp != qpn {
 			continue
 		}
 		r.Matched++
