@@ -33,13 +33,14 @@ static int64_t now(void)
  * busy thread it costs a whole time slice, whereas a sleeper is woken on time.
  * in_a_row counts the thread's empty polls since its last completion, from 1,
  * and last_batch the completions that it took in a row before them.
+ * Returns true if the thread gave way.
  */
-void after_empty_poll(unsigned long in_a_row, unsigned long last_batch)
+bool after_empty_poll(unsigned long in_a_row, unsigned long last_batch)
 {
 	int64_t start = now();
 	if (start >= crowded_until) {
 		if (in_a_row > 1 && start - resumed < BETWEEN_YIELDS)
-			return;
+			return false;
 		sched_yield();
 		resumed = now();
 		int64_t took = resumed - start, crowded = took * CROWDED_FOR;
@@ -48,11 +49,14 @@ void after_empty_poll(unsigned long in_a_row, unsigned long last_batch)
 			bool again = start - crowded_until < took;
 			crowded_until = resumed + (!again ? 0 : crowded < LONGEST_CROWDED ? crowded : LONGEST_CROWDED);
 		}
-	} else if (in_a_row % POLLS_PER_NAP == 0) {
-		bool streaming = last_batch >= STREAMING_BATCH && in_a_row == POLLS_PER_NAP;
-		/* The timer's slack adds about 50 microseconds. Unlike nanosleep, it is no cancellation point. */
-		int saved = errno;
-		syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = streaming ? STREAMING_NAP : 1}, NULL);
-		errno = saved;
+		return true;
 	}
+	if (in_a_row % POLLS_PER_NAP)
+		return false;
+	bool streaming = last_batch >= STREAMING_BATCH && in_a_row == POLLS_PER_NAP;
+	/* The timer's slack adds about 50 microseconds. Unlike nanosleep, it is no cancellation point. */
+	int saved = errno;
+	syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = streaming ? STREAMING_NAP : 1}, NULL);
+	errno = saved;
+	return true;
 }

@@ -195,7 +195,7 @@ void replace_unknown_netdev(char *path, size_t size);
 
 /* idle.c: what a thread does when it finds no completion. */
 
-void after_empty_poll(unsigned long in_a_row, unsigned long last_batch);
+bool after_empty_poll(unsigned long in_a_row, unsigned long last_batch);
 
 /* verbs.c: the access flags that libibverbs is leaving out of the registration that this thread is making. */
 uint32_t dropped_access(void);

@@ -66,8 +66,7 @@ static int posted_list(uint32_t queue, enum post_call call, int error, void **ba
 
 static _Thread_local unsigned long empty_polls, batch;
 
-/* Returns true if no completion can come any more. */
-static bool polled(struct verbs_cq *cq, int found)
+static void note_poll(struct verbs_cq *cq, int found)
 {
 	if (bell_state(BELL_FIRST_CQ + cq->handle) == BELL_ARMED)
 		set_bell_state(BELL_FIRST_CQ + cq->handle, BELL_READY);
@@ -75,28 +74,39 @@ static bool polled(struct verbs_cq *cq, int found)
 		note_progress();
 		batch = (empty_polls ? 0 : batch) + found;
 		empty_polls = 0;
-		return false;
 	}
-	after_empty_poll(++empty_polls, batch);
-	return empty_polls % POLLS_PER_CHECK == 0 && daemon_gone();
+}
+
+/*
+ * Follows an empty poll, and returns true if the CQ must be polled again. After a pause, "empty" is
+ * old news: libfabric would then see a disconnection before the completions that came ahead of it.
+ * And a daemon that has gone flushed all queues first.
+ */
+static bool pause_polling(bool *gone)
+{
+	bool paused = after_empty_poll(++empty_polls, batch);
+	*gone = empty_polls % POLLS_PER_CHECK == 0 && daemon_gone();
+	return paused || *gone;
 }
 
 static int wrapped_poll_cq(poll_fn *real, struct verbs_cq *cq, int count, void *completions)
 {
+	bool gone = false;
 	int found = real(cq, count, completions);
-	if (!polled(cq, found))
-		return found;
-	found = real(cq, count, completions); /* The daemon flushes all queues before it stops. */
-	return found ? found : -EIO;
+	if (!found && pause_polling(&gone))
+		found = real(cq, count, completions);
+	note_poll(cq, found);
+	return !found && gone ? -EIO : found;
 }
 
 static int wrapped_start_poll(start_poll_fn *real, struct verbs_cq *cq, void *attributes)
 {
+	bool gone = false;
 	int error = real(cq, attributes);
-	if (!polled(cq, error != ENOENT))
-		return error;
-	error = real(cq, attributes);
-	return error == ENOENT ? EIO : error;
+	if (error == ENOENT && pause_polling(&gone))
+		error = real(cq, attributes);
+	note_poll(cq, error != ENOENT);
+	return error == ENOENT && gone ? EIO : error;
 }
 
 /* The rxe provider rings by itself, with a write. */
