@@ -46,7 +46,8 @@ func InstallShim() (string, error) {
 		}
 		problems = append(problems, err)
 	}
-	return "", fmt.Errorf("no folder can hold the preloaded library; point XDG_RUNTIME_DIR at one that can:\n%w", errors.Join(problems...))
+	return "", fmt.Errorf("no folder can hold the preloaded library; point XDG_RUNTIME_DIR at one that can:\n%w",
+		errors.Join(problems...))
 }
 
 // InstallShimIn is [InstallShim] into a folder that only this user can write to.
@@ -127,7 +128,8 @@ func compileShim() ([]byte, error) {
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "TMPDIR="+dir)
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("%s could not compile the preloaded library, which needs glibc's headers (apt install libc6-dev): %w\n%s",
+		return nil, fmt.Errorf("%s could not compile the preloaded library, "+
+			"which needs glibc's headers (apt install libc6-dev): %w\n%s",
 			compiler[0], err, bytes.TrimSpace(out))
 	}
 	return os.ReadFile(filepath.Join(dir, "shim.so"))

@@ -216,7 +216,8 @@ func (c Config) Dial(ctx context.Context, address string) (*Conn, error) {
 		if conn, err = c.dial(ctx, to); err == nil {
 			return conn, nil
 		}
-		if rejection, ok := errors.AsType[*RejectError](err); ctx.Err() != nil || ok && rejection.Reason == roce.RejectConsumer {
+		rejection, ok := errors.AsType[*RejectError](err)
+		if ctx.Err() != nil || ok && rejection.Reason == roce.RejectConsumer {
 			break
 		}
 	}
@@ -239,7 +240,8 @@ func (c Config) dial(ctx context.Context, to sockaddr.Addr) (*Conn, error) {
 
 func (c *Conn) resolve(ctx context.Context, to sockaddr.Addr) error {
 	const timeoutMS = 2000
-	if err := tell(c.id, abi.CMCmdResolveIP, abi.CMResolveIP{ID: c.id.handle, DstAddr: shortAddr(to), TimeoutMS: timeoutMS}); err != nil {
+	resolve := abi.CMResolveIP{ID: c.id.handle, DstAddr: shortAddr(to), TimeoutMS: timeoutMS}
+	if err := tell(c.id, abi.CMCmdResolveIP, resolve); err != nil {
 		return err
 	}
 	if _, err := c.id.await(ctx, abi.CMAddrResolved); err != nil {

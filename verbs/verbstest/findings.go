@@ -34,7 +34,8 @@ func (f *Fabric) judge() {
 	f.tb.Helper()
 	findings := f.Findings()
 	for _, words := range *f.expected {
-		if !slices.ContainsFunc(findings, func(found report.Finding) bool { return strings.Contains(found.Message, words) }) {
+		says := func(found report.Finding) bool { return strings.Contains(found.Message, words) }
+		if !slices.ContainsFunc(findings, says) {
 			f.tb.Errorf("verbstest: no finding says %q", words)
 		}
 	}

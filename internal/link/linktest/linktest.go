@@ -167,7 +167,8 @@ func Write(size, mtu int) (packets []roce.Packet) {
 		data[i] = byte(i + i>>8)
 	}
 	for offset := 0; offset < size; offset += mtu {
-		p := roce.Packet{DestQP: 7, PKey: roce.DefaultPKey, PSN: roce.PSN(len(packets)), Payload: data[offset:min(offset+mtu, size)]}
+		payload := data[offset:min(offset+mtu, size)]
+		p := roce.Packet{DestQP: 7, PKey: roce.DefaultPKey, PSN: roce.PSN(len(packets)), Payload: payload}
 		switch first, last := offset == 0, offset+mtu >= size; {
 		case first && last:
 			p.Opcode, p.Length = roce.RC.Opcode(roce.WriteOnly), uint32(size)
