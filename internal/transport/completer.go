@@ -205,6 +205,17 @@ func (c *completer) flush(posted func() *WQE, limit int) (flushed int) {
 	return flushed
 }
 
+// showFinished shows the observer the unreliable requests that the next burst finishes. That cannot wait until they
+// complete: if they arrive in their own process, a receive tells the program first that their buffers are free.
+func (c *completer) showFinished() {
+	for w := c.sends.head; w != nil && w.finished(c.sends.acked); w = w.following {
+		if w.watched {
+			w.watched = false
+			c.watch.retired(w)
+		}
+	}
+}
+
 // discard drops the outstanding requests without completions.
 func (c *completer) discard() {
 	for c.sends.head != nil {

@@ -18,7 +18,7 @@ type Observer interface {
 	Watches(*ib.Owner) bool
 	// Fetched shows a send request that has passed its checks and has not started. The observer may fail or delay it.
 	Fetched(*QP, *WQE)
-	// Retired shows such a request again when it completes or is discarded.
+	// Retired shows such a request again when it completes or is discarded; on UC and UD, as its last packet leaves.
 	Retired(*QP, *WQE)
 	// Postpone returns for how long to keep a packet of a write to a region with relaxed ordering from memory.
 	Postpone(*QP) time.Duration

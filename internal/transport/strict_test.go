@@ -62,6 +62,23 @@ func TestStrictKeepsTheOrderOfCompletions(t *testing.T) {
 	}
 }
 
+// A program may reuse the buffer of an unreliable send once it knows that the message has arrived, as UCX does.
+func TestStrictChecksAnUnreliableSendBeforeItsOwnProcessSeesItArrive(t *testing.T) {
+	s := newSim(t, 1)
+	s.run = &ib.Run{Strict: true}
+	a := s.newEnd(0, ib.UC, 1024, nil)
+	s.connect(a, a, nil)
+	a.expect(a.sge(512, 8))
+	a.post(a.request(ib.Send, a, 0, 8))
+	a.Serve()
+	s.await(func() bool { return len(a.received) == 1 })
+	a.memory.Bytes[0]++
+	a.finish()
+	if len(s.findings) > 0 {
+		t.Errorf("got the findings %v", s.findings)
+	}
+}
+
 func TestStrictNamesTheRequestThatUsesADeregisteredRegion(t *testing.T) {
 	for name, c := range map[string]struct {
 		opcode ib.Opcode

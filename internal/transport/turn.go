@@ -119,6 +119,9 @@ func (qp *QP) sendRequests(b *burst, start sequence) {
 		qp.retransmitter.sent(start, repeated > 0)
 	} else {
 		sends.acked = sends.next
+		if qp.watched {
+			qp.completer.showFinished()
+		}
 	}
 	if qp.Type != ib.UD {
 		qp.send(&qp.path, b.packets)
