@@ -111,8 +111,9 @@ vet: ## go vet, and the C compiler's warnings
 	find . -name '*.c' -not -path '*/testdata/*' -not -path './.*' -print0 | \
 		xargs -0 -r -n 1 $(CC) -D_GNU_SOURCE= -O2 $(WARNINGS) -c -o /dev/null
 
+# The linter's cache holds paths, and gives false findings once another checkout that shared it has gone.
 lint: ## golangci-lint, at the pinned version
-	scripts/golangci-lint run --build-tags $(TAGS) $(PKGS)
+	GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' scripts/golangci-lint run --build-tags $(TAGS) $(PKGS)
 
 cross: ## Build for linux/arm64, and the portable packages for macOS and Windows
 	@scripts/packages cross
