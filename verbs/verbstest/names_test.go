@@ -1,7 +1,6 @@
 package verbstest_test
 
 import (
-	"fmt"
 	"syscall"
 	"testing"
 
@@ -13,21 +12,9 @@ import (
 func TestHostNamesInSeveralBubbles(t *testing.T) {
 	inBubbles(t, func(t *testing.T, model string) {
 		config := cm.Config{Host: new(verbstest.NewFabric(t, model).Host())}
-		listener, err := config.Listen("localhost:0")
-		wantError(t, err, nil, "")
-		defer listener.Close()
-		accepted := make(chan *cm.Conn)
-		go func() {
-			conn, _ := listener.Accept(t.Context())
-			accepted <- conn
-		}()
-		client, err := config.Dial(t.Context(), fmt.Sprint("localhost:", listener.Addr().Port()))
-		wantError(t, err, nil, "")
-		defer client.Close()
-		server := <-accepted
-		defer server.Close()
+		connect(t, config, "localhost:0", "localhost")
 
-		_, err = config.Dial(t.Context(), "server.invalid:1")
+		_, err := config.Dial(t.Context(), "server.invalid:1")
 		wantError(t, err, syscall.EINVAL, "give an IP address or localhost")
 	})
 }

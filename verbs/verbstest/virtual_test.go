@@ -67,19 +67,7 @@ func converse(t *testing.T, model string, seed uint64) []byte {
 		f.Inject("delay=1ms,jitter=1ms")
 
 		config := cm.Config{Host: new(f.Host())}
-		listener, err := config.Listen(":0")
-		wantError(t, err, nil, "")
-		defer listener.Close()
-		accepted := make(chan *cm.Conn)
-		go func() {
-			conn, _ := listener.Accept(t.Context())
-			accepted <- conn
-		}()
-		client, err := config.Dial(t.Context(), fmt.Sprint("127.0.0.1:", listener.Addr().Port()))
-		wantError(t, err, nil, "")
-		defer client.Close()
-		server := <-accepted
-		defer server.Close()
+		client, server := connect(t, config, ":0", "127.0.0.1")
 
 		const size = 100_000
 		source, err := client.PD().RegisterMR(bytes.Repeat([]byte("seed"), size/4), 0)
@@ -137,4 +125,23 @@ func TestThePlaceOfATinyBufferChangesNoPacket(t *testing.T) {
 	if !bytes.Equal(capture(0), capture(3)) {
 		t.Error("the same seed gave other packets")
 	}
+}
+
+// connect listens at an address and dials its port on a host. The test's end closes all three.
+func connect(t *testing.T, config cm.Config, address, host string) (client, server *cm.Conn) {
+	t.Helper()
+	listener, err := config.Listen(address)
+	wantError(t, err, nil, "")
+	t.Cleanup(func() { _ = listener.Close() })
+	accepted := make(chan *cm.Conn)
+	go func() {
+		conn, _ := listener.Accept(t.Context())
+		accepted <- conn
+	}()
+	client, err = config.Dial(t.Context(), fmt.Sprint(host, ":", listener.Addr().Port()))
+	wantError(t, err, nil, "")
+	t.Cleanup(func() { _ = client.Close() })
+	server = <-accepted
+	t.Cleanup(func() { _ = server.Close() })
+	return client, server
 }
