@@ -18,7 +18,7 @@ type Client struct {
 	// Bytes is the client's own view of [Size] zeroed bytes at Addr. The address after them is not mapped.
 	Addr  uint64
 	Bytes []byte
-	// End makes the client go, as by exit or exec. It is nil if this one cannot.
+	// End makes the client go, as by exit or exec.
 	End func()
 }
 
@@ -128,9 +128,6 @@ func view(t *testing.T, c Client) {
 }
 
 func gone(t *testing.T, c Client) {
-	if c.End == nil {
-		t.Skip("this client cannot end")
-	}
 	c.End()
 	span := memory.Span{Addr: c.Addr, Data: []byte{1}}
 	mustStop(t, c.Space.Write, 0, memory.ErrGone, span)
