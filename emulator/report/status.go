@@ -17,7 +17,7 @@ type Status struct {
 	Faults        []Fault    `json:"faults"`
 }
 
-// Device is a device with its totals since the daemon started.
+// Device is a device with its totals since the daemon started. Link, Up, MTU, LID and GIDs are those of port 1.
 type Device struct {
 	Name  string `json:"name"`
 	Model string `json:"model"`
@@ -29,6 +29,19 @@ type Device struct {
 	// Objects counts what exists now, by kind.
 	Objects map[string]int `json:"objects"`
 	// Counters holds every counter, zero or not. A family's members share a prefix.
+	Counters map[string]uint64 `json:"counters"`
+	// Ports is set if the device has more than one. Counters is then the sum of theirs.
+	Ports []Port `json:"ports,omitempty"`
+}
+
+// Port is one of the ports of a [Device].
+type Port struct {
+	Number   uint8             `json:"number"`
+	Link     string            `json:"link"`
+	Up       bool              `json:"up"`
+	MTU      int               `json:"mtu"`
+	LID      uint16            `json:"lid,omitempty"`
+	GIDs     []GID             `json:"gids"`
 	Counters map[string]uint64 `json:"counters"`
 }
 
@@ -61,6 +74,7 @@ type GID struct {
 	Index     int        `json:"index"`
 	Address   netip.Addr `json:"address"`
 	Interface string     `json:"interface"`
+	RoCEv1    bool       `json:"roce_v1,omitempty"`
 }
 
 // Client is a connected process.
@@ -75,6 +89,7 @@ type Client struct {
 type QP struct {
 	QPN    roce.QPN `json:"qpn"`
 	Device string   `json:"device"`
+	Port   uint8    `json:"port"`
 	Type   string   `json:"type"`
 	State  string   `json:"state"`
 	Peer   *Peer    `json:"peer,omitempty"`

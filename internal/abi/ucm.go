@@ -51,7 +51,9 @@ const (
 	CMRejected        CMEventType = 8
 	CMEstablished     CMEventType = 9
 	CMDisconnected    CMEventType = 10
+	CMDeviceRemoval   CMEventType = 11
 	CMMulticastJoin   CMEventType = 12
+	CMAddrChange      CMEventType = 14
 	CMTimeWaitExit    CMEventType = 15
 	CMUserEvent       CMEventType = 18
 	CMInternalEvent   CMEventType = 19

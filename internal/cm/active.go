@@ -43,7 +43,7 @@ func (id *endpoint) fillRequestData(room []byte, param *abi.CMConnParam) error {
 }
 
 func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	switch {
 	case err != nil:
 		return err

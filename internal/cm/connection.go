@@ -7,7 +7,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/clock"
-	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -84,7 +83,7 @@ type connection struct {
 	// id is nil before the program has fetched the request, and after it has destroyed the id.
 	id     *endpoint
 	owner  *ib.Owner
-	device *device.Device
+	device *devicePort
 	route  route
 	state  state
 
@@ -112,7 +111,7 @@ type connection struct {
 	why ib.Reason
 }
 
-func (m *Manager) newConnection(owner *ib.Owner, dev *device.Device, r route, qpType ib.QPType) *connection {
+func (m *Manager) newConnection(owner *ib.Owner, dev *devicePort, r route, qpType ib.QPType) *connection {
 	c := &connection{
 		m: m, owner: owner, device: dev, route: r, qpType: qpType,
 		receivePSN: roce.PSN(m.Random.Uint32()) & roce.MaxPSN, ackTimeout: r.lifetime + 1,

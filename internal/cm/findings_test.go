@@ -33,7 +33,7 @@ func TestMessagesAreCountedOnADeviceThatTheRunSees(t *testing.T) {
 	client.dial(serverAddr)
 	handshake(server, client)
 	var received []uint64
-	for _, device := range d.Devices {
+	for _, device := range d.ports {
 		received = append(received, device.Port.Counters.Received.Packets)
 	}
 	sent := func(run *ib.Run) uint64 { return run.TrafficOn("rxe1").PacketsSent }

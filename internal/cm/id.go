@@ -5,7 +5,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
-	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/node"
@@ -22,13 +21,15 @@ const (
 	addressResolved
 	routeResolved
 	connecting
+	// removed follows the removal or the failure of the id's device.
+	removed
 )
 
 func (s idState) String() string {
 	return [...]string{
 		"has no address yet", "is bound, with no destination", "is listening",
 		"has already resolved its address, and has not called rdma_resolve_route",
-		"has resolved its route, and has no connection", "already belongs to a connection",
+		"has resolved its route, and has no connection", "already belongs to a connection", "has lost its device",
 	}[s]
 }
 
@@ -36,6 +37,8 @@ func (s idState) String() string {
 type endpoint struct {
 	channel *channel
 	handle  abi.Handle
+	// serial is the id's place among all of the daemon.
+	serial uint64
 	// uid is the library's name for the id.
 	uid    uint64
 	space  abi.PortSpace
@@ -48,7 +51,7 @@ type endpoint struct {
 	// acceptedOn is the service of the listener that the id came from, if any.
 	acceptedOn service
 	// device is nil until an address other than the wildcard is chosen.
-	device     *device.Device
+	device     *devicePort
 	route      route
 	connection *connection
 
@@ -99,7 +102,8 @@ func (ch *channel) findID(handle abi.Handle) (*endpoint, error) {
 
 func (ch *channel) newID(space abi.PortSpace, qpType ib.QPType) *endpoint {
 	id := &endpoint{channel: ch, space: space, qpType: qpType, events: eventList{kind: ofID}}
-	id.dualStack = true
+	id.manager().everIDs++
+	id.serial, id.dualStack = id.manager().everIDs, true
 	id.handle = ch.client.ids.add(id)
 	ch.ids[id.handle] = id
 	return id
@@ -155,7 +159,7 @@ func (id *endpoint) destroy() {
 }
 
 func (ch *channel) setOption(_ *call, cmd *abi.CMSetOption) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	if err != nil {
 		return err
 	}

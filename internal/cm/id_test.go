@@ -124,11 +124,11 @@ func TestUnresolvableAddresses(t *testing.T) {
 	p.exit()
 	w.wantFinding("192.0.2.9 cannot be resolved", "link=udp")
 
-	q.m.Devices[0].Port.SetDown(link.Faulted, true)
+	q.m.ports[0].Port.SetDown(link.Faulted, true)
 	q.resolveTo(q.create(), parse(serverAddr))
 	q.expect(abi.CMAddrError, -abi.LinuxErrno(syscall.ENETDOWN))
 	q.exit()
-	w.wantFinding("the port of rxe0 is down")
+	w.wantFinding("port 1 of rxe0 is down")
 }
 
 func TestOldCommandsAgreeWithNewOnes(t *testing.T) {

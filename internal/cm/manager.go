@@ -20,8 +20,9 @@ import (
 
 // Config is what a manager uses of the daemon.
 type Config struct {
-	Clock   *clock.Clock
-	Fabric  *link.Fabric
+	Clock  *clock.Clock
+	Fabric *link.Fabric
+	// Devices are those at the start.
 	Devices []*device.Device
 	Report  ib.Reporter
 	// Random chooses communication ids, starting PSNs and ephemeral ports.
@@ -41,7 +42,10 @@ type Config struct {
 type Manager struct {
 	Config
 
+	ports   []*devicePort
 	clients map[*ib.Owner]*client
+	// everIDs counts the ids that have been made.
+	everIDs uint64
 	bound   map[service][]*endpoint
 
 	// A connection is in connections until it is forgotten, and in byRequest for
@@ -71,6 +75,9 @@ func New(config Config) *Manager {
 		byPeerQP:    map[peerQP]*connection{},
 		accepted:    map[service]map[*client]int{},
 		parked:      map[requestKey]*parkedREQ{},
+	}
+	for _, d := range config.Devices {
+		m.AddDevice(d)
 	}
 	m.spacer = m.Clock.NewTimer(m.sendOldest)
 	return m
@@ -138,7 +145,7 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 		via.Counters.Drops[link.DropNoRoute]++
 		return
 	}
-	a := &arrival{via: via, path: path, port: m.Devices[at].Port}
+	a := &arrival{via: via, path: path, port: m.ports[at].Port}
 	a.port.Counters.Received.Count(path, []roce.Packet{*packet})
 	err := a.Decode(packet.Payload)
 	switch {
@@ -151,17 +158,17 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 	}
 }
 
-// deviceReached returns the index of a device that a message is addressed to, or -1.
+// deviceReached returns the index of a port that a message is addressed to, or -1.
 // Of those that share the address, it prefers one that the processes concerned can see.
 func (m *Manager) deviceReached(via *link.Port, path *link.Path) int {
-	reached := func(d *device.Device) bool { return d.Port.Up() && d.Port.Accepts(via, path) }
+	reached := func(d *devicePort) bool { return d.Port.Up() && d.Port.Accepts(via, path) }
 	if owner := cmp.Or(path.Addressee, path.Sender); owner != nil {
-		seen := func(d *device.Device) bool { return reached(d) && d.VisibleTo(owner) }
-		if at := slices.IndexFunc(m.Devices, seen); at >= 0 {
+		seen := func(d *devicePort) bool { return reached(d) && d.VisibleTo(owner) }
+		if at := slices.IndexFunc(m.ports, seen); at >= 0 {
 			return at
 		}
 	}
-	return slices.IndexFunc(m.Devices, reached)
+	return slices.IndexFunc(m.ports, reached)
 }
 
 func (m *Manager) dispatch(a *arrival) {

@@ -36,7 +36,7 @@ func (ch *channel) joinIP(call *call, cmd *abi.CMJoinIP) error {
 }
 
 func (ch *channel) join(call *call, cmd *abi.CMJoin) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
-	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -20,7 +19,7 @@ type request struct {
 // offer is a request that has found its listener.
 type offer struct {
 	listener      *endpoint
-	device        *device.Device
+	device        *devicePort
 	local, remote sockaddr.Addr
 	data          []byte
 }
@@ -35,7 +34,7 @@ func (m *Manager) findListener(a *arrival, wanted roce.ServiceID, data []byte) (
 	var addresses roce.CMAddresses
 	hasAddresses := addresses.Decode(data)
 	key := serviceOf(wanted)
-	reached := func(d *device.Device) bool { return d.Port.Up() && d.Port.Accepts(a.via, a.path) }
+	reached := func(d *devicePort) bool { return d.Port.Up() && d.Port.Accepts(a.via, a.path) }
 	for _, l := range m.bound[key] {
 		o := offer{listener: l, device: l.device}
 		switch {
@@ -268,7 +267,7 @@ func (c *connection) sendSIDRREP(rep *roce.SIDRREP, modifier uint32) {
 }
 
 func (ch *channel) findConnection(handle abi.Handle) (*connection, error) {
-	id, err := ch.findID(handle)
+	id, err := ch.findLiveID(handle)
 	if err != nil {
 		return nil, err
 	}

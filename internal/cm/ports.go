@@ -7,7 +7,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
-	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -63,7 +62,7 @@ func (ch *channel) bind(_ *call, cmd *abi.CMBind) error {
 }
 
 func (ch *channel) bindID(handle abi.Handle, addr sockaddr.Addr) error {
-	id, err := ch.findID(handle)
+	id, err := ch.findLiveID(handle)
 	if err != nil {
 		return err
 	}
@@ -78,10 +77,10 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 		return ib.Refuse(syscall.EINVAL, "%v is link-local, and the address names no interface", addr.IP).
 			Blamed(ib.MaybeProbe).Hint("Set sin6_scope_id.")
 	}
-	var dev *device.Device
+	var dev *devicePort
 	if !addr.IP.IsUnspecified() {
 		gid := id.manager().gidFor(addr.IP)
-		dev = id.firstDevice(func(d *device.Device) bool { return d.Port.IndexOf(gid) >= 0 })
+		dev = id.firstDevice(func(d *devicePort) bool { return d.Port.IndexOf(gid) >= 0 })
 		if dev == nil {
 			return ib.Refuse(syscall.EADDRNOTAVAIL, "no device of this run has the address %v", addr.IP).
 				Blamed(ib.MaybeProbe).
@@ -123,8 +122,8 @@ func (id *endpoint) spaceFor(addr sockaddr.Addr) (abi.PortSpace, error) {
 }
 
 // firstDevice returns the first matching device that the id's run can see. It prefers one with the id's type of QP.
-func (id *endpoint) firstDevice(match func(*device.Device) bool) (found *device.Device) {
-	for _, d := range id.manager().Devices {
+func (id *endpoint) firstDevice(match func(*devicePort) bool) (found *devicePort) {
+	for _, d := range id.manager().ports {
 		if !d.VisibleTo(id.owner()) || !match(d) {
 			continue
 		}
@@ -138,7 +137,7 @@ func (id *endpoint) firstDevice(match func(*device.Device) bool) (found *device.
 	return found
 }
 
-func (id *endpoint) suits(d *device.Device) bool {
+func (id *endpoint) suits(d *devicePort) bool {
 	return slices.Contains(d.Model.Profile().QPTypes, id.qpType)
 }
 
@@ -200,7 +199,7 @@ func (id *endpoint) admits(ip netip.Addr) bool {
 // covers is admits for the addresses that the id's run can see, so that each emulated host has its own ports.
 func (id *endpoint) covers(ip netip.Addr) bool {
 	gid := id.manager().gidFor(ip)
-	return id.admits(ip) && id.firstDevice(func(d *device.Device) bool { return d.Port.IndexOf(gid) >= 0 }) != nil
+	return id.admits(ip) && id.firstDevice(func(d *devicePort) bool { return d.Port.IndexOf(gid) >= 0 }) != nil
 }
 
 func (id *endpoint) overlaps(other *endpoint) bool {
@@ -210,7 +209,7 @@ func (id *endpoint) overlaps(other *endpoint) bool {
 	case !other.wildcard():
 		return id.covers(other.local.IP)
 	}
-	return id.firstDevice(func(d *device.Device) bool {
+	return id.firstDevice(func(d *devicePort) bool {
 		for _, gid := range d.Port.GIDs() {
 			if id.admits(gid.Addr) && other.covers(gid.Addr) {
 				return true
@@ -221,7 +220,7 @@ func (id *endpoint) overlaps(other *endpoint) bool {
 }
 
 func (ch *channel) listen(_ *call, cmd *abi.CMOrder) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	if err != nil {
 		return err
 	}

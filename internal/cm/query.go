@@ -39,7 +39,7 @@ func (id *endpoint) paths() uint32 {
 }
 
 func (ch *channel) queryRoute(call *call, cmd *abi.CMRequest) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (ch *channel) queryRoute(call *call, cmd *abi.CMRequest) error {
 	}
 	if id.device != nil {
 		src, dst := id.gids()
-		resp.NodeGUID, resp.PortNum = id.device.GUID, 1
+		resp.NodeGUID, resp.PortNum = id.device.GUID, id.device.Port.Number
 		path.SGID, path.DGID, path.PKey = src.As16(), dst.As16(), defaultPKey
 	}
 	respond(call, cmd.Response, resp)
@@ -68,7 +68,7 @@ func (ch *channel) queryRoute(call *call, cmd *abi.CMRequest) error {
 }
 
 func (ch *channel) query(call *call, cmd *abi.CMRequest) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (ch *channel) query(call *call, cmd *abi.CMRequest) error {
 		return ib.Refuse(syscall.ENOSPC, "the response has room for %d bytes, and needs %d", call.room, size)
 	}
 	if id.device != nil {
-		resp.NodeGUID, resp.PortNum, resp.PKey = id.device.GUID, 1, uint16(roce.DefaultPKey)
+		resp.NodeGUID, resp.PortNum, resp.PKey = id.device.GUID, id.device.Port.Number, uint16(roce.DefaultPKey)
 	}
 	respond(call, cmd.Response, resp)
 	return nil
@@ -118,7 +118,7 @@ func (id *endpoint) pathRecords() []byte {
 
 // addressVector describes a path to a program. InfiniBand needs a GRH for multicast only.
 func addressVector(port *link.Port, path *link.Path) abi.AHAttr {
-	attr := abi.AHAttr{DLID: path.DLID, SL: path.SL, PortNum: 1}
+	attr := abi.AHAttr{DLID: path.DLID, SL: path.SL, PortNum: port.Number}
 	if port.LID == 0 || path.Dst.IsMulticast() {
 		attr.IsGlobal = 1
 		attr.GRH = abi.GlobalRoute{
@@ -131,7 +131,7 @@ func addressVector(port *link.Port, path *link.Path) abi.AHAttr {
 }
 
 func (ch *channel) initQPAttr(call *call, cmd *abi.CMRequest) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func (ch *channel) initQPAttr(call *call, cmd *abi.CMRequest) error {
 	if cmd.Arg > uint32(ib.Error) {
 		return ib.Refuse(syscall.EINVAL, "%d is not a QP state", cmd.Arg)
 	}
-	attr := abi.CMQPAttr{QPState: cmd.Arg, PortNum: 1}
+	attr := abi.CMQPAttr{QPState: cmd.Arg, PortNum: id.device.Port.Number}
 	mask := ib.AttrState | ib.AttrPKeyIndex | ib.AttrPort
 	switch {
 	case id.qpType == ib.UD:

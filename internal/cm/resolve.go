@@ -9,7 +9,6 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
-	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -34,8 +33,8 @@ type route struct {
 // gidFor returns the GID that carries an address. All of 127.0.0.0/8 is this
 // host, and host names often resolve to 127.0.1.1.
 func (m *Manager) gidFor(ip netip.Addr) netip.Addr {
-	has := func(d *device.Device) bool { return d.Port.IndexOf(ip) >= 0 }
-	if ip.Is4() && ip.IsLoopback() && !slices.ContainsFunc(m.Devices, has) {
+	has := func(d *devicePort) bool { return d.Port.IndexOf(ip) >= 0 }
+	if ip.Is4() && ip.IsLoopback() && !slices.ContainsFunc(m.ports, has) {
 		return loopback4
 	}
 	return ip
@@ -58,7 +57,7 @@ func (ch *channel) resolveAddr(_ *call, cmd *abi.CMResolveAddr) error {
 }
 
 func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) error {
-	id, err := ch.findID(handle)
+	id, err := ch.findLiveID(handle)
 	if err != nil {
 		return err
 	}
@@ -103,7 +102,7 @@ func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) 
 }
 
 // chooseSource chooses the device and the addresses by which the id reaches its destination.
-func (id *endpoint) chooseSource(pinned *device.Device) bool {
+func (id *endpoint) chooseSource(pinned *devicePort) bool {
 	m, dst := id.manager(), id.remote.IP
 	if dst.IsUnspecified() && !id.wildcard() {
 		dst = id.local.IP
@@ -138,9 +137,9 @@ const (
 	suitable
 )
 
-func (id *endpoint) bestSource(pinned *device.Device, dst netip.Addr) (best *device.Device, src netip.Addr) {
+func (id *endpoint) bestSource(pinned *devicePort, dst netip.Addr) (best *devicePort, src netip.Addr) {
 	m, bestRank := id.manager(), unreachable
-	for _, d := range m.Devices {
+	for _, d := range m.ports {
 		if !d.VisibleTo(id.owner()) || !d.Port.Up() || pinned != nil && d != pinned {
 			continue
 		}
@@ -195,8 +194,8 @@ func sharedBits(a, b netip.Addr) (n int) {
 }
 
 // peers returns the devices of this daemon that have a GID and are on the same network as a port.
-func (m *Manager) peers(port *link.Port, gid netip.Addr) (found []*device.Device) {
-	for _, d := range m.Devices {
+func (m *Manager) peers(port *link.Port, gid netip.Addr) (found []*devicePort) {
+	for _, d := range m.ports {
 		if d.Port.Link == port.Link && (d.Port.LID != 0) == (port.LID != 0) && d.Port.IndexOf(gid) >= 0 {
 			found = append(found, d)
 		}
@@ -204,15 +203,15 @@ func (m *Manager) peers(port *link.Port, gid netip.Addr) (found []*device.Device
 	return found
 }
 
-func (id *endpoint) whyUnreachable(pinned *device.Device) (syscall.Errno, ib.Reason) {
+func (id *endpoint) whyUnreachable(pinned *devicePort) (syscall.Errno, ib.Reason) {
 	m, dst := id.manager(), id.remote.IP
-	down := id.firstDevice(func(d *device.Device) bool {
+	down := id.firstDevice(func(d *devicePort) bool {
 		reaches := func(g link.GID) bool { return m.rank(d.Port, g.Addr, dst) != unreachable }
 		return !d.Port.Up() && (pinned == nil || d == pinned) && slices.ContainsFunc(d.Port.GIDs(), reaches)
 	})
 	switch {
 	case down != nil:
-		return syscall.ENETDOWN, ib.Because("%v cannot be resolved: the port of %s is down", dst, down.Name)
+		return syscall.ENETDOWN, ib.Because("%v cannot be resolved: %v is down", dst, down.Port)
 	case !id.wildcard():
 		return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: there is no way to it from %v on %s",
 			dst, id.local.IP, id.device.Name).
@@ -224,7 +223,7 @@ func (id *endpoint) whyUnreachable(pinned *device.Device) (syscall.Errno, ib.Rea
 }
 
 func (ch *channel) resolveRoute(_ *call, cmd *abi.CMOrder) error {
-	id, err := ch.findID(cmd.ID)
+	id, err := ch.findLiveID(cmd.ID)
 	if err != nil {
 		return err
 	}
@@ -267,7 +266,7 @@ func (id *endpoint) planRoute() {
 }
 
 // localListener returns the owner and the device of the listener in this daemon that the id's route leads to, if any.
-func (id *endpoint) localListener() (*ib.Owner, *device.Device) {
+func (id *endpoint) localListener() (*ib.Owner, *devicePort) {
 	m := id.manager()
 	for _, peer := range m.peers(id.device.Port, id.route.path.Dst) {
 		for _, l := range m.bound[serviceOf(id.remoteService())] {

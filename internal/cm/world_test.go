@@ -57,7 +57,7 @@ type network struct {
 func (n *network) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
 	onWire := link.Path{Src: path.Src, Dst: path.Dst, HopLimit: path.HopLimit}
 	for _, d := range n.world.daemons {
-		for _, dev := range d.Devices {
+		for _, dev := range d.ports {
 			if dev.Port.Link != nil && dev.Port.IndexOf(path.Dst) >= 0 {
 				d.Receive(dev.Port, &onWire, packets)
 			}
@@ -106,7 +106,7 @@ func (w *world) addDaemon(specs ...string) *daemon {
 			}
 		}
 		devices = append(devices,
-			&device.Device{Name: words[0], Model: m, Port: port, GUID: [8]byte{2, byte(len(w.daemons)), byte(i)}})
+			&device.Device{Name: words[0], Model: m, Ports: []*link.Port{port}, GUID: [8]byte{2, byte(len(w.daemons)), byte(i)}})
 	}
 	d.Manager = New(Config{
 		Clock: &w.clock, Fabric: fabric, Devices: devices,

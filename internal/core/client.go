@@ -8,6 +8,7 @@ import (
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/objects"
 	"github.com/rxed-project/rxed/internal/uverbs"
@@ -49,8 +50,18 @@ func (c *Client) Devices() []proto.Device {
 			continue
 		}
 		entry := proto.Device{Name: d.Name, Model: d.Kind.Name, RNIC: d.Model.Profile().RNIC}
-		for _, gid := range d.Port.GIDs() {
-			text, _ := gid.Addr.MarshalText()
+		for _, port := range d.Ports {
+			var described proto.Port
+			for _, gid := range port.GIDs() {
+				described.GIDs = append(described.GIDs, proto.GID{Addr: gid.Addr, RoCEv1: gid.Type == link.RoCEv1})
+			}
+			entry.Ports = append(entry.Ports, described)
+		}
+		for _, gid := range entry.Ports[0].GIDs {
+			var text []byte
+			if !gid.RoCEv1 {
+				text, _ = gid.Addr.MarshalText()
+			}
 			entry.GIDs = append(entry.GIDs, string(text))
 		}
 		listed = append(listed, entry)

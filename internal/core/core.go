@@ -165,8 +165,6 @@ func (c *Core) Close() {
 
 func (c *Core) detachLinks() {
 	for _, d := range c.devices {
-		if d.Port.Link != nil {
-			d.Port.Link.Detach(d.Port)
-		}
+		c.removePorts(d)
 	}
 }

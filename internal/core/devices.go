@@ -16,25 +16,66 @@ import (
 // LoopbackInterface is the interface that sysfs names for an address that the machine lacks.
 const LoopbackInterface = "lo"
 
-// addDevice attaches a device to its link.
+// addDevice attaches a device's ports to their links.
 func (c *Core) addDevice(s *spec, machine Machine) error {
-	port := link.NewPort(s.name, nil, cmp.Or(s.linkConfig.MTU, ib.MTU4096))
-	if s.link == localLink {
-		port.SetGIDs(localGIDs(s.linkConfig.Addresses, machine.Addresses))
-	} else if err := s.driver.Attach(c.fabric, port, s.linkConfig); err != nil {
-		return fmt.Errorf("device %s: %w", s.name, err)
+	d := &device.Device{Name: s.name, Kind: s.kind, Model: s.model, GUID: guidOf(s, machine.Name)}
+	for _, p := range s.ports {
+		if err := c.addPort(d, p, machine.Addresses); err != nil {
+			c.removePorts(d)
+			return fmt.Errorf("device %s: %w", s.name, err)
+		}
 	}
-	if s.model.Profile().InfiniBand {
-		port.LID = uint16(len(c.devices) + 1)
-	}
-	c.fabric.Ports = append(c.fabric.Ports, port)
-	c.devices = append(c.devices, &device.Device{
-		Name: s.name, Kind: s.kind, Model: s.model, Port: port, GUID: guidOf(s, machine.Name), Link: s.link,
-	})
+	c.devices = append(c.devices, d)
 	return nil
 }
 
-// localGIDs returns the table of a device on the local link: its own addresses, or else the machine's.
+func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
+	port := link.NewPort(d.Name, nil, cmp.Or(s.config.MTU, ib.MTU4096))
+	port.Number, port.LinkName, port.GUID = uint8(len(d.Ports)+1), s.link, d.GUID
+	// As on a card, the GUIDs of the ports follow that of the node.
+	port.GUID[7] += port.Number
+	own := link.GID{Addr: link.LinkLocal(port.GUID), Interface: LoopbackInterface}
+	switch profile := d.Model.Profile(); {
+	case profile.PairedGIDs:
+		port.Layout = link.PairedGIDs(own.Addr)
+	case profile.InfiniBand:
+		port.LID, port.Layout = uint16(len(c.fabric.Ports)+1), link.GUIDFirst(own)
+	}
+	switch {
+	case s.link != localLink:
+		if err := s.driver.Attach(c.fabric, port, s.config); err != nil {
+			return err
+		}
+	case port.Number == 1:
+		port.SetGIDs(localGIDs(s.config.Addresses, host))
+	default:
+		port.SetGIDs(localGIDs(s.config.Addresses, laterAddresses(port.Number, own, host)))
+	}
+	d.Ports, c.fabric.Ports = append(d.Ports, port), append(c.fabric.Ports, port)
+	return nil
+}
+
+// removePorts takes a device's ports off their links, and out of the fabric.
+func (c *Core) removePorts(d *device.Device) {
+	for _, port := range d.Ports {
+		if port.Link != nil {
+			port.Link.Detach(port)
+		}
+	}
+	c.fabric.Ports = slices.DeleteFunc(c.fabric.Ports, func(p *link.Port) bool { return slices.Contains(d.Ports, p) })
+}
+
+// laterAddresses stands for the machine's addresses, which belong to port 1, on another port.
+// Their kinds are the same, so that a GID index means IPv4 on all ports or on none.
+func laterAddresses(port uint8, linkLocal link.GID, host []link.GID) []link.GID {
+	loopback := link.GID{Addr: netip.AddrFrom4([4]byte{127, 0, 0, port}), Interface: LoopbackInterface}
+	if len(host) > 0 && host[0].Addr.Is6() {
+		return []link.GID{linkLocal, loopback}
+	}
+	return []link.GID{loopback}
+}
+
+// localGIDs returns the table of a port on the local link: its own addresses, or else the machine's.
 func localGIDs(own []netip.Prefix, host []link.GID) []link.GID {
 	var addresses []netip.Addr
 	for _, prefix := range own {

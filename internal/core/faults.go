@@ -19,6 +19,7 @@ func (c *Core) AddFaults(texts []string, seed uint64, run *Run) ([]report.Fault,
 	names := fault.Names{Verbs: objects.FaultableVerbs()}
 	for _, d := range c.devices {
 		names.Devices = append(names.Devices, d.Name)
+		names.Ports = append(names.Ports, len(d.Ports))
 		if _, ok := d.Model.(device.DoorbellDropper); ok {
 			names.DoorbellLosers = append(names.DoorbellLosers, d.Name)
 		}
@@ -119,11 +120,12 @@ func (s faultSystem) FailQP(qpn roce.QPN, reason ib.Reason) {
 }
 
 func (s faultSystem) deviceAt(port *link.Port) *device.Device {
-	return s.devices[slices.Index(s.fabric.Ports, port)]
+	return s.deviceNamed(port.Name)
 }
 
 func (s faultSystem) FailDevice(port *link.Port, reason ib.Reason) {
 	s.objects.FailDevice(s.deviceAt(port), reason)
+	s.cm.FailDevice(s.deviceAt(port))
 }
 
 func (s faultSystem) DropDoorbells(port *link.Port) (resume func() uint64) {

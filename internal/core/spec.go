@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,28 +11,21 @@ import (
 
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 )
 
-const (
-	localLink  = "local"
-	maxDevices = 32
-)
+const maxDevices = 32
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 
 // spec is a parsed device specification.
 type spec struct {
-	text  string
-	name  string
-	kind  *device.Kind
-	model device.Model
-	// link is the link= value. driver is unset for the local link.
-	link       string
-	driver     link.Driver
-	linkConfig link.Config
-	options    map[string]string
+	text    string
+	name    string
+	kind    *device.Kind
+	model   device.Model
+	ports   []*portSpec
+	options map[string]string
 }
 
 // CheckDevices reports what is wrong with a list of device specifications, short of what only starting them can show.
@@ -71,8 +63,8 @@ func parseSpecs(texts []string, links link.Drivers) ([]*spec, error) {
 		}
 		var err error
 		s.model, err = s.kind.New(s.name, s.options)
-		if err == nil && s.model.Profile().InfiniBand && s.link != localLink {
-			err = errors.New("an InfiniBand port works on the local link only")
+		if err == nil {
+			err = s.checkPorts()
 		}
 		if err != nil {
 			return nil, fmt.Errorf("device %q: %w", s.text, err)
@@ -88,87 +80,106 @@ func modelNames() (names []string) {
 	return names
 }
 
+// checkPorts refuses what the model's ports cannot have.
+func (s *spec) checkPorts() error {
+	profile, limit := s.model.Profile(), link.GIDTableSize-1
+	switch {
+	case profile.PairedGIDs:
+		limit = link.MaxPairedAddresses
+	case profile.InfiniBand:
+		limit-- // for the GID of the port's GUID
+	}
+	for _, p := range s.ports {
+		switch {
+		case profile.InfiniBand && p.link != localLink:
+			return errors.New("an InfiniBand port works on the local link only")
+		case len(p.config.Addresses) > limit:
+			return fmt.Errorf("a port of this device can have %d addresses", limit)
+		}
+	}
+	return nil
+}
+
 func parseSpec(text string, links link.Drivers) (*spec, error) {
 	fields := strings.Split(text, ",")
 	i := slices.Index(modelNames(), fields[0])
 	if i < 0 {
 		return nil, fmt.Errorf("it must start with a model, one of %s", strings.Join(modelNames(), ", "))
 	}
-	s := &spec{text: text, kind: kinds()[i], link: localLink, options: map[string]string{}}
-	s.linkConfig.Options = map[string]string{}
-	given := map[string]string{}
-	for _, field := range fields[1:] {
-		key, value, _ := strings.Cut(field, "=")
-		if value == "" {
-			return nil, fmt.Errorf("%q is not of the form KEY=VALUE", field)
-		}
-		if _, twice := given[key]; twice && key != "addr" {
-			return nil, fmt.Errorf("%s is given twice", key)
-		}
-		given[key] = value
-		if err := s.set(key, value, links); err != nil {
-			return nil, err
-		}
+	s := &spec{text: text, kind: kinds()[i], options: map[string]string{}}
+	given, err := splitKeys(fields[1:])
+	if err != nil {
+		return nil, err
 	}
-	common, linkKeys := []string{"name", "addr", "link", "mtu"}, s.driver.Keys
+	if err := s.takePorts(given, links); err != nil {
+		return nil, err
+	}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		switch {
+		switch value := given[key][0]; {
 		case slices.Contains(s.kind.Keys, key):
-			s.options[key] = given[key]
-		case slices.Contains(linkKeys, key):
-			s.linkConfig.Options[key] = given[key]
-		case !slices.Contains(common, key):
-			return nil, fmt.Errorf("unknown key %q; this model and link have %s", key,
-				strings.Join(slices.Concat(common, s.kind.Keys, linkKeys), ", "))
+			s.options[key] = value
+		case key != "name":
+			return nil, s.unknownKey(key)
+		case !validName.MatchString(value) || value == proto.NodeCM:
+			return nil, fmt.Errorf("%q cannot be a name; use up to 63 letters, digits, '_', '-' and '.'", value)
+		default:
+			s.name = value
 		}
 	}
 	return s, nil
 }
 
-// set takes a key that every device has, and ignores others.
-func (s *spec) set(key, value string, links link.Drivers) error {
-	switch key {
-	case "name":
-		s.name = value
-		if !validName.MatchString(value) || value == proto.NodeCM {
-			return fmt.Errorf("%q cannot be a name; use up to 63 letters, digits, '_', '-' and '.'", value)
+// splitKeys returns the values of each key. Only addresses can be several.
+func splitKeys(fields []string) (map[string][]string, error) {
+	given := map[string][]string{}
+	for _, field := range fields {
+		key, value, _ := strings.Cut(field, "=")
+		switch {
+		case value == "":
+			return nil, fmt.Errorf("%q is not of the form KEY=VALUE", field)
+		case given[key] != nil && key != "addr" && !strings.HasSuffix(key, ".addr"):
+			return nil, fmt.Errorf("%s is given twice", key)
 		}
-	case "addr":
-		return s.addAddress(value)
-	case "mtu":
-		for mtu := ib.MTU256; mtu <= ib.MTU4096; mtu++ {
-			if value == strconv.Itoa(mtu.Bytes()) {
-				s.linkConfig.MTU = mtu
-				return nil
-			}
+		given[key] = append(given[key], value)
+	}
+	return given, nil
+}
+
+// takePorts reads the number of ports and the keys of each, and deletes those from given.
+func (s *spec) takePorts(given map[string][]string, links link.Drivers) error {
+	count := 1
+	if values := given["ports"]; values != nil && s.kind.MaxPorts > 1 {
+		delete(given, "ports")
+		count, _ = strconv.Atoi(values[0]) // what is no number is out of range
+		if count < 1 || count > s.kind.MaxPorts {
+			return fmt.Errorf("ports is %q, and %s can have from 1 to %d", values[0], s.kind.Name, s.kind.MaxPorts)
 		}
-		return fmt.Errorf("mtu is %q, and must be 256, 512, 1024, 2048 or 4096", value)
-	case "link":
-		name, argument, _ := strings.Cut(value, ":")
-		driver, known := links[name]
-		s.link, s.driver, s.linkConfig.Argument = value, driver, argument
-		if !known && value != localLink {
-			names := append([]string{localLink}, slices.Sorted(maps.Keys(links))...)
-			return fmt.Errorf("link is %q, and the links here are %s", value, strings.Join(names, ", "))
+	}
+	for i := range count {
+		port, err := takePort(given, portPrefix(i+1), links)
+		if err != nil {
+			return err
 		}
+		s.ports = append(s.ports, port)
 	}
 	return nil
 }
 
-func (s *spec) addAddress(value string) error {
-	prefix, err := netip.ParsePrefix(value)
-	if addr, addrErr := netip.ParseAddr(value); addrErr == nil {
-		addr = addr.Unmap().WithZone("")
-		prefix, err = netip.PrefixFrom(addr, addr.BitLen()), nil
+func (s *spec) unknownKey(key string) error {
+	for number := len(s.ports) + 1; number <= s.kind.MaxPorts; number++ {
+		if strings.HasPrefix(key, portPrefix(number)) {
+			return fmt.Errorf("%s needs ports=%d", key, number)
+		}
 	}
-	switch addr := prefix.Addr(); {
-	case err != nil || addr.Is4In6():
-		return fmt.Errorf("addr is %q, and must be an IP address, with or without /BITS", value)
-	case addr.IsUnspecified() || addr.IsMulticast():
-		return fmt.Errorf("addr is %q, and must be the address of one host", value)
-	case len(s.linkConfig.Addresses) == link.GIDTableSize-1:
-		return fmt.Errorf("a device can have %d addresses", link.GIDTableSize-1)
+	known := []string{"name"}
+	for i, port := range s.ports {
+		for _, key := range port.keys() {
+			known = append(known, portPrefix(i+1)+key)
+		}
 	}
-	s.linkConfig.Addresses = append(s.linkConfig.Addresses, prefix)
-	return nil
+	if s.kind.MaxPorts > 1 {
+		known = append(known, "ports")
+	}
+	return fmt.Errorf("unknown key %q; this model and link have %s", key,
+		strings.Join(append(known, s.kind.Keys...), ", "))
 }

@@ -97,14 +97,35 @@ func countObjects(into map[string]int, c *objects.Context) {
 }
 
 func (c *Core) describeDevice(d *device.Device) report.Device {
-	port := d.Port
-	described := report.Device{
-		Name: d.Name, Model: d.Kind.Name, Link: d.Link, Up: port.Up(), MTU: port.MTU().Bytes(), LID: port.LID,
-		GIDs: []report.GID{}, Objects: noObjects(), Counters: nameCounters(&port.Counters),
+	var ports []report.Port
+	totals := map[string]uint64{}
+	for _, port := range d.Ports {
+		described := c.describePort(port)
+		ports = append(ports, described)
+		for name, n := range described.Counters {
+			totals[name] += n
+		}
+	}
+	first := ports[0]
+	if len(ports) == 1 {
+		ports = nil
+	}
+	return report.Device{
+		Name: d.Name, Model: d.Kind.Name, Link: first.Link, Up: first.Up, MTU: first.MTU, LID: first.LID,
+		GIDs: first.GIDs, Objects: noObjects(), Counters: totals, Ports: ports,
+	}
+}
+
+func (c *Core) describePort(port *link.Port) report.Port {
+	described := report.Port{
+		Number: port.Number, Link: port.LinkName, Up: port.Up(), MTU: port.MTU().Bytes(), LID: port.LID,
+		GIDs: []report.GID{}, Counters: nameCounters(&port.Counters),
 	}
 	for i, gid := range port.GIDs() {
 		if gid.Addr.IsValid() {
-			described.GIDs = append(described.GIDs, report.GID{Index: i, Address: gid.Addr, Interface: gid.Interface})
+			described.GIDs = append(described.GIDs, report.GID{
+				Index: i, Address: gid.Addr, Interface: gid.Interface, RoCEv1: gid.Type == link.RoCEv1,
+			})
 		}
 	}
 	for action, hits := range c.faults.Hits(port) {
@@ -141,7 +162,8 @@ func nameCounters(c *link.Counters) map[string]uint64 {
 func (c *Core) describeQP(qp objects.QPStatus) report.QP {
 	now := qp.Snapshot()
 	described := report.QP{
-		QPN: qp.QPN, Device: qp.Port.Name, Type: qp.Type.String(), State: now.Attributes.State.String(),
+		QPN: qp.QPN, Device: qp.Port.Name, Port: qp.Port.Number,
+		Type: qp.Type.String(), State: now.Attributes.State.String(),
 		LastError: now.LastError, PacketsSent: now.Sent.Packets, PacketsReceived: now.Received.Packets,
 		BytesSent: now.Sent.Bytes, BytesReceived: now.Received.Bytes,
 	}

@@ -15,6 +15,8 @@ type Kind struct {
 	Prefix string
 	// Keys are the model's own keys in a specification.
 	Keys []string
+	// MaxPorts is set if a device can have more than one port, and so the key ports.
+	MaxPorts int
 	// Configure makes one device. It refuses an option that cannot work.
 	Configure func(options map[string]string) (Model, error)
 }

@@ -16,6 +16,7 @@ type Profile struct {
 	ABIVersion  int
 	Description string
 	BoardID     string
+	HCAType     string
 	// Firmware packs major, minor and sub-minor numbers at bits 32, 16 and 0.
 	Firmware                          uint64
 	VendorID, PartID, HardwareVersion uint32
@@ -27,6 +28,8 @@ type Profile struct {
 	RNIC bool
 	// InfiniBand gives the port a LID instead of an Ethernet link layer.
 	InfiniBand bool
+	// PairedGIDs lists each address as RoCE v1 and v2; see [link.PairedGIDs].
+	PairedGIDs bool
 	PortCaps   uint32
 	// Width and Speed are the port query's codes, and Rate is the text in sysfs.
 	Width, Speed uint8
@@ -74,15 +77,22 @@ type PCI struct {
 	Driver                                           string
 }
 
-// Device is a model with its port.
+// Device is a model with its ports.
 type Device struct {
 	Name  string
 	Kind  *Kind
 	Model Model
-	Port  *link.Port
+	// Ports holds port 1 first. What concerns the whole device is counted there.
+	Ports []*link.Port
 	GUID  [8]byte
-	// Link is the link= value of its specification.
-	Link string
+}
+
+// Port returns the port with a number, or nil.
+func (d *Device) Port(number uint8) *link.Port {
+	if number == 0 || int(number) > len(d.Ports) {
+		return nil
+	}
+	return d.Ports[number-1]
 }
 
 // VisibleTo reports whether a process can see the device.

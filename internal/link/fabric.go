@@ -160,7 +160,11 @@ func (f *Fabric) Forward(hop Hop, packets []roce.Packet) {
 		tap.Observe(hop, packets)
 	}
 	if port.Link != nil && !hop.Inbound && port.IndexOf(path.Dst) < 0 {
-		port.Link.Send(port, path, packets)
+		if path.GIDType == RoCEv2 {
+			port.Link.Send(port, path, packets)
+		} else {
+			port.Counters.Drops[DropNoRoute] += uint64(len(packets))
+		}
 		if !path.Dst.IsMulticast() {
 			return
 		}

@@ -1,44 +1,50 @@
 package link
 
 import (
+	"fmt"
 	"net/netip"
-	"slices"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// GIDTableSize is the number of slots in a port's GID table.
-const GIDTableSize = 32
+// SubnetManagerLID is where InfiniBand ports say that their subnet manager is.
+const SubnetManagerLID = 1
 
-// GID is a slot of a port's GID table. An empty slot has an invalid Addr.
-type GID struct {
-	Addr netip.Addr
-	// Interface is the host interface that sysfs names for it.
-	Interface string
-}
-
-// Port is the one port of a device.
+// Port is a port of a device.
 type Port struct {
 	// Name is the device's.
 	Name string
-	// Link is nil on the local link.
-	Link Link
+	// Number counts from 1 within the device.
+	Number uint8
+	GUID   [8]byte
+	// Link is nil on the local link. LinkName is the link= value of the port's specification.
+	Link     Link
+	LinkName string
+	// Layout, if set, makes the GID table from what SetGIDs is given.
+	Layout GIDLayout
 	// LID is non-zero on an InfiniBand port, which needs no GRH.
 	LID      uint16
 	Counters Counters
 
-	gids     []GID
+	// gids is assigned, laid out and then moved.
+	gids, assigned []GID
+	moves          []GIDMove
+
 	mtu      ib.MTU
 	down     DownReason
 	watchers []func(Change)
 }
 
-// NewPort returns an active port on the local link.
+// NewPort returns an active port 1 on the local link.
 func NewPort(name string, gids []GID, mtu ib.MTU) *Port {
-	return &Port{Name: name, gids: gids[:min(len(gids), GIDTableSize)], mtu: mtu}
+	p := &Port{Name: name, Number: 1, mtu: mtu}
+	p.SetGIDs(gids)
+	return p
 }
+
+func (p *Port) String() string { return fmt.Sprintf("port %d of %s", p.Number, p.Name) }
 
 // Change says which property of a port changed.
 type Change uint8
@@ -57,28 +63,6 @@ func (p *Port) announce(c Change) {
 	for _, f := range p.watchers {
 		f(c)
 	}
-}
-
-// GIDs returns the GID table, up to its last used slot.
-func (p *Port) GIDs() []GID { return p.gids }
-
-// SetGIDs replaces the GID table.
-func (p *Port) SetGIDs(gids []GID) {
-	gids = gids[:min(len(gids), GIDTableSize)]
-	if !slices.Equal(gids, p.gids) {
-		p.gids = gids
-		p.announce(GIDsChanged)
-	}
-}
-
-// IndexOf returns the first slot that holds addr, or -1.
-func (p *Port) IndexOf(addr netip.Addr) int {
-	for i := range p.gids {
-		if p.gids[i].Addr == addr && addr.IsValid() {
-			return i
-		}
-	}
-	return -1
 }
 
 // MTU returns the active MTU.
@@ -133,7 +117,7 @@ func (p *Port) Accepts(via *Port, path *Path) bool {
 	case p.LID != 0:
 		return p.LID == path.DLID
 	}
-	return p.IndexOf(path.Dst) >= 0
+	return p.find(path.Dst, path.GIDType) >= 0
 }
 
 // Path is the route of packets: what their network headers hold.
@@ -144,6 +128,8 @@ type Path struct {
 	TrafficClass uint8
 	HopLimit     uint8
 	SL           uint8
+	// GIDType is that of the source GID.
+	GIDType GIDType
 	// SrcPort is the UDP source port.
 	SrcPort uint16
 	// ID is the IPv4 identification of the first packet that arrived from a network.
@@ -165,9 +151,9 @@ const AddGRH = "Set ah_attr.is_global, grh.dgid and grh.sgid_index, or give the 
 
 // Resolve checks an address vector against the port and returns its path.
 func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
-	if a.Port != 1 {
-		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector names port %d, and %s has only port 1",
-			a.Port, p.Name).Hint("Set ah_attr.port_num to 1.")
+	if a.Port != p.Number {
+		return Path{}, ib.Refuse(syscall.EINVAL, "the address vector names port %d, and is used on %v", a.Port, p).
+			Hint(fmt.Sprintf("Set ah_attr.port_num to %d.", p.Number))
 	}
 	path := Path{SL: a.SL}
 	if p.LID != 0 {
@@ -181,10 +167,10 @@ func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 			Hint(AddGRH)
 	}
 	if int(a.GIDIndex) >= len(p.gids) || !p.gids[a.GIDIndex].Addr.IsValid() {
-		return Path{}, ib.Refuse(syscall.EINVAL, "GID index %d of %s is empty", a.GIDIndex, p.Name).
+		return Path{}, ib.Refuse(syscall.EINVAL, "GID index %d of %s is empty on port %d", a.GIDIndex, p.Name, p.Number).
 			Hint("Choose an index that rxed status lists.")
 	}
-	path.Src, path.Dst = p.gids[a.GIDIndex].Addr, a.GID
+	path.Src, path.Dst, path.GIDType = p.gids[a.GIDIndex].Addr, a.GID, p.gids[a.GIDIndex].Type
 	if p.LID == 0 && path.Src.Is4() != path.Dst.Is4() {
 		return Path{}, ib.Refuse(syscall.EINVAL,
 			"source GID %d (%v) and the destination GID (%v) are of different IP versions",

@@ -27,7 +27,11 @@ func (c *Context) CreateAH(pdHandle abi.Handle, address ib.Address, driver *devi
 	if err != nil {
 		return nil, err
 	}
-	if _, refusal := c.Device.Port.Resolve(&address); refusal != nil {
+	port, err := c.Port(address.Port)
+	if err != nil {
+		return nil, err
+	}
+	if _, refusal := port.Resolve(&address); refusal != nil {
 		return nil, c.badAddress(refusal)
 	}
 	place, err := c.client.ahs.vacancy(c)

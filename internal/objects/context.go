@@ -2,6 +2,7 @@ package objects
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"syscall"
 
@@ -9,13 +10,11 @@ import (
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
 )
-
-// PortNumber is that of a device's only port.
-const PortNumber = 1
 
 // Context is one open of a device.
 type Context struct {
@@ -78,7 +77,7 @@ func (c *Context) Fault(verb Verb) error {
 	if !verb.takesFaults() {
 		return nil
 	}
-	if refusal := c.client.registry.config.Fault(c.Owner, c.Device.Port, verb.String()); refusal != nil {
+	if refusal := c.client.registry.config.Fault(c.Owner, c.Device.Ports[0], verb.String()); refusal != nil {
 		return refusal.WithID(ib.IDInjected)
 	}
 	return nil
@@ -97,16 +96,20 @@ func (c *Context) DescribeDevice(driver *device.DriverData) {
 // HasDatagrams reports whether the device has UD, and with it address handles and multicast.
 func (c *Context) HasDatagrams() bool { return slices.Contains(c.Profile.QPTypes, ib.UD) }
 
-// PortActive reports whether the context sees its port as active.
-func (c *Context) PortActive() bool { return c.Device.Port.Up() && c.failure == nil }
+// PortActive reports whether the context sees one of its ports as active.
+func (c *Context) PortActive(port *link.Port) bool { return port.Up() && c.failure == nil }
 
-// CheckPort refuses the number of a port that the device lacks.
-func (c *Context) CheckPort(port uint8) error {
-	if port != PortNumber {
-		return ib.Refuse(syscall.EINVAL, "%s has no port %d", c.Device.Name, port).
-			Hint("Its only port is number 1.").WithID(ib.IDBadAddress)
+// Port returns the device's port with a number.
+func (c *Context) Port(number uint8) (*link.Port, error) {
+	if port := c.Device.Port(number); port != nil {
+		return port, nil
 	}
-	return nil
+	remedy := "Its only port is number 1."
+	if n := len(c.Device.Ports); n > 1 {
+		remedy = fmt.Sprintf("Its ports are numbered from 1 to %d.", n)
+	}
+	return nil, ib.Refuse(syscall.EINVAL, "%s has no port %d", c.Device.Name, number).
+		Hint(remedy).WithID(ib.IDBadAddress)
 }
 
 // Unsupported refuses a feature that the device lacks.

@@ -78,7 +78,7 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 	cq.ring = c.auditCQ(cq.ring, r.Extended)
 	cq.sleeping = c.client.registry.config.Clock.NewTimer(cq.explainSleep)
 	cq.transport = c.engine.NewCQ(transport.CQConfig{
-		Owner: c.Owner, Port: c.Device.Port, Ring: cq.ring, Notify: cq.notify, Overrun: cq.overrun,
+		Owner: c.Owner, Port: c.Device.Ports[0], Ring: cq.ring, Notify: cq.notify, Overrun: cq.overrun,
 	})
 	c.client.cqs.put(cq)
 	c.noteCQDepth(r.Depth)

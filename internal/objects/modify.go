@@ -61,20 +61,27 @@ func (qp *QP) modify(change QPChange) error {
 	if err != nil {
 		return err
 	}
+	port, err := qp.portAfter(&change)
+	if err != nil {
+		return err
+	}
 	c.apply(&attr, &change)
 	var path *link.Path
 	if change.Mask&ib.AttrAddress != 0 {
-		resolved, refusal := c.Device.Port.Resolve(&attr.Address)
+		resolved, refusal := port.Resolve(&attr.Address)
 		if refusal != nil {
 			return c.badAddress(refusal)
 		}
 		path = &resolved
 	}
-	if active := c.Device.Port.MTU(); change.Mask&ib.AttrPathMTU != 0 && attr.PathMTU > active {
+	if active := port.MTU(); change.Mask&ib.AttrPathMTU != 0 && attr.PathMTU > active {
 		// Linux takes it, and a program whose messages are small never notices.
 		reason := ib.Because("a path MTU of %d is above the port's active MTU of %d, so longer packets will be lost",
 			attr.PathMTU.Bytes(), active.Bytes()).WithID(ib.IDMTUAboveActive)
 		c.report(ib.SeverityNote, qp.Number(), reason.Hint("Take active_mtu from ibv_query_port."))
+	}
+	if err := qp.transport.MoveTo(port); err != nil {
+		return err
 	}
 	if change.Mask&ib.AttrQKey != 0 {
 		qp.noteQKey(change.QKey)
@@ -84,13 +91,25 @@ func (qp *QP) modify(change QPChange) error {
 	return nil
 }
 
+// portAfter returns the port that the QP is on after a change.
+func (qp *QP) portAfter(change *QPChange) (*link.Port, error) {
+	present := qp.transport.Port
+	if change.Mask&ib.AttrPort == 0 {
+		return present, nil
+	}
+	port, err := qp.context.Port(change.Port)
+	if err == nil && port != present && change.State != ib.Init {
+		return nil, ib.Refuse(syscall.EINVAL, "the QP is on port %d, and changes its port only in INIT", present.Number).
+			Hint("Move it to RESET, and connect it again.").WithID(ib.IDQPTransition)
+	}
+	return port, err
+}
+
 func (c *Context) checkValues(change *QPChange, state ib.QPState) error {
 	has := func(attribute ib.AttrMask) bool { return change.Mask&attribute != 0 }
 	switch p := c.Profile; {
 	case has(ib.AttrCurrentState) && change.CurrentState != state:
 		return ib.Refuse(syscall.EINVAL, "cur_qp_state is %v, and the QP is in %v", change.CurrentState, state)
-	case has(ib.AttrPort) && change.Port != PortNumber:
-		return c.CheckPort(change.Port)
 	case has(ib.AttrPKeyIndex) && change.PKeyIndex != 0:
 		return ib.Refuse(syscall.EINVAL, "pkey_index is %d, and the port has only index 0", change.PKeyIndex)
 	case has(ib.AttrAccess) && change.Access&^knownAccess != 0:

@@ -95,7 +95,7 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	}
 	shared := new(sharedQP)
 	config := transport.QPConfig{
-		Type: r.Type, Owner: c.Owner, Port: c.Device.Port, SignalAll: r.SignalAll,
+		Type: r.Type, Owner: c.Owner, Port: c.Device.Ports[0], SignalAll: r.SignalAll,
 		BlockOwnMulticast: r.BlockOwnMulticast, Quirks: c.Profile.Quirks, MaxMessage: c.Profile.MaxMessage,
 		Raise: shared.raiseOnAll, Changed: shared.changed,
 	}
@@ -220,13 +220,15 @@ func (c *Context) QP(handle abi.Handle) (*QP, error) { return c.client.qps.get(c
 // QPAttributes are what a query of a QP gives.
 type QPAttributes struct {
 	ib.Attributes
+	Port                uint8
 	Migration           MigrationState
 	Draining, SignalAll bool
 }
 
 // Attributes returns the QP's present attributes.
 func (qp *QP) Attributes() QPAttributes {
-	return QPAttributes{qp.transport.Query(), qp.migration, qp.transport.Draining(), qp.transport.SignalAll}
+	t := qp.transport
+	return QPAttributes{t.Query(), t.Port.Number, qp.migration, t.Draining(), t.SignalAll}
 }
 
 // QPStatus is a queue pair with what its rings hold.

@@ -35,25 +35,32 @@ type Registry struct {
 func NewRegistry(config Config) *Registry {
 	r := &Registry{config: config, domains: map[domainKey]*sharedDomain{}, targets: map[*transport.QP]*sharedQP{}}
 	for _, d := range config.Devices {
-		d.Port.Watch(func(change link.Change) { r.announce(d, change) })
+		r.AddDevice(d)
 	}
 	return r
 }
 
+// AddDevice has the changes of a device's ports passed on to its contexts.
+func (r *Registry) AddDevice(d *device.Device) {
+	for _, port := range d.Ports {
+		port.Watch(func(change link.Change) { r.announce(d, port, change) })
+	}
+}
+
 // announce passes a change of a port on to its device's contexts.
-func (r *Registry) announce(d *device.Device, change link.Change) {
+func (r *Registry) announce(d *device.Device, port *link.Port, change link.Change) {
 	event := ib.EventGIDChange
 	switch {
 	case change == link.MTUChanged:
 		return
-	case change == link.StateChanged && d.Port.Up():
+	case change == link.StateChanged && port.Up():
 		event = ib.EventPortActive
 	case change == link.StateChanged:
 		event = ib.EventPortError
 	}
 	for _, c := range r.contexts {
 		if c.Device == d {
-			c.raiseOnDevice(PortNumber, event)
+			c.raiseOnDevice(uint64(port.Number), event)
 		}
 	}
 }

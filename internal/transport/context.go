@@ -18,7 +18,7 @@ type Quirks struct {
 	IndexedWork bool
 }
 
-// QPConfig describes a queue pair. Only Owner may change afterwards.
+// QPConfig describes a queue pair. Only Owner and Port may change afterwards.
 type QPConfig struct {
 	QPN   roce.QPN
 	Type  ib.QPType

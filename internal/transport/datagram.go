@@ -14,7 +14,7 @@ const (
 	grhSize = 40
 	// ipv4SL marks an IPv4 datagram; see [ib.Accommodations].
 	ipv4SL = 2
-	// nextHeaderIB is the next-header field of a GRH on InfiniBand.
+	// nextHeaderIB is the next-header field of a GRH on InfiniBand and RoCE v1.
 	nextHeaderIB = 0x1b
 )
 
@@ -92,7 +92,7 @@ func (r *receiver) takeDatagram(from *link.Path, p *roce.Packet, n uint16) *refu
 	switch {
 	case from.DLID != 0:
 		c.SL = from.SL
-	case from.Dst.Is4() && r.shared.config.Accommodations.IPv4InSL:
+	case from.Dst.Is4() && from.GIDType == link.RoCEv2 && r.shared.config.Accommodations.IPv4InSL:
 		c.SL = ipv4SL
 	default:
 		c.SL = 0
@@ -106,13 +106,14 @@ func appendGRH(b []byte, path *link.Path, p *roce.Packet, n uint16) []byte {
 		Src: path.Src, Dst: path.Dst, FlowLabel: path.FlowLabel,
 		ID: path.ID + n, TrafficClass: path.TrafficClass, HopLimit: path.HopLimit,
 	}
-	if path.DLID != 0 {
+	trueGRH := path.DLID != 0 || path.GIDType == link.RoCEv1
+	if trueGRH {
 		envelope.Src, envelope.Dst = netip.IPv6Unspecified(), netip.IPv6Unspecified()
 	} else if path.Dst.Is4() {
 		b = append(b, make([]byte, grhSize/2)...)
 	}
 	b = envelope.AppendIP(b, p.Len())
-	if path.DLID != 0 {
+	if trueGRH {
 		header, src, dst := b[len(b)-grhSize:], path.Src.As16(), path.Dst.As16()
 		header[6] = nextHeaderIB
 		copy(header[8:], src[:])

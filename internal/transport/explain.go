@@ -240,9 +240,9 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 
 func explainPortDown(port *link.Port) ib.Reason {
 	if port.DownFor(link.Faulted) {
-		return because(ib.IDInjected, "the port of %s is down, by a fault rule", port.Name)
+		return because(ib.IDInjected, "%v is down, by a fault rule", port)
 	}
-	return because(ib.IDPortDown, "the port of %s is down", port.Name).Hint("Bring its network interface up.")
+	return because(ib.IDPortDown, "%v is down", port).Hint("Bring its network interface up.")
 }
 
 func explainUnknownQP(owner *ib.Owner, dest roce.QPN) ib.Reason {

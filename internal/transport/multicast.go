@@ -54,7 +54,7 @@ func (qp *QP) Attach(addr netip.Addr) error {
 	if err := e.Join(qp.Port, addr); err != nil {
 		return err
 	}
-	qp.groups, e.groups[g] = append(qp.groups, g), append(e.groups[g], qp)
+	qp.enter(g)
 	return nil
 }
 
@@ -72,6 +72,35 @@ func (qp *QP) Detach(addr netip.Addr) bool {
 	}
 	e.Leave(qp.Port, addr)
 	return true
+}
+
+// MoveTo puts a QP that is not yet in RTR on another port, with its groups. If that fails, it stays as it is.
+func (qp *QP) MoveTo(port *link.Port) error {
+	from := qp.Port
+	if port == from {
+		return nil
+	}
+	groups := slices.Clone(qp.groups)
+	for i, g := range groups {
+		if err := qp.engine.Join(port, g.addr); err != nil {
+			for _, joined := range groups[:i] {
+				qp.engine.Leave(port, joined.addr)
+			}
+			return err
+		}
+	}
+	for _, g := range groups {
+		qp.Detach(g.addr)
+	}
+	qp.Port = port
+	for _, g := range groups {
+		qp.enter(group{port, g.addr})
+	}
+	return nil
+}
+
+func (qp *QP) enter(g group) {
+	qp.groups, qp.engine.groups[g] = append(qp.groups, g), append(qp.engine.groups[g], qp)
 }
 
 func (e *Engine) receiveMulticast(via *link.Port, path *link.Path, run []roce.Packet) {

@@ -132,7 +132,7 @@ func (qp *QP) isPeer(path *link.Path) bool {
 	if qp.Port.LID != 0 {
 		return path.SLID == qp.path.DLID
 	}
-	return path.Src == qp.path.Dst
+	return path.Src == qp.path.Dst && path.GIDType == qp.path.GIDType
 }
 
 // localPeer returns the QP of this daemon that the QP's packets reach, or nil.

@@ -79,7 +79,7 @@ func queryQP(x *exchange, in *abi.QueryQP, out *abi.QueryQPResp) error {
 	}
 	a, caps := qp.Attributes(), qp.Capacities()
 	*out = abi.QueryQPResp{
-		QPState: uint8(a.State), CurQPState: uint8(a.State), PortNum: objects.PortNumber,
+		QPState: uint8(a.State), CurQPState: uint8(a.State), PortNum: a.Port,
 		Dest: destOf(&a.Address), PathMTU: uint8(a.PathMTU), PathMigState: uint8(a.Migration),
 		QKey: uint32(a.QKey), RQPSN: uint32(a.ReceivePSN), SQPSN: uint32(a.SendPSN), DestQPNum: uint32(a.DestQPN),
 		QPAccessFlags: uint32(a.Access), MaxRdAtomic: a.MaxReads, MaxDestRdAtomic: a.MaxDestReads,

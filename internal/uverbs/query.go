@@ -28,7 +28,7 @@ func queryDevice(x *exchange, _ *abi.ResponseOnly, out *abi.QueryDeviceResp) err
 		MaxSGE: min(p.MaxSendSGEs, p.MaxReceiveSGEs), MaxSGERd: p.MaxReadSGEs,
 		MaxQPRdAtom: uint32(p.MaxResponderReads), MaxQPInitRdAtom: uint32(p.MaxInitiatorReads),
 		MaxResRdAtom: uint32(p.MaxResponderReads) * objects.KindQP.Limit(), AtomicCap: atomicHCA, MaxPKeys: 1,
-		LocalCAAckDelay: ackDelay, PhysPortCnt: 1,
+		LocalCAAckDelay: ackDelay, PhysPortCnt: uint8(len(x.Device.Ports)),
 	}
 	if p.Caps&abi.CapWindows != 0 {
 		out.MaxMW = objects.KindMW.Limit()
@@ -61,10 +61,11 @@ func queryDeviceExtended(x *exchange, in *abi.ExQueryDevice, out *abi.ExQueryDev
 }
 
 func queryPort(x *exchange, in *abi.QueryPort, out *abi.QueryPortResp) error {
-	if err := x.CheckPort(in.PortNum); err != nil {
+	port, err := x.Port(in.PortNum)
+	if err != nil {
 		return err
 	}
-	p, port := x.Profile, x.Device.Port
+	p := x.Profile
 	*out = abi.QueryPortResp{
 		PortCapFlags: p.PortCaps, MaxMsgSz: p.MaxMessage, GIDTblLen: link.GIDTableSize, PKeyTblLen: 1,
 		BadPKeyCntr:  uint32(port.Counters.Drops[link.DropPKey]),
@@ -73,9 +74,9 @@ func queryPort(x *exchange, in *abi.QueryPort, out *abi.QueryPortResp) error {
 		ActiveWidth: p.Width, ActiveSpeed: p.Speed, LinkLayer: abi.LinkEthernet, Flags: abi.PortFlagGRH,
 	}
 	if port.LID != 0 {
-		out.LID, out.SMLID, out.LinkLayer, out.Flags = port.LID, 1, abi.LinkInfiniBand, 0
+		out.LID, out.SMLID, out.LinkLayer, out.Flags = port.LID, link.SubnetManagerLID, abi.LinkInfiniBand, 0
 	}
-	if !x.PortActive() {
+	if !x.PortActive(port) {
 		out.State, out.PhysState = abi.PortDown, abi.PhysDisabled
 	}
 	return nil

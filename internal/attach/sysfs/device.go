@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -28,7 +29,7 @@ type folder struct {
 	port, counters changing
 }
 
-// changing is some files of a port's folder.
+// changing is some files of the ports' folders.
 type changing struct {
 	// wanted is the latest content that the event loop has noted.
 	wanted atomic.Pointer[files]
@@ -53,7 +54,7 @@ func newFolder(top string, d *device.Device, index int) *folder {
 // classPath is the target of /sys/class/infiniband/NAME, below top.
 func (f *folder) classPath() string { return f.parent + "/infiniband/" + f.device.Name }
 
-func (f *folder) portPath() string { return f.classPath() + "/ports/1" }
+func (f *folder) portsPath() string { return f.classPath() + "/ports" }
 
 // ownPath is the top of all that belongs to this device alone.
 func (f *folder) ownPath() string {
@@ -70,17 +71,18 @@ func (f *folder) plan() {
 	}
 	f.port.want(portFiles(f.device))
 	f.counters.want(counterFiles(f.device))
-	f.fixed = files{f.portPath() + "/gid_attrs/ndevs/": ""}
+	f.fixed = files{}
+	f.fixed.add(f.portsPath(), eachPort(f.device, func(*link.Port) files { return files{"gid_attrs/ndevs/": ""} }))
 	f.fixed.add(f.classPath(), nodeFiles(f.device))
 	pci := f.device.Model.Profile().PCI
 	if pci == nil {
-		f.fixed.add(f.classPath()+"/device", netFiles(f.device.Port))
+		f.fixed.add(f.classPath()+"/device", netFiles(f.device))
 		return
 	}
 	f.fixed[f.classPath()+"/device"] = linkTo("../../../" + filepath.Base(f.parent))
 	f.fixed["bus/pci/drivers/"+pci.Driver+"/"] = ""
 	f.fixed.add(f.parent, pciFiles(pci))
-	f.fixed.add(f.parent, netFiles(f.device.Port))
+	f.fixed.add(f.parent, netFiles(f.device))
 }
 
 func (f *folder) build() error {
@@ -93,7 +95,7 @@ func (f *folder) build() error {
 	}
 	for _, c := range []*changing{&f.port, &f.counters} {
 		c.written = maps.Clone(*c.wanted.Load())
-		all.add(f.portPath(), c.written)
+		all.add(f.portsPath(), c.written)
 	}
 	if err := all.create(f.top); err != nil {
 		_ = os.RemoveAll(filepath.Join(f.top, f.ownPath())) // so that a later view can try again
@@ -103,14 +105,14 @@ func (f *folder) build() error {
 	return nil
 }
 
-// refresh rewrites what has changed in the port's folder. The device's own folder is left
+// refresh rewrites what has changed in the ports' folders. The device's own folder is left
 // alone: libibverbs takes a new modification time for a new device.
 func (f *folder) refresh() {
 	if !f.built {
 		return
 	}
 	for _, c := range []*changing{&f.port, &f.counters} {
-		c.written.update(filepath.Join(f.top, f.portPath()), filepath.Join(f.top, "scratch"), *c.wanted.Load())
+		c.written.update(filepath.Join(f.top, f.portsPath()), filepath.Join(f.top, "scratch"), *c.wanted.Load())
 	}
 }
 
@@ -130,16 +132,31 @@ func nodeFiles(d *device.Device) files {
 	if p.BoardID != "" {
 		set["board_id"] = p.BoardID
 	}
+	if p.HCAType != "" {
+		set["hca_type"] = p.HCAType
+	}
 	if p.PCI != nil {
 		set["hw_rev"] = fmt.Sprintf("%x", p.HardwareVersion)
-	} else if name := netdev(d.Port); name != "" {
+	} else if name := netdev(d.Ports[0]); name != "" {
 		set["parent"] = name
 	}
 	return set
 }
 
+// eachPort puts the files of each port in a folder that its number names.
+func eachPort(d *device.Device, of func(*link.Port) files) files {
+	set := files{}
+	for _, port := range d.Ports {
+		set.add(strconv.Itoa(int(port.Number)), of(port))
+	}
+	return set
+}
+
 func portFiles(d *device.Device) files {
-	p, port := d.Model.Profile(), d.Port
+	return eachPort(d, func(port *link.Port) files { return stateFiles(d.Model.Profile(), port) })
+}
+
+func stateFiles(p *device.Profile, port *link.Port) files {
 	set := files{
 		"state":          "4: ACTIVE",
 		"phys_state":     "5: LinkUp",
@@ -156,14 +173,14 @@ func portFiles(d *device.Device) files {
 		set["state"], set["phys_state"] = "1: DOWN", "3: Disabled"
 	}
 	if p.InfiniBand {
-		set["link_layer"] = "InfiniBand"
+		set["link_layer"], set["sm_lid"] = "InfiniBand", fmt.Sprintf("0x%x", link.SubnetManagerLID)
 	}
 	for i := range link.GIDTableSize {
 		// The kernel fails the read of an empty slot's type, which every reader takes to mean this.
 		addr, kind, slot := netip.IPv6Unspecified(), "IB/RoCE v1", strconv.Itoa(i)
 		if gids := port.GIDs(); i < len(gids) && gids[i].Addr.IsValid() {
 			addr = gids[i].Addr
-			if !p.InfiniBand {
+			if !p.InfiniBand && gids[i].Type == link.RoCEv2 {
 				kind = "RoCE v2"
 			}
 			if gids[i].Interface != "" {
@@ -177,11 +194,13 @@ func portFiles(d *device.Device) files {
 }
 
 func counterFiles(d *device.Device) files {
-	set := files{}
-	for _, c := range d.Model.Counters(&d.Port.Counters) {
-		set[c.Path] = strconv.FormatUint(c.Value, 10)
-	}
-	return set
+	return eachPort(d, func(port *link.Port) files {
+		set := files{}
+		for _, c := range d.Model.Counters(&port.Counters) {
+			set[c.Path] = strconv.FormatUint(c.Value, 10)
+		}
+		return set
+	})
 }
 
 // netdev names the interface of the port's first address.
@@ -194,11 +213,15 @@ func netdev(port *link.Port) string {
 	return ""
 }
 
-func netFiles(port *link.Port) files {
-	if name := netdev(port); name != "" {
-		return files{"net/" + name + "/dev_port": "0"}
+// netFiles names the interface of each port. One that ports share goes to the first.
+func netFiles(d *device.Device) files {
+	set := files{"net/": ""}
+	for i, port := range slices.Backward(d.Ports) {
+		if name := netdev(port); name != "" {
+			set["net/"+name+"/dev_port"] = strconv.Itoa(i)
+		}
 	}
-	return files{"net/": ""}
+	return set
 }
 
 func pciFiles(pci *device.PCI) files {

@@ -46,7 +46,9 @@ func New(dir string, devices []*device.Device) *Trees {
 	for i, d := range devices {
 		f := newFolder(dir, d, i)
 		t.folders = append(t.folders, f)
-		d.Port.Watch(func(link.Change) { t.portChanged(f) })
+		for _, port := range d.Ports {
+			port.Watch(func(link.Change) { t.portChanged(f) })
+		}
 	}
 	return t
 }

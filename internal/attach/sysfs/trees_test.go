@@ -33,7 +33,7 @@ func newTrees(t testing.TB) (*Trees, []*device.Device) {
 			{Addr: netip.IPv6Loopback(), Interface: "lo"}, {Addr: netip.MustParseAddr("127.0.0.1"), Interface: "lo"},
 		}, 5)
 		devices = append(devices,
-			&device.Device{Name: name, Model: &model{profile: p}, Port: port, GUID: [8]byte{2, 7: byte(len(devices))}})
+			&device.Device{Name: name, Model: &model{profile: p}, Ports: []*link.Port{port}, GUID: [8]byte{2, 7: byte(len(devices))}})
 	}
 	add("rxe0", device.Profile{ABIVersion: 2})
 	add("mlx4_0", device.Profile{
@@ -132,7 +132,7 @@ func TestChangesReachEveryView(t *testing.T) {
 	roots := []string{view(t, trees), view(t, trees, "rxe0")}
 	before, _ := os.Stat(roots[0] + "/sys/class/infiniband/rxe0")
 
-	port := devices[0].Port
+	port := devices[0].Ports[0]
 	port.SetDown(link.Faulted, true)
 	port.SetGIDs([]link.GID{{Addr: netip.MustParseAddr("10.0.0.1"), Interface: "tap0"}})
 	port.Counters.Sent.Packets = 7
@@ -161,7 +161,7 @@ func syncCounters(trees *Trees) <-chan struct{} {
 func TestStuckFileSystemDoesNotHoldTheLoop(t *testing.T) {
 	trees, devices := newTrees(t)
 	root := view(t, trees)
-	port := devices[0].Port
+	port := devices[0].Ports[0]
 
 	trees.disk.Lock()
 	for i := range 1001 { // If each waited, the test would take minutes.

@@ -7,6 +7,7 @@
 package proto
 
 import (
+	"net/netip"
 	"structs"
 	"sync/atomic"
 )
@@ -179,6 +180,20 @@ type Device struct {
 	Model string `json:"model"`
 	// RNIC says that the device presents itself as iWARP.
 	RNIC bool `json:"rnic"`
-	// GIDs is the port's table, in IP notation; an empty slot is "".
+	// GIDs is the table of port 1, in IP notation, for clients that know no other port and only RoCE v2.
+	// A slot that is empty, or of RoCE v1, is "".
 	GIDs []string `json:"gids"`
+	// Ports holds port 1 first.
+	Ports []Port `json:"ports"`
+}
+
+// Port describes a port of a [Device].
+type Port struct {
+	GIDs []GID `json:"gids"`
+}
+
+// GID is a slot of a port's table. An empty one has an invalid Addr.
+type GID struct {
+	Addr   netip.Addr `json:"addr"`
+	RoCEv1 bool       `json:"roce_v1,omitempty"`
 }

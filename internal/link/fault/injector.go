@@ -70,7 +70,7 @@ const (
 	matching
 	// triggered lasts from the packet that sets off a single event until the transport has returned.
 	triggered
-	// holding lasts while the rule keeps ports down, or makes devices lose doorbells.
+	// holding lasts while the rule keeps ports down or GIDs moved, or makes devices lose doorbells.
 	holding
 	finished
 )
@@ -200,6 +200,7 @@ func (in *Injector) happen(r *Installed) {
 	for _, port := range in.fabric.Ports {
 		switch {
 		case !r.onPort(port):
+		case port.Number != 1 && (r.Action == LoseDoorbells || r.Action == Fatal): // the first stands for the device
 		case r.Action == LoseDoorbells:
 			if resume := in.system.DropDoorbells(port); resume != nil {
 				r.resumers[port] = resume
@@ -232,9 +233,18 @@ func (in *Injector) reconcile() {
 		}
 	}
 	for _, port := range in.fabric.Ports {
-		port.SetDown(link.Faulted, slices.ContainsFunc(in.rules, func(r *Installed) bool {
-			return r.Action == PortDown && r.phase == holding && r.onPort(port)
-		}))
+		down, moves := false, []link.GIDMove(nil)
+		for _, r := range in.rules {
+			switch {
+			case r.phase != holding || !r.onPort(port):
+			case r.Action == PortDown:
+				down = true
+			case r.Action == MoveGID:
+				moves = append(moves, r.move)
+			}
+		}
+		port.SetDown(link.Faulted, down)
+		port.MoveGIDs(moves)
 	}
 }
 
@@ -249,7 +259,10 @@ func (r *Rule) Random() bool {
 }
 
 func (r *Rule) onPort(port *link.Port) bool {
-	return r.device == "" || port != nil && port.Name == r.device
+	if port == nil {
+		return r.device == "" && r.port == 0
+	}
+	return (r.device == "" || port.Name == r.device) && (r.port == 0 || port.Number == r.port)
 }
 
 func (r *Installed) owns(owner *ib.Owner) bool {

@@ -129,7 +129,7 @@ func (in *Injector) judge(way *route, p *roce.Packet, event identity) (f fate) {
 			continue
 		}
 		if r.phase == triggered {
-			f.drop = f.drop || r.Action != LoseDoorbells
+			f.drop = f.drop || r.Action.losesPacket()
 			continue
 		}
 		if p.DestQP == roce.ManagementQPN {
@@ -140,7 +140,7 @@ func (in *Injector) judge(way *route, p *roce.Packet, event identity) (f fate) {
 		}
 		if r.Action.once() {
 			r.phase, r.victim = triggered, r.victimOn(way).Number
-			f.drop = f.drop || r.Action != LoseDoorbells
+			f.drop = f.drop || r.Action.losesPacket()
 			in.fabric.Defer(func() {
 				if r.phase == triggered {
 					in.advance(r)

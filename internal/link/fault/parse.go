@@ -12,12 +12,15 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // Names are the words that depend on the daemon.
 type Names struct {
 	Devices, Verbs []string
+	// Ports holds the number of ports of each of Devices.
+	Ports []int
 	// DoorbellLosers are those of Devices whose hardware can lose doorbells.
 	DoorbellLosers []string
 }
@@ -50,7 +53,8 @@ type syntax struct {
 }
 
 const (
-	packetKeys = "device qp opcode psn nth chance after for"
+	deviceKeys = "device qp opcode psn nth chance after for"
+	packetKeys = deviceKeys + " port"
 	maxScale   = 1e6
 	maxTime    = 24 * time.Hour
 )
@@ -65,17 +69,19 @@ var syntaxes = [NumActions]syntax{
 	Rate:          {"rate", (*parser).parseRate, "100mbit", packetKeys},
 	Partition:     {"partition", (*parser).parseEnds, "10.0.0.1-10.0.0.2", "nth after for"},
 	Fail:          {"fail", (*parser).parseVerb, "reg_mr", "errno device nth chance after for"},
-	Complete:      {"complete", (*parser).parseStatus, "REM_ACCESS_ERR", "device qp opcode nth chance after for"},
-	QPError:       {"qp-error", nil, "", "device qp opcode psn nth chance after"},
+	Complete:      {"complete", (*parser).parseStatus, "REM_ACCESS_ERR", "device qp opcode nth chance after for port"},
+	QPError:       {"qp-error", nil, "", "device qp opcode psn nth chance after port"},
 	PortDown:      {"port-down", nil, "", packetKeys},
 	Fatal:         {"fatal", nil, "", "device qp opcode psn nth chance after"},
-	LoseDoorbells: {"lose-doorbells", nil, "", packetKeys},
+	LoseDoorbells: {"lose-doorbells", nil, "", deviceKeys},
 	TimeScale:     {"timescale", (*parser).parseScale, "60", "after for"},
-	Unlucky:       {"unlucky", nil, "", "device qp after for"},
+	Unlucky:       {"unlucky", nil, "", "device qp after for port"},
+	MoveGID:       {"move-gid", (*parser).parseMove, "3-7", packetKeys},
 }
 
 var keys = map[string]func(*parser, string) error{
 	"device": (*parser).parseDevice,
+	"port":   (*parser).parsePort,
 	"qp":     (*parser).parseQP,
 	"opcode": (*parser).parseOpcode,
 	"chance": (*parser).parseChance,
@@ -170,6 +176,43 @@ func (p *parser) parseDevice(s string) error {
 		return fmt.Errorf("%s never loses doorbells; choose from %s", s, strings.Join(p.names.DoorbellLosers, ", "))
 	}
 	p.device = s
+	return p.checkPort()
+}
+
+func (p *parser) parsePort(s string) error {
+	n, err := strconv.ParseUint(s, 10, 8)
+	if err != nil || n == 0 {
+		return fmt.Errorf("%q is not a port number, such as 1 or 2", s)
+	}
+	p.port = uint8(n)
+	return p.checkPort()
+}
+
+// checkPort refuses a port that none of the rule's devices has.
+func (p *parser) checkPort() error {
+	most := 1
+	for i, ports := range p.names.Ports {
+		if p.device == "" || p.device == p.names.Devices[i] {
+			most = max(most, ports)
+		}
+	}
+	switch {
+	case int(p.port) <= most:
+		return nil
+	case p.device == "":
+		return fmt.Errorf("no device has a port %d", p.port)
+	}
+	return fmt.Errorf("%s has no port %d", p.device, p.port)
+}
+
+func (p *parser) parseMove(s string) error {
+	a, b, _ := strings.Cut(s, "-")
+	from, fromErr := strconv.ParseUint(a, 10, 8)
+	to, toErr := strconv.ParseUint(b, 10, 8)
+	if fromErr != nil || toErr != nil || from == to || max(from, to) >= link.GIDTableSize {
+		return fmt.Errorf("%q is not two different GID indices up to %d, such as 3-7", s, link.GIDTableSize-1)
+	}
+	p.move = link.GIDMove{From: uint8(from), To: uint8(to)}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -32,6 +33,7 @@ const (
 	LoseDoorbells
 	TimeScale
 	Unlucky
+	MoveGID
 
 	NumActions
 )
@@ -39,7 +41,12 @@ const (
 func (a Action) String() string { return syntaxes[a].name }
 
 // DeviceWide reports whether the action cannot be confined to one run.
-func (a Action) DeviceWide() bool { return a == PortDown || a == Fatal || a == LoseDoorbells }
+func (a Action) DeviceWide() bool {
+	return a == PortDown || a == Fatal || a == LoseDoorbells || a == MoveGID
+}
+
+// losesPacket reports whether a single event costs the packet that sets it off.
+func (a Action) losesPacket() bool { return a != LoseDoorbells && a != MoveGID }
 
 // once reports whether the action happens a single time, rather than to each match.
 func (a Action) once() bool { return a == QPError || a.DeviceWide() }
@@ -59,6 +66,7 @@ type Rule struct {
 
 	// What the rule matches.
 	device string
+	port   uint8
 	qp     roce.QPN
 	opcode *opcodeClass
 	psn    span
@@ -76,6 +84,7 @@ type Rule struct {
 	errno         syscall.Errno
 	status        ib.Status
 	scale         float64
+	move          link.GIDMove
 }
 
 // watchesPackets reports whether the rule needs to see packets.

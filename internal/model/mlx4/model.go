@@ -4,6 +4,7 @@ package mlx4
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -25,7 +26,9 @@ const (
 
 // Kind returns the family of mlx4 devices.
 func Kind() *device.Kind {
-	return &device.Kind{Name: "mlx4", Prefix: "mlx4_", Keys: []string{"mode", "cqe"}, Configure: newModel}
+	return &device.Kind{
+		Name: "mlx4", Prefix: "mlx4_", Keys: []string{"mode", "cqe", "gids"}, MaxPorts: 2, Configure: newModel,
+	}
 }
 
 type model struct {
@@ -42,6 +45,15 @@ func newModel(options map[string]string) (device.Model, error) {
 	default:
 		return nil, fmt.Errorf("mode is %q; mlx4 has roce and infiniband", mode)
 	}
+	switch gids := cmp.Or(options["gids"], "default"); {
+	case gids == "default":
+	case gids != "connectx":
+		return nil, fmt.Errorf("gids is %q; mlx4 has default and connectx", gids)
+	case m.profile.InfiniBand:
+		return nil, errors.New("gids=connectx is a table for RoCE, and the mode is infiniband")
+	default:
+		m.profile.PairedGIDs = true
+	}
 	switch size := cmp.Or(options["cqe"], "64"); size {
 	case "32":
 		m.cqeSize = 32
@@ -57,7 +69,7 @@ func ethernetProfile() device.Profile {
 	const fourLanes, tenGigabits, networkController = 2, 4, 0x028000
 	return device.Profile{
 		ABIVersion: abi.Mlx4Version, Description: "ConnectX-3 Pro, emulated by rxed", BoardID: "MT_1090111019",
-		Firmware: 2<<32 | 42<<16 | 5000, VendorID: 0x02c9, PartID: part,
+		Firmware: 2<<32 | 42<<16 | 5000, VendorID: 0x02c9, PartID: part, HCAType: fmt.Sprintf("MT%d", part),
 		PCI: &device.PCI{
 			Vendor: vendor, Device: part, SubsystemVendor: vendor, SubsystemDevice: 0x0003, Class: networkController,
 			Driver: "mlx4_core",

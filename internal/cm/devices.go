@@ -1,0 +1,116 @@
+package cm
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
+)
+
+// devicePort is a device as one of its ports leads to it. An id is bound to both.
+type devicePort struct {
+	*device.Device
+	Port *link.Port
+	// addresses are those that the port had after its last change.
+	addresses []link.GID
+}
+
+// AddDevice lets ids use a device.
+func (m *Manager) AddDevice(d *device.Device) {
+	for _, port := range d.Ports {
+		p := &devicePort{Device: d, Port: port, addresses: port.GIDs()}
+		m.ports = append(m.ports, p)
+		port.Watch(func(change link.Change) {
+			if change == link.GIDsChanged {
+				m.announceLostAddresses(p)
+			}
+		})
+	}
+}
+
+// announceLostAddresses raises ADDR_CHANGE on the ids whose address has left their port.
+func (m *Manager) announceLostAddresses(p *devicePort) {
+	before := p.addresses
+	p.addresses = p.Port.GIDs()
+	lost := func(addr netip.Addr) bool {
+		return p.Port.IndexOf(addr) < 0 && slices.ContainsFunc(before, func(g link.GID) bool { return g.Addr == addr })
+	}
+	for _, id := range m.idsOn(p.Device) {
+		if src, _ := id.gids(); id.device == p && lost(src) {
+			id.raise(abi.CMEvent{Event: abi.CMAddrChange})
+		}
+	}
+}
+
+// RemoveDevice does as [Manager.FailDevice], and keeps new ids from the device.
+// It comes before the device's ports leave their links, and sends its messages at once.
+func (m *Manager) RemoveDevice(d *device.Device) {
+	m.FailDevice(d)
+	m.Flush()
+	m.ports = slices.DeleteFunc(m.ports, func(p *devicePort) bool { return p.Device == d })
+	for _, c := range m.connections {
+		if c.device.Device == d {
+			c.forget()
+		}
+	}
+}
+
+// FailDevice ends the connections of a device, and raises DEVICE_REMOVAL on its ids, which can then
+// only be destroyed. Listeners on the wildcard address go on, as do ids that come later.
+func (m *Manager) FailDevice(d *device.Device) {
+	for _, id := range m.allIDs() {
+		id.discardRequests(d)
+	}
+	for _, id := range m.idsOn(d) {
+		if id.connection != nil {
+			id.connection.abandon()
+		}
+		id.releasePort()
+		id.state, id.connection = removed, nil
+		id.raise(abi.CMEvent{Event: abi.CMDeviceRemoval})
+	}
+}
+
+// discardRequests rejects the listener's unread requests that came by way of a device.
+func (id *endpoint) discardRequests(d *device.Device) {
+	for e := id.events.first; e != nil; {
+		next := e.links[ofID].next
+		if e.request != nil && e.request.connection.device.Device == d {
+			id.channel.unlink(e)
+			id.channel.announce()
+			e.discard()
+		}
+		e = next
+	}
+}
+
+// idsOn returns the ids that use a device.
+func (m *Manager) idsOn(d *device.Device) []*endpoint {
+	return slices.DeleteFunc(m.allIDs(), func(id *endpoint) bool {
+		return id.device == nil || id.device.Device != d || id.state == removed
+	})
+}
+
+// allIDs returns the ids of all processes, oldest first.
+func (m *Manager) allIDs() (ids []*endpoint) {
+	for _, c := range m.clients {
+		ids = slices.AppendSeq(ids, maps.Values(c.ids.table))
+	}
+	slices.SortFunc(ids, func(a, b *endpoint) int { return cmp.Compare(a.serial, b.serial) })
+	return ids
+}
+
+// findLiveID is findID for the commands that need the id's device.
+func (ch *channel) findLiveID(handle abi.Handle) (*endpoint, error) {
+	id, err := ch.findID(handle)
+	if err == nil && id.state == removed {
+		return nil, ib.Refuse(syscall.ENXIO, "%s has been removed, or has failed", id.device.Name).Blamed(ib.Normal)
+	}
+	return id, err
+}
