@@ -32,9 +32,14 @@ const (
 type Config struct {
 	// Host is where the devices are. If nil, it is that of PD, or else [verbs.DefaultHost].
 	Host *verbs.Host
-	// PD, if set, is shared by the connections, which must then be on its device.
-	// Otherwise each opens the device that its address leads to.
+	// PD, if set, is shared by the connections, which are then on its device. Otherwise each opens a device
+	// and has a PD of its own.
 	PD *verbs.PD
+	// Device, if set, names the device of the connections. A dial then leaves from one of its addresses, and a
+	// listener rejects requests for those of other devices. With neither Device nor PD, the addresses decide.
+	Device string
+	// LocalAddr, if set, is the address that a dial leaves from, and that a listener takes for an empty host.
+	LocalAddr netip.Addr
 	// QP describes each connection's RC queue pair. Without a SendCQ, each gets a CQ of its own.
 	QP verbs.QPConfig
 	// Prepare, if set, is called when a connection's QP takes receives, and returns
@@ -120,16 +125,24 @@ func (c *Config) lookUp(ctx context.Context, address string, fallback netip.Addr
 	}
 	addrs := make([]sockaddr.Addr, len(ips))
 	for i, ip := range ips {
-		addrs[i] = sockaddr.From(netip.AddrPortFrom(ip, uint16(port)))
-		if index, err := strconv.ParseUint(ip.Zone(), 10, 32); err == nil {
-			addrs[i].Scope = uint32(index)
-		} else if ip.Zone() != "" {
-			netdev, err := net.InterfaceByName(ip.Zone())
-			if err != nil {
-				return nil, refuse(syscall.ENODEV, "there is no interface %q", ip.Zone())
-			}
-			addrs[i].Scope = uint32(netdev.Index)
+		if addrs[i], err = socketAddr(netip.AddrPortFrom(ip, uint16(port))); err != nil {
+			return nil, err
 		}
 	}
 	return addrs, nil
+}
+
+// socketAddr turns an address's zone into a scope.
+func socketAddr(from netip.AddrPort) (sockaddr.Addr, error) {
+	addr, zone := sockaddr.From(from), from.Addr().Zone()
+	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
+		addr.Scope = uint32(index)
+	} else if zone != "" {
+		netdev, err := net.InterfaceByName(zone)
+		if err != nil {
+			return addr, refuse(syscall.ENODEV, "there is no interface %q", zone)
+		}
+		addr.Scope = uint32(netdev.Index)
+	}
+	return addr, nil
 }

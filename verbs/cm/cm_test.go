@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"sync"
 	"syscall"
@@ -125,15 +126,17 @@ func TestErrorsNameTheirCause(t *testing.T) {
 	dialling := func(c cm.Config, address string) error { _, err := c.Dial(t.Context(), address); return err }
 	device := must(config.Host.Open("rxe1"))
 	defer device.Close()
+	pd, first := must(device.AllocPD()), netip.MustParseAddr("192.0.2.1")
 	for want, err := range map[string]error{
-		"listen on 192.0.2.1:1: rdma_bind_addr: port 1 is taken":   listening("192.0.2.1:1"),
-		"no device of this run has the address 192.0.2.9":          listening("192.0.2.9:1"),
-		`"http" is not a port number`:                              listening(":http"),
-		"dial 192.0.2.9:1: no RDMA device has a way to that":       dialling(config, "192.0.2.9:1"),
-		"rejected: nothing listens on that port (reason 8)":        dialling(config, "192.0.2.1:2"),
-		"300 bytes of private data are more than the 56":           dialling(saying(config, strings.Repeat("x", 300), nil), "192.0.2.1:1"),
-		"dial 192.0.2.1:1: not today":                              dialling(saying(config, "", errors.New("not today")), "192.0.2.1:1"),
-		"the PD is on rxe1, and 192.0.2.1 belongs to another devi": dialling(cm.Config{PD: must(device.AllocPD())}, "192.0.2.1:1"),
+		"listen on 192.0.2.1:1: rdma_bind_addr: port 1 is taken": listening("192.0.2.1:1"),
+		"no device of this run has the address 192.0.2.9":        listening("192.0.2.9:1"),
+		`"http" is not a port number`:                            listening(":http"),
+		"dial 192.0.2.9:1: no RDMA device has a way to that":     dialling(config, "192.0.2.9:1"),
+		"rejected: nothing listens on that port (reason 8)":      dialling(config, "192.0.2.1:2"),
+		"300 bytes of private data are more than the 56":         dialling(saying(config, strings.Repeat("x", 300), nil), "192.0.2.1:1"),
+		"dial 192.0.2.1:1: not today":                            dialling(saying(config, "", errors.New("not today")), "192.0.2.1:1"),
+		"192.0.2.1 belongs to another device than rxe1":          dialling(cm.Config{PD: pd, LocalAddr: first}, "192.0.2.1:1"),
+		"names the device rxe0, and its PD is on rxe1":           dialling(cm.Config{PD: pd, Device: "rxe0"}, "192.0.2.1:1"),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

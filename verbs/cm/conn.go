@@ -3,7 +3,6 @@ package cm
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"net/netip"
 	"sync"
@@ -28,10 +27,11 @@ type Conn struct {
 	source        netip.Addr
 	privateData   []byte
 
-	pd *verbs.PD
-	qp *verbs.QP
-	// ownDevice and ownCQ are nil if they came from the Config.
-	ownDevice *verbs.Device
+	device *verbs.Device
+	pd     *verbs.PD
+	qp     *verbs.QP
+	// ownDevice is false, and ownCQ is nil, if they came from the Config.
+	ownDevice bool
 	ownCQ     *verbs.CQ
 
 	done      chan struct{}
@@ -66,8 +66,8 @@ func (c *Conn) Close() (err error) {
 	c.closeOnce.Do(func() {
 		c.end()
 		c.id.destroy()
-		if c.ownDevice != nil {
-			err = c.ownDevice.Close()
+		if c.ownDevice {
+			err = c.device.Close()
 			return
 		}
 		if c.qp != nil {
@@ -103,16 +103,28 @@ func (c *Conn) watch() {
 
 func newConn(id *id) *Conn { return &Conn{id: id, done: make(chan struct{})} }
 
-// equip learns the connection's addresses and device, and creates its QP there.
-func (c *Conn) equip(config *Config) error {
-	route, err := askAbout[abi.CMQueryRouteResp](c.id, abi.CMCmdQueryRoute, 0)
-	if err != nil {
+// locate learns the connection's addresses. It opens the device that they lead to, or checks the one that is chosen.
+func (c *Conn) locate(config *Config) (err error) {
+	var at binding
+	if c.local, c.remote, at, err = c.id.route(); err != nil {
 		return err
 	}
-	c.local, c.remote = sockaddr.Decode(route.SrcAddr[:]).AddrPort(), sockaddr.Decode(route.DstAddr[:]).AddrPort()
-	c.source = ib.GID(route.IBRoute[0].SGID)
-	if err := c.choosePD(config, binary.BigEndian.Uint64(route.NodeGUID[:])); err != nil {
-		return err
+	c.source = at.gid
+	if c.device != nil {
+		return checkServes(c.device, at)
+	}
+	c.device, err = openByGUID(config.host(), at)
+	c.ownDevice = err == nil
+	return err
+}
+
+// equip creates the connection's QP, and what that needs.
+func (c *Conn) equip(config *Config) (err error) {
+	c.pd = config.PD
+	if c.pd == nil {
+		if c.pd, err = c.device.AllocPD(); err != nil {
+			return err
+		}
 	}
 	qp := config.QP
 	if qp.Type != verbs.RC {
@@ -120,7 +132,7 @@ func (c *Conn) equip(config *Config) error {
 	}
 	if qp.SendCQ == nil {
 		depth := cmp.Or(qp.SendDepth, defaultDepth) + cmp.Or(qp.RecvDepth, defaultDepth)
-		if c.ownCQ, err = c.pd.Device().CreateCQ(depth); err != nil {
+		if c.ownCQ, err = c.device.CreateCQ(depth); err != nil {
 			return err
 		}
 		qp.SendCQ = c.ownCQ
@@ -129,41 +141,11 @@ func (c *Conn) equip(config *Config) error {
 	return err
 }
 
-func (c *Conn) choosePD(config *Config, guid uint64) error {
-	c.pd = config.PD
-	if c.pd != nil {
-		if info := c.pd.Device().Info(); info.GUID != guid {
-			return refuse(syscall.EXDEV, "the PD is on %s, and %v belongs to another device", info.Name, c.local.Addr())
-		}
-		return nil
-	}
-	host := config.host()
-	names, err := host.Devices()
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		device, err := host.Open(name)
-		if err != nil {
-			return err
-		}
-		if device.Info().GUID == guid {
-			c.ownDevice = device
-			c.pd, err = device.AllocPD()
-			return err
-		}
-		if err := device.Close(); err != nil {
-			return err
-		}
-	}
-	return refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", c.local.Addr())
-}
-
-func (c *Conn) prepare(config *Config) ([]byte, error) {
-	if config.Prepare == nil {
+func (c *Conn) prepare(prepare func(*Conn) ([]byte, error)) ([]byte, error) {
+	if prepare == nil {
 		return nil, nil
 	}
-	return config.Prepare(c)
+	return prepare(c)
 }
 
 // param returns this end's half of the handshake.
@@ -238,9 +220,26 @@ func (c Config) dial(ctx context.Context, to sockaddr.Addr) (*Conn, error) {
 	return conn, nil
 }
 
-func (c *Conn) resolve(ctx context.Context, to sockaddr.Addr) error {
+// chooseSource returns the address to dial from, or the zero Addr if any will do.
+func (c *Conn) chooseSource(config *Config, to sockaddr.Addr) (from sockaddr.Addr, err error) {
+	ip := config.LocalAddr
+	if !ip.IsValid() && c.device != nil {
+		ip, err = sourceOn(c.device, to.IP)
+	}
+	if err != nil || !ip.IsValid() {
+		return from, err
+	}
+	from, err = socketAddr(netip.AddrPortFrom(ip, 0))
+	from.Scope = cmp.Or(from.Scope, to.Scope)
+	return from, err
+}
+
+func (c *Conn) resolve(ctx context.Context, from, to sockaddr.Addr) error {
 	const timeoutMS = 2000
 	resolve := abi.CMResolveIP{ID: c.id.handle, DstAddr: shortAddr(to), TimeoutMS: timeoutMS}
+	if from.IP.IsValid() {
+		resolve.SrcAddr = shortAddr(from)
+	}
 	if err := tell(c.id, abi.CMCmdResolveIP, resolve); err != nil {
 		return err
 	}
@@ -254,14 +253,24 @@ func (c *Conn) resolve(ctx context.Context, to sockaddr.Addr) error {
 	return err
 }
 
-func (c *Conn) request(ctx context.Context, config *Config, to sockaddr.Addr) error {
-	if err := c.resolve(ctx, to); err != nil {
+func (c *Conn) request(ctx context.Context, config *Config, to sockaddr.Addr) (err error) {
+	if c.device, c.ownDevice, err = config.openDevice(); err != nil {
+		return err
+	}
+	from, err := c.chooseSource(config, to)
+	if err != nil {
+		return err
+	}
+	if err := c.resolve(ctx, from, to); err != nil {
+		return err
+	}
+	if err := c.locate(config); err != nil {
 		return err
 	}
 	if err := c.equip(config); err != nil {
 		return err
 	}
-	data, err := c.prepare(config)
+	data, err := c.prepare(config.Prepare)
 	if err := cmp.Or(err, checkData(data, MaxDialData)); err != nil {
 		return err
 	}

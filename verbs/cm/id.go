@@ -2,6 +2,8 @@ package cm
 
 import (
 	"context"
+	"encoding/binary"
+	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
@@ -9,6 +11,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/verbs"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -151,6 +154,16 @@ func askAbout[Response any](id *id, command abi.CMCommand, arg uint32) (Response
 func shortAddr(a sockaddr.Addr) abi.SockaddrIP {
 	raw := a.Encode()
 	return abi.SockaddrIP(raw[:])
+}
+
+// route returns the id's addresses, and where it is bound.
+func (id *id) route() (local, remote netip.AddrPort, at binding, err error) {
+	route, err := askAbout[abi.CMQueryRouteResp](id, abi.CMCmdQueryRoute, 0)
+	path := &route.IBRoute[0]
+	at = binding{
+		guid: binary.BigEndian.Uint64(route.NodeGUID[:]), gid: ib.GID(path.SGID), infiniBand: path.SLID != [2]byte{},
+	}
+	return sockaddr.Decode(route.SrcAddr[:]).AddrPort(), sockaddr.Decode(route.DstAddr[:]).AddrPort(), at, err
 }
 
 // await returns the id's next event, which must be of the given kind.

@@ -1,9 +1,11 @@
 package cm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
+	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
@@ -22,8 +24,8 @@ type Listener struct {
 	released chan struct{}
 }
 
-// Listen listens on "host:port". An empty host means every address, of both IP
-// versions, and port 0 a free port.
+// Listen listens on "host:port". An empty host means [Config.LocalAddr], or else
+// every address, of both IP versions. Port 0 means a free port.
 func (c Config) Listen(address string) (*Listener, error) {
 	l, err := c.listen(address)
 	if err != nil {
@@ -33,7 +35,7 @@ func (c Config) Listen(address string) (*Listener, error) {
 }
 
 func (c Config) listen(address string) (*Listener, error) {
-	addrs, err := c.lookUp(context.Background(), address, netip.IPv6Unspecified())
+	addrs, err := c.lookUp(context.Background(), address, cmp.Or(c.LocalAddr, netip.IPv6Unspecified()))
 	if err != nil {
 		return nil, err
 	}
@@ -61,9 +63,19 @@ func (l *Listener) bind(addr sockaddr.Addr) error {
 	if err := tell(l.id, abi.CMCmdListen, abi.CMOrder{ID: l.id.handle, Arg: backlog}); err != nil {
 		return err
 	}
-	route, err := askAbout[abi.CMQueryRouteResp](l.id, abi.CMCmdQueryRoute, 0)
-	l.addr = sockaddr.Decode(route.SrcAddr[:]).AddrPort()
-	return err
+	local, _, at, err := l.id.route()
+	if err != nil {
+		return err
+	}
+	l.addr = local
+	device, own, err := l.config.openDevice()
+	if own {
+		defer device.Close()
+	}
+	if device == nil || addr.IP.IsUnspecified() {
+		return err
+	}
+	return checkServes(device, at)
 }
 
 // Addr returns the address that the listener is bound to.
@@ -76,50 +88,103 @@ func (l *Listener) Close() error {
 	return nil
 }
 
-// errPassedOver marks a request that Prepare rejected or that its sender gave up.
-var errPassedOver = errors.New("no connection came of the request")
-
 // Accept returns the next established connection. It passes over requests that
 // Prepare rejects and those whose peers go away. One call serves one handshake at
-// a time, so call it from several goroutines if peers may stall.
+// a time, so use [Listener.NextRequest] if peers may stall.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(l.closed, cancel)()
 	for {
-		conn, err := l.next(ctx)
-		switch {
-		case err == nil:
-			go conn.watch()
-			return conn, nil
-		case l.closed.Err() != nil:
-			err = verbs.ErrClosed
-		case errors.Is(err, errPassedOver):
-			continue
+		request, err := l.NextRequest(ctx)
+		if err != nil {
+			return nil, err
 		}
-		return nil, failed("accept on "+l.addr.String(), err)
+		conn, err := request.establish(ctx, l.config.Prepare)
+		if _, passedOver := errors.AsType[requestError](err); !passedOver {
+			return conn, l.failed(err)
+		}
 	}
 }
 
-func (l *Listener) next(ctx context.Context) (*Conn, error) {
+// NextRequest returns the next request for a connection, so that each handshake can have a goroutine and
+// a time limit of its own. The caller must answer it with [Request.Accept].
+func (l *Listener) NextRequest(ctx context.Context) (*Request, error) {
+	ctx, cancel := l.untilClosed(ctx)
+	defer cancel()
+	if err := cmp.Or(l.closed.Err(), ctx.Err()); err != nil {
+		return nil, l.failed(err)
+	}
 	e, err := l.id.await(ctx, abi.CMConnectRequest)
 	if err != nil {
-		return nil, err
+		return nil, l.failed(err)
 	}
 	conn := newConn(e.request)
 	conn.privateData = e.privateData()
-	if err := conn.answer(ctx, &l.config, e.param()); err != nil {
-		_ = conn.Close() // the first failure says more
-		return nil, err
-	}
-	return conn, nil
+	return &Request{l, conn, e.param()}, nil
 }
 
-func (c *Conn) answer(ctx context.Context, config *Config, asked abi.CMConnParam) error {
+// untilClosed returns a context that also ends with the listener.
+func (l *Listener) untilClosed(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(l.closed, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+func (l *Listener) failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	if l.closed.Err() != nil {
+		err = verbs.ErrClosed
+	}
+	return failed("accept on "+l.addr.String(), err)
+}
+
+// Request is a peer's request for a connection, which waits for an answer.
+type Request struct {
+	listener *Listener
+	conn     *Conn
+	asked    abi.CMConnParam
+}
+
+// requestError is a failure that is down to one request, and says nothing about the next.
+type requestError struct{ error }
+
+func (e requestError) Unwrap() error { return e.error }
+
+// Accept carries out the handshake, with prepare in the place of [Config.Prepare]. If it fails, or if ctx or
+// the listener ends first, the request is rejected. Call it once.
+func (r *Request) Accept(ctx context.Context, prepare func(*Conn) (privateData []byte, err error)) (*Conn, error) {
+	conn, err := r.establish(ctx, prepare)
+	return conn, r.listener.failed(err)
+}
+
+func (r *Request) establish(ctx context.Context, prepare func(*Conn) ([]byte, error)) (*Conn, error) {
+	ctx, cancel := r.listener.untilClosed(ctx)
+	defer cancel()
+	if err := r.answer(ctx, prepare); err != nil {
+		_ = r.conn.Close() // the first failure says more
+		return nil, err
+	}
+	go r.conn.watch()
+	return r.conn, nil
+}
+
+func (r *Request) answer(ctx context.Context, prepare func(*Conn) ([]byte, error)) (err error) {
+	c, config := r.conn, &r.listener.config
+	if c.device, c.ownDevice, err = config.openDevice(); err != nil {
+		return err
+	}
+	if err := c.locate(config); errors.Is(err, syscall.EXDEV) {
+		return requestError{err}
+	} else if err != nil {
+		return err
+	}
 	if err := c.equip(config); err != nil {
 		return err
 	}
-	data, refusal := c.prepare(config)
+	data, refusal := c.prepare(prepare)
 	if refusal != nil {
 		if err := checkData(data, MaxRejectData); err != nil {
 			return err
@@ -127,17 +192,17 @@ func (c *Conn) answer(ctx context.Context, config *Config, asked abi.CMConnParam
 		reject := abi.CMReject{ID: c.id.handle}
 		reject.PrivateDataLen = uint8(copy(reject.PrivateData[:], data))
 		_ = tell(c.id, abi.CMCmdReject, reject) // the peer may have gone already
-		return errPassedOver
+		return requestError{refusal}
 	}
 	if err := checkData(data, MaxAcceptData); err != nil {
 		return err
 	}
 	param := c.param(data)
-	param.ResponderResources = min(param.ResponderResources, asked.ResponderResources)
-	param.InitiatorDepth = min(param.InitiatorDepth, asked.InitiatorDepth)
+	param.ResponderResources = min(param.ResponderResources, r.asked.ResponderResources)
+	param.InitiatorDepth = min(param.InitiatorDepth, r.asked.InitiatorDepth)
 
 	// From here on, a failure is down to what the peer asked for or did.
-	err := c.connectQP()
+	err = c.connectQP()
 	if err == nil {
 		err = tell(c.id, abi.CMCmdAccept, abi.CMAccept{
 			UID: c.id.uid, CMConnect: abi.CMConnect{ID: c.id.handle, ConnParam: param},
@@ -147,7 +212,7 @@ func (c *Conn) answer(ctx context.Context, config *Config, asked abi.CMConnParam
 		_, err = c.id.await(ctx, abi.CMEstablished)
 	}
 	if err != nil {
-		return errPassedOver
+		return requestError{err}
 	}
 	return nil
 }
