@@ -17,7 +17,8 @@ func TestShimMirrorsTheSharedPagesAndItsOwnRequests(t *testing.T) {
 	for left, right := range map[string]uintptr{
 		"MARKER_MODE_NOEXEC": proto.MarkerModeNoexec, "GUARD_ALIGNMENT": proto.GuardAlignment,
 		"OP_REFILL": uintptr(proto.OpRefill), "OP_CLIENT_LIMIT": uintptr(proto.OpClientLimit),
-		"COMMAND_REG_MR":     uintptr(abi.CmdRegMR),
+		"OP_IOCTL": uintptr(proto.OpIoctl), "OP_INHERIT": uintptr(proto.OpInherit),
+		"AT(shared, handles)": unsafe.Offsetof(shared.Handles), "sizeof(struct inheritance)": unsafe.Sizeof(proto.Inheritance{}),
 		"COMMAND_DESTROY_CQ": uintptr(abi.CmdDestroyCQ), "COMMAND_DESTROY_QP": uintptr(abi.CmdDestroyQP),
 		"COMMAND_DESTROY_SRQ": uintptr(abi.CmdDestroySRQ), "EVENTS_WITHHELD": proto.EventsWithheld,
 		"MARKER_SIGNAL": proto.MarkerSignal, "AT(shared, event_epoch)": unsafe.Offsetof(shared.EventEpoch),

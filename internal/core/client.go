@@ -6,6 +6,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
@@ -74,17 +75,42 @@ func (c *Client) Open(name string) (node.Descriptor, error) {
 	if name == proto.NodeCM {
 		return c.process.Open(func() (node.File, node.Descriptor, error) { return c.core.cm.Open(c.process) })
 	}
-	d := c.core.deviceNamed(name)
-	if d == nil {
-		return nil, ib.Refuse(syscall.ENOENT, "the daemon has no device %q", name)
-	}
-	return c.process.Open(func() (node.File, node.Descriptor, error) {
-		context, descriptor, err := c.objects.Open(d)
-		return uverbs.File{Context: context}, descriptor, err
-	})
+	_, descriptor, err := c.openDevice(name)
+	return descriptor, err
 }
 
-// Write serves a write() on a file, after the work that the client has posted. See [node.Process.Write].
+func (c *Client) openDevice(name string) (context *objects.Context, descriptor node.Descriptor, err error) {
+	d := c.core.deviceNamed(name)
+	if d == nil {
+		return nil, nil, ib.Refuse(syscall.ENOENT, "the daemon has no device %q", name)
+	}
+	descriptor, err = c.process.Open(func() (_ node.File, opened node.Descriptor, err error) {
+		context, opened, err = c.objects.Open(d)
+		return uverbs.NewFile(context, c.process.Memory()), opened, err
+	})
+	return context, descriptor, err
+}
+
+// Inherit opens and starts a context in place of one that the process has from its parent.
+// It returns the descriptors of the device and of its asynchronous events.
+func (c *Client) Inherit(name string, handles proto.HandleCounts) (file, events node.Descriptor, err error) {
+	context, file, err := c.openDevice(name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if events, err = context.Start(&device.DriverData{}); err != nil {
+		c.process.Close(file.ID().Inode)
+		file.Close()
+		return nil, nil, c.process.Refuse(name, err)
+	}
+	context.Inherit(handles)
+	return file, events, nil
+}
+
+// HandleCounts is [objects.Client.HandleCounts].
+func (c *Client) HandleCounts() proto.HandleCounts { return c.objects.HandleCounts() }
+
+// Write serves a write() or an ioctl on a file, after the work that the client has posted. See [node.Process.Write].
 func (c *Client) Write(file node.Inode, call *node.Call) error {
 	c.objects.Serve()
 	return c.process.Write(file, call)
@@ -116,7 +142,7 @@ func (c *Client) LastFailure(qp abi.Handle) string { return c.objects.LastFailur
 // RefusedQP explains a QP that the provider refused without asking. It adds
 // nothing to a refusal that is being held back, which is most likely the same one.
 func (c *Client) RefusedQP(file node.Inode, asked ib.Capacities) error {
-	device, ok := c.process.File(file).(uverbs.File)
+	device, ok := c.process.File(file).(*uverbs.File)
 	if !ok || c.process.Probing() {
 		return nil
 	}

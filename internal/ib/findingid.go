@@ -24,6 +24,7 @@ const (
 	IDQPTransition
 	IDBadAddress
 	IDInheritedContext
+	IDIoctlOnly
 	IDDeviceGone
 	IDPostRefused
 	IDPostTooEarly
@@ -108,6 +109,7 @@ var findingNames = [numFindingIDs]string{
 	IDQPTransition:     "qp-transition",
 	IDBadAddress:       "bad-address",
 	IDInheritedContext: "inherited-context",
+	IDIoctlOnly:        "ioctl-only",
 	IDDeviceGone:       "device-gone",
 	IDPostRefused:      "post-refused",
 	IDPostTooEarly:     "post-too-early",

@@ -52,6 +52,8 @@ const (
 	MaybeProbe
 	// Normal is only logged: correct programs meet it.
 	Normal
+	// Routine is not even logged: libraries ask at every start, to learn what there is.
+	Routine
 )
 
 // Refusal is a command's failure: the kernel's errno, and our reason.

@@ -15,10 +15,12 @@ type DescriptorError struct{ Number int32 }
 
 func (*DescriptorError) Error() string { return "the command needs a descriptor of the process" }
 
-// Call is one write() on a device node. The host fills in Data and Passed, and the file the rest.
+// Call is one write() or ioctl on a device node. The host fills in Data, Ioctl and Passed, and the file the rest.
 type Call struct {
 	// Data is what the program wrote. It and Passed are valid until Write returns.
 	Data []byte
+	// Ioctl is 0 for a write(). Otherwise it is the address of the ioctl's argument, of which Data is a copy.
+	Ioctl uint64
 	// Passed is the descriptor that a [DescriptorError] asked for, when the command comes again.
 	Passed Descriptor
 

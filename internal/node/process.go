@@ -18,7 +18,7 @@ const (
 
 // File is an open device node.
 type File interface {
-	// Write serves one write(). An error should be an [ib.Refusal], whose text says what was asked.
+	// Write serves one write() or ioctl. An error should be an [ib.Refusal], whose text says what was asked.
 	Write(call *Call) error
 	// Device names the device that refusals concern, or is empty.
 	Device() string
@@ -130,9 +130,9 @@ func (p *Process) refuseForeign(inode Inode) error {
 	if f == nil {
 		return ib.Refuse(syscall.EIO, "the device was closed, or opened by a process or with a daemon that has ended")
 	}
-	refusal := ib.Refuse(syscall.EACCES, "this context was inherited from pid %d, and only that process may use it",
+	refusal := ib.Refuse(syscall.EACCES, "this descriptor was inherited from pid %d, and only that process may use it",
 		f.process.Owner.PID)
-	return p.Refuse(f.Device(), refusal.Hint("Open the device again after fork.").WithID(ib.IDInheritedContext))
+	return p.Refuse(f.Device(), refusal.Hint("Open the device, or create the event channel, after the fork.").WithID(ib.IDInheritedContext))
 }
 
 // Close closes a node, whatever descriptors of it are left.
@@ -173,7 +173,7 @@ func (p *Process) Refuse(device string, err error) error {
 	if refusal.Blame != ib.Mistake {
 		finding.Severity = ib.SeverityLog
 	}
-	if refusal.Errno != syscall.EAGAIN {
+	if refusal.Errno != syscall.EAGAIN && refusal.Blame != ib.Routine {
 		p.table.report(finding)
 	}
 	return refusal

@@ -23,7 +23,7 @@ func (c *Context) CreateAH(pdHandle abi.Handle, address ib.Address, driver *devi
 	if !c.HasDatagrams() {
 		return nil, c.Unsupported("address handles")
 	}
-	pd, err := c.client.pds.get(c, pdHandle)
+	pd, err := c.pd(pdHandle)
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,8 @@ type Context struct {
 	events    node.EventQueue
 	// failure is why the device has failed under the context, if it has.
 	failure *ib.Reason
+	// inherited is nil unless the context replaces one of the process's parent.
+	inherited *inheritance
 	// undrained is nil but under --strict.
 	undrained map[*transport.SRQ]lostReceives
 }

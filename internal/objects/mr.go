@@ -39,7 +39,7 @@ type Range struct{ Addr, IOVA, Length uint64 }
 
 // RegisterMR makes a memory region.
 func (c *Context) RegisterMR(pdHandle abi.Handle, r Range, access ib.Access) (*MR, error) {
-	pd, err := c.client.pds.get(c, pdHandle)
+	pd, err := c.pd(pdHandle)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (c *Context) ReregisterMR(handle abi.Handle, change MRChange) (*MR, error) 
 	}
 	extent, pd := mr.transport.Extent, mr.pd
 	if change.PD != nil {
-		if pd, err = c.client.pds.get(c, *change.PD); err != nil {
+		if pd, err = c.pd(*change.PD); err != nil {
 			return nil, err
 		}
 		extent.Domain = &pd.domain

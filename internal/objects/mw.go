@@ -16,7 +16,7 @@ func (c *Context) AllocMW(pdHandle abi.Handle, windowType uint8) (*MW, error) {
 	if c.Profile.Caps&abi.CapWindows == 0 {
 		return nil, c.Unsupported("memory windows")
 	}
-	pd, err := c.client.pds.get(c, pdHandle)
+	pd, err := c.pd(pdHandle)
 	if err != nil {
 		return nil, err
 	}

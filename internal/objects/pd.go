@@ -15,19 +15,26 @@ type PD struct {
 
 // AllocPD makes a protection domain.
 func (c *Context) AllocPD(driver *device.DriverData) (*PD, error) {
+	pd, err := c.newPD()
+	if err == nil {
+		c.model.Annotate(abi.CmdAllocPD, pd.number(), driver)
+	}
+	return pd, err
+}
+
+func (c *Context) newPD() (*PD, error) {
 	place, err := c.client.pds.vacancy(c)
 	if err != nil {
 		return nil, err
 	}
 	pd := &PD{object: place, domain: transport.Domain{Owner: c.Owner, Space: c.client.process.Memory()}}
 	c.client.pds.put(pd)
-	c.model.Annotate(abi.CmdAllocPD, pd.number(), driver)
 	return pd, nil
 }
 
 // DeallocPD destroys a protection domain that nothing uses.
 func (c *Context) DeallocPD(handle abi.Handle) error {
-	pd, err := c.client.pds.get(c, handle)
+	pd, err := c.pd(handle)
 	if err != nil {
 		return err
 	}

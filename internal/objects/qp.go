@@ -136,7 +136,7 @@ func (c *Context) findQueues(r *QPRequest, config *transport.QPConfig) (dependen
 		config.XRC = &xrcd.shared.domain
 		return dependencies{&xrcd.users}, nil
 	}
-	pd, pdErr := c.client.pds.get(c, r.Domain)
+	pd, pdErr := c.pd(r.Domain)
 	sendCQ, err := c.client.cqs.get(c, r.SendCQ)
 	if err := cmp.Or(pdErr, err); err != nil {
 		return nil, err

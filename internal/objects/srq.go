@@ -54,7 +54,7 @@ func (c *Context) CreateSRQ(r SRQRequest, driver *device.DriverData) (*SRQ, erro
 	if c.Profile.MaxSRQDepth == 0 || r.XRC && c.Profile.Caps&abi.CapXRC == 0 {
 		return nil, c.Unsupported("SRQs of this type")
 	}
-	pd, pdErr := c.client.pds.get(c, r.PD)
+	pd, pdErr := c.pd(r.PD)
 	place, placeErr := c.client.srqs.vacancy(c)
 	err := cmp.Or(pdErr, placeErr, c.checkSRQDepth(r.Depth), c.checkLimit("max_sge", r.SGEs, c.Profile.MaxSRQSGEs))
 	if err != nil {

@@ -2,6 +2,7 @@ package objects
 
 import (
 	"iter"
+	"slices"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -30,6 +31,8 @@ type table[T interface {
 	kind  Kind
 	slots []T
 	free  []abi.Handle
+	// reserved is how many handles belong to the process's parent. They are not issued again.
+	reserved uint32
 }
 
 // checkRoomEvery is how many objects a table may grow by before the host is asked whether it has room.
@@ -66,8 +69,22 @@ func (t *table[T]) put(v T) {
 func (t *table[T]) remove(v T) {
 	var none T
 	o := v.base()
-	t.slots[o.handle], t.free = none, append(t.free, o.handle)
+	t.slots[o.handle] = none
+	if uint32(o.handle) >= t.reserved {
+		t.free = append(t.free, o.handle)
+	}
 	o.context.counts[t.kind]--
+}
+
+func (t *table[T]) issued() uint32 { return uint32(len(t.slots)) }
+
+func (t *table[T]) reserve(count uint32) {
+	if count <= t.reserved {
+		return
+	}
+	t.reserved = count
+	t.slots = append(t.slots, make([]T, max(int(count)-len(t.slots), 0))...)
+	t.free = slices.DeleteFunc(t.free, func(handle abi.Handle) bool { return uint32(handle) < count })
 }
 
 // at returns the process's object with a handle, or nil.
@@ -82,9 +99,10 @@ func (t *table[T]) at(handle abi.Handle) (v T) {
 func (t *table[T]) get(c *Context, handle abi.Handle) (T, error) {
 	var none T
 	switch v := t.at(handle); {
+	case c.parents(t.kind, handle):
+		return none, refuseParents(t.kind)
 	case v == none:
-		return none, ib.Refuse(syscall.ENOENT, "no %v has the handle %d", t.kind, handle).
-			Hint("It may have been destroyed already.")
+		return none, unknownHandle(t.kind, handle)
 	case v.base().context != c:
 		return none, ib.Refuse(syscall.ENOENT, "the %v belongs to another context", t.kind).
 			Hint("Objects work together only if they come from the same ibv_open_device; " +
@@ -92,6 +110,10 @@ func (t *table[T]) get(c *Context, handle abi.Handle) (T, error) {
 	default:
 		return v, nil
 	}
+}
+
+func unknownHandle(kind Kind, handle abi.Handle) error {
+	return ib.Refuse(syscall.ENOENT, "no %v has the handle %d", kind, handle).Hint("It may have been destroyed already.")
 }
 
 // all yields the objects of a context. They may be removed meanwhile.

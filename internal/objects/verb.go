@@ -8,6 +8,7 @@ type Verb uint8
 // The verbs.
 const (
 	VerbOpenDevice Verb = iota
+	VerbAllocAsyncEvents
 	VerbQueryDevice
 	VerbQueryPort
 	VerbAllocPD
@@ -17,6 +18,7 @@ const (
 	VerbRegMR
 	VerbReregMR
 	VerbDeregMR
+	VerbAdviseMR
 	VerbAllocMW
 	VerbDeallocMW
 	VerbCreateCompChannel
@@ -47,6 +49,7 @@ var verbs = [numVerbs]struct {
 	survives bool
 }{
 	VerbOpenDevice:        {"open_device", false},
+	VerbAllocAsyncEvents:  {"open_device", true},
 	VerbQueryDevice:       {"query_device", true},
 	VerbQueryPort:         {"query_port", true},
 	VerbAllocPD:           {"alloc_pd", false},
@@ -56,6 +59,7 @@ var verbs = [numVerbs]struct {
 	VerbRegMR:             {"reg_mr", false},
 	VerbReregMR:           {"rereg_mr", false},
 	VerbDeregMR:           {"dereg_mr", true},
+	VerbAdviseMR:          {"advise_mr", false},
 	VerbAllocMW:           {"alloc_mw", false},
 	VerbDeallocMW:         {"dealloc_mw", true},
 	VerbCreateCompChannel: {"create_comp_channel", false},
@@ -84,8 +88,8 @@ func (v Verb) String() string { return verbs[v].name }
 
 func (v Verb) survivesFailure() bool { return verbs[v].survives }
 
-// takesFaults is false for posts, most of which never become a request.
-func (v Verb) takesFaults() bool { return v != VerbPostSend }
+// takesFaults is false for posts, most of which never become a request, and for the second half of an open.
+func (v Verb) takesFaults() bool { return v != VerbPostSend && v != VerbAllocAsyncEvents }
 
 // FaultableVerbs returns the names of the verbs that a fault rule can fail, sorted.
 func FaultableVerbs() (names []string) {

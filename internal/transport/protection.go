@@ -80,7 +80,7 @@ func (p *protection) translate(a *access) (uint64, *denial) {
 	case r.Access&a.need != a.need:
 		reason := because(ib.IDNoAccess, "%s lacks %v, which the %v needs", a.keyName(), a.need&^r.Access, a.purpose)
 		return 0, &denial{ib.BadRights, reason.Hint("Add the flag where the memory is registered.")}
-	case r.covers(a.addr, a.length):
+	case r.Covers(a.addr, a.length):
 		addr := r.Addr + (a.addr - r.Start)
 		if pinner := r.pinner(); pinner.losses != nil {
 			p.noticeLosses(a, pinner, addr)

@@ -50,7 +50,8 @@ func (r *Region) Key() roce.Key { return r.key }
 // Windows returns how many windows are bound to the region.
 func (r *Region) Windows() int { return r.windows }
 
-func (x *Extent) covers(addr, length uint64) bool {
+// Covers reports whether a range, as a work request names it, lies in the extent.
+func (x *Extent) Covers(addr, length uint64) bool {
 	return addr >= x.Start && length <= x.Length && addr-x.Start <= x.Length-length
 }
 
@@ -62,6 +63,14 @@ func (s *shared) NewRegion(extent Extent, windowType uint8) (*Region, error) {
 	r := &Region{Extent: extent, key: s.keys.unused(), WindowType: windowType}
 	s.keys.live[indexOf(r.key)] = r
 	return r, nil
+}
+
+// Region returns the region or window with a key, or nil.
+func (s *shared) Region(key roce.Key) *Region {
+	if r := s.keys.find(key); r != nil && r.key == key {
+		return r
+	}
+	return nil
 }
 
 // Deregistering comes before CloseRegion if the program itself has asked for that.

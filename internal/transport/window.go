@@ -52,7 +52,7 @@ func checkBind(domain *Domain, b *ib.Bind, window, region *Region) (wrong ib.Rea
 			Hint("Add the flag where the memory is registered.")
 	case b.Access&(ib.RemoteWrite|ib.RemoteAtomic) != 0 && region.Access&ib.LocalWrite == 0:
 		return because(ib.IDNoAccess, "the window allows writing, and lkey %#x lacks %v", b.Region, ib.LocalWrite)
-	case !region.covers(b.Addr, b.Length):
+	case !region.Covers(b.Addr, b.Length):
 		return explainBounds(&access{key: b.Region, addr: b.Addr, length: b.Length, purpose: windowRange}, region)
 	}
 	return wrong

@@ -1,4 +1,4 @@
-// Package uverbs is the codec of the kernel's uverbs write() commands. It turns
+// Package uverbs is the codec of the kernel's uverbs write() commands and ioctls. It turns
 // their bytes into requests of package objects, and the results into responses.
 package uverbs
 
@@ -9,15 +9,36 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/objects"
 )
 
 // File is an open device, as a [node.File].
-type File struct{ *objects.Context }
+type File struct {
+	*objects.Context
+	memory memory.Space
+	// fallsBack says that libibverbs has asked whether ioctls carry all commands, as one that has write() too does.
+	fallsBack bool
+	// asyncEvents is the process's descriptor, between the ioctl that makes the context and the one that fetches it.
+	asyncEvents node.Descriptor
+}
+
+// NewFile returns the file of a context, which belongs to the process with the given memory.
+func NewFile(context *objects.Context, space memory.Space) *File {
+	return &File{Context: context, memory: space}
+}
+
+// Close implements [node.File].
+func (f *File) Close() {
+	if f.asyncEvents != nil {
+		f.asyncEvents.Close()
+	}
+	f.Context.Close()
+}
 
 // Device implements [node.File].
-func (f File) Device() string { return f.Context.Device.Name }
+func (f *File) Device() string { return f.Context.Device.Name }
 
 // exchange is one command on its way through a handler.
 type exchange struct {
@@ -33,7 +54,10 @@ type exchange struct {
 func responseLength[T any](x *exchange) uint32 { return uint32(min(x.room, abi.Size[T]())) }
 
 // Write implements [node.File].
-func (f File) Write(call *node.Call) error {
+func (f *File) Write(call *node.Call) error {
+	if call.Ioctl != 0 {
+		return f.ioctl(call)
+	}
 	if len(call.Data) < abi.Size[abi.CommandHeader]() {
 		return ib.Refuse(syscall.EINVAL, "a command of %d bytes is shorter than its header", len(call.Data))
 	}
@@ -42,21 +66,25 @@ func (f File) Write(call *node.Call) error {
 	if !known {
 		return ib.Refuse(syscall.EOPNOTSUPP, "%s does not have uverbs command %#x", f.Device(), uint32(header.Command))
 	}
-	err := f.run(&command, header, call)
+	return f.answer(command.verb, f.run(&command, header, call))
+}
+
+// answer ends a request, and names its verb in a refusal.
+func (f *File) answer(verb objects.Verb, err error) error {
 	f.Settle()
 	refusal, refused := errors.AsType[*ib.Refusal](err)
 	if !refused {
 		return err
 	}
 	named := *refusal
-	named.Cause = command.verb.String() + named.Cause
+	named.Cause = verb.String() + named.Cause
 	if named.Subject == "" {
-		return named.About("ibv_" + command.verb.String())
+		return named.About("ibv_" + verb.String())
 	}
 	return &named
 }
 
-func (f File) run(command *command, header abi.CommandHeader, call *node.Call) error {
+func (f *File) run(command *command, header abi.CommandHeader, call *node.Call) error {
 	frame, err := command.cut(header, call.Data)
 	if err != nil {
 		return err

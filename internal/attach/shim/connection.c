@@ -334,6 +334,7 @@ static void after_fork_in_child(void)
 	if (awaited)
 		awaited->error = ECONNRESET;
 	awaited = NULL;
+	disown_contexts(connection.shared ? &connection.shared->handles : NULL);
 	if (connection.pid)
 		hang_up();
 	errno = saved;

@@ -5,13 +5,20 @@
 #include "shim.h"
 
 #include <fcntl.h>
+#include <stdarg.h>
 
 #include "verbs_abi.h"
 
 /* Marks descriptors on which a doorbell may skip all system calls. Only a speed-up. */
-static atomic_bool opened_here[4096];
+static atomic_bool opened_here[MAX_NODE_FD];
 
 static bool in_table(int fd) { return (size_t)fd < sizeof(opened_here) / sizeof(*opened_here); }
+
+void note_node(int fd)
+{
+	if (in_table(fd))
+		opened_here[fd] = true;
+}
 
 void forget_nodes(unsigned first, unsigned last)
 {
@@ -67,8 +74,10 @@ int open_node(const char *node, int flags)
 	if (!(flags & O_CLOEXEC))
 		syscall(SYS_fcntl, fd, F_SETFD, 0L);
 	syscall(SYS_fcntl, fd, F_SETFL, (long)(flags & O_NONBLOCK));
-	if (in_table(fd))
-		opened_here[fd] = !cm;
+	if (cm)
+		forget_nodes(fd, fd);
+	else
+		note_node(fd);
 	return fd;
 }
 
@@ -89,18 +98,14 @@ static int deliver(struct answer *a)
 }
 
 /* Kept out of line, so that other writes do not pay for its stack. Returns an errno. */
-__attribute__((noinline)) static int forward(int fd, uint64_t file, const void *data, size_t length)
+__attribute__((noinline)) static int forward(int fd, uint64_t *file, enum op op, const void *data, size_t length)
 {
 	if (length > MAX_MESSAGE - sizeof(struct request))
 		return EINVAL;
-	struct message m = {.request = {.op = OP_WRITE, .file = file}, .payload = data, .length = length};
-	struct reg_mr_command registration;
-	if (dropped_access() && length == sizeof(registration)) {
-		memcpy(&registration, data, length);
-		registration.access |= dropped_access();
-		if (registration.command == COMMAND_REG_MR)
-			m.payload = &registration;
-	}
+	int refusal = take_over_context(fd, file);
+	if (refusal)
+		return refusal;
+	struct message m = {.request = {.op = op, .file = *file}, .payload = data, .length = length};
 	struct answer a;
 	for (char byte;;) {
 		int error = call_daemon(&m, &a);
@@ -181,12 +186,43 @@ EXPORT ssize_t write(int fd, const void *data, size_t length)
 	if (saved == ENOMEM && destroys_queue(data, length))
 		report_limit(ENOMEM);
 	bool waits = waits_for_event(fd, data, length);
-	int error = forward(fd, file, data, length);
+	int error = forward(fd, &file, OP_WRITE, data, length);
 	/* The kernel keeps a file open for a call under way, so closing a channel does not end another thread's wait. */
 	if ((error == EBADF || error == EIO) && waits && file_of(fd) != file)
 		return pause();
 	errno = error ? error : saved;
 	return error ? -1 : (ssize_t)length;
+}
+
+/* Kept out of line for the sake of its stack. Returns an errno. */
+__attribute__((noinline)) static int forward_ioctl(int fd, uint64_t file, const uint16_t *argument)
+{
+	if (!argument)
+		return EFAULT;
+	struct {
+		uint64_t address;
+		char copy[MAX_IOCTL];
+	} payload;
+	uint16_t length = *argument;
+	if (length > MAX_IOCTL)
+		return EINVAL;
+	payload.address = (uintptr_t)argument;
+	memcpy(payload.copy, argument, length);
+	return forward(fd, &file, OP_IOCTL, &payload, sizeof(payload.address) + length);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	va_list list;
+	va_start(list, request);
+	void *argument = va_arg(list, void *);
+	va_end(list);
+	/* The kernel takes only 32 bits, and musl passes an int. */
+	uint64_t file = (uint32_t)request == VERBS_IOCTL ? file_of(fd) : 0;
+	if (!file)
+		return NEXT(ioctl)(fd, request, argument);
+	int error = forward_ioctl(fd, file, argument);
+	return error ? fail(error) : 0;
 }
 
 __attribute__((noinline)) static void report_closed(uint64_t file)

@@ -27,6 +27,8 @@ enum op {
 	OP_FORKING,
 	OP_POSTING,
 	OP_ESCAPED,
+	OP_IOCTL,
+	OP_INHERIT,
 };
 
 struct request {
@@ -71,11 +73,23 @@ struct bell {
 	_Atomic uint8_t states[MAX_QPS];
 };
 
+enum { HANDLE_KINDS = 16 };
+
+struct handle_counts {
+	uint32_t counts[HANDLE_KINDS];
+};
+
+struct inheritance {
+	struct handle_counts handles;
+	char device[64];
+};
+
 struct shared {
 	struct bell bell;
 	_Atomic uint32_t event_epoch;
 	_Atomic uint64_t last_pin;
 	_Atomic uint32_t strict;
+	struct handle_counts handles;
 };
 
 enum page_loss {
@@ -95,4 +109,4 @@ struct lost_pages {
 enum { EVENTS_WITHHELD = 1 };
 
 /* These mirror internal/abi. */
-enum { COMMAND_REG_MR = 9, COMMAND_DESTROY_CQ = 20, COMMAND_DESTROY_QP = 27, COMMAND_DESTROY_SRQ = 35 };
+enum { COMMAND_DESTROY_CQ = 20, COMMAND_DESTROY_QP = 27, COMMAND_DESTROY_SRQ = 35 };

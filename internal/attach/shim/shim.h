@@ -182,11 +182,25 @@ void redirect(void *function, void *replacement, void **previous);
 
 /* nodes.c: descriptors that stand for device nodes. */
 
+/* Tables by descriptor have this size. Nodes with higher numbers are slower, and a child cannot take them over. */
+enum { MAX_NODE_FD = 4096 };
+
 int open_node(const char *name, int flags);
+/* Says that a descriptor is a device that this process has opened. */
+void note_node(int fd);
 /* Says that the descriptors from first to last, if they were nodes, no longer are. */
 void forget_nodes(unsigned first, unsigned last);
 /* Returns the daemon's name for the descriptor, or 0 if it is no node. */
 uint64_t file_of(int fd);
+
+/* inherit.c: contexts that a forked child has from its parent. */
+
+struct verbs_public_context;
+void note_context(struct verbs_public_context *context);
+/* For a forked child. handles is NULL if the parent had no connection. */
+void disown_contexts(const struct handle_counts *handles);
+/* Comes before a command on a node, and changes *file if the context was the parent's. Returns 0 or an errno. */
+int take_over_context(int fd, uint64_t *file);
 
 /* netdev.c: interfaces that only the daemon has. */
 
@@ -196,6 +210,3 @@ void replace_unknown_netdev(char *path, size_t size);
 /* idle.c: what a thread does when it finds no completion. */
 
 bool after_empty_poll(unsigned long in_a_row, unsigned long last_batch);
-
-/* verbs.c: the access flags that libibverbs is leaving out of the registration that this thread is making. */
-uint32_t dropped_access(void);

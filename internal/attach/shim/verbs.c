@@ -364,6 +364,7 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 	struct verbs_public_context *context = real ? real(device) : NULL;
 	if (!context || !attached())
 		return context;
+	note_context(context);
 	context->poll_cq = wrap_poll_cq(context->poll_cq);
 	context->post_recv = wrap_post_recv(context->post_recv);
 	bool rxe = strncmp(device->name, "rxe", strlen("rxe")) == 0; /* That provider takes devices by this prefix. */
@@ -398,23 +399,6 @@ EXPORT struct verbs_qp *ibv_create_qp(struct verbs_pd *pd, struct verbs_qp_reque
 	struct answer a;
 	call_daemon(&m, &a);
 	return NULL;
-}
-
-static _Thread_local uint32_t optional_access;
-
-/* libibverbs drops optional flags unless the kernel's ioctl interface has offered them, so they go around it. */
-EXPORT void *ibv_reg_mr_iova2(void *pd, void *addr, size_t length, uint64_t iova, unsigned access)
-{
-	__typeof__(&ibv_reg_mr_iova2) real = find_verb("ibv_reg_mr_iova2");
-	optional_access = access & ACCESS_RELAXED_ORDERING;
-	void *mr = real ? real(pd, addr, length, iova, access) : NULL;
-	optional_access = 0;
-	return mr;
-}
-
-uint32_t dropped_access(void)
-{
-	return optional_access;
 }
 
 /* Providers look a GID up in the machine's neighbour table, which lacks our devices. The daemon routes by GID. */

@@ -132,14 +132,8 @@ struct rxe_doorbell {
 	uint32_t qp_handle, wr_count, sge_count, wqe_size;
 };
 
-/* The REG_MR command. */
-struct reg_mr_command {
-	uint32_t command;
-	uint16_t in_words, out_words;
-	uint64_t response, start, length, iova;
-	uint32_t pd_handle, access;
-};
-
-enum { ACCESS_RELAXED_ORDERING = 1 << 20 };
+/* RDMA_VERBS_IOCTL. Its argument starts with its length, as a uint16_t, and is at most a small page long. */
+#define VERBS_IOCTL 0xc0181b01u
+enum { MAX_IOCTL = 4096 };
 
 enum { COMMAND_POST_SEND = 28, COMMAND_GET_CM_EVENT = 12 };

@@ -56,6 +56,19 @@ type Shared struct {
 	LastPin atomic.Uint64
 	// Strict asks for a stack with each request; see [StackShift].
 	Strict atomic.Bool
+	// Handles is up to date whenever the process has no request under way. A forked child keeps it for [OpInherit].
+	Handles HandleCounts
+}
+
+// HandleCounts says where a process's handles end, for each kind of object. Only the daemon knows the order.
+type HandleCounts [16]uint32
+
+// Inheritance is a context that a forked child has from its parent.
+type Inheritance struct {
+	_       structs.HostLayout
+	Handles HandleCounts
+	// Device is a name, padded with zeros.
+	Device [64]byte
 }
 
 // EventsWithheld is the lowest bit of [Shared.EventEpoch].
@@ -119,6 +132,12 @@ const (
 	// OpEscaped comes instead of OpHello, with the same Arg, and alone has no reply. It says that a
 	// process is starting a program that will not see the devices. See [DecodeEscape].
 	OpEscaped
+	// OpIoctl is RDMA_VERBS_IOCTL on File. The payload is the address of its argument, as a uint64, and then
+	// a copy of that. The reply is like that to OpWrite.
+	OpIoctl
+	// OpInherit opens a context in place of the [Inheritance] in the payload. The reply carries
+	// its descriptor, and that of its asynchronous events.
+	OpInherit
 )
 
 // Request starts every message to the daemon. The payload follows.

@@ -19,7 +19,12 @@ func (c *conn) handle(q *request, r *response) error {
 	span, file := abi.Decode[proto.Range](q.payload), node.Inode(q.File)
 	switch q.Op {
 	case proto.OpWrite:
-		return p.write(q, r)
+		return p.write(q, &node.Call{Data: q.payload}, r)
+	case proto.OpIoctl:
+		argument := q.payload[min(len(q.payload), abi.Size[uint64]()):]
+		return p.write(q, &node.Call{Data: argument, Ioctl: abi.Decode[uint64](q.payload)}, r)
+	case proto.OpInherit:
+		return p.inherit(abi.Decode[proto.Inheritance](q.payload), r)
 	case proto.OpOpen:
 		opened, err := p.client.Open(string(q.payload))
 		if err != nil {
@@ -71,8 +76,15 @@ func (c *conn) handle(q *request, r *response) error {
 	return nil
 }
 
-func (p *process) write(q *request, r *response) error {
-	call := &node.Call{Data: q.payload}
+func (p *process) inherit(from proto.Inheritance, r *response) error {
+	file, events, err := p.client.Inherit(unix.ByteSliceToString(from.Device[:]), from.Handles)
+	if err == nil {
+		r.fds = []int{numberOf(file), numberOf(events)}
+	}
+	return err
+}
+
+func (p *process) write(q *request, call *node.Call, r *response) error {
 	if len(q.fds) > 0 {
 		call.Passed = descriptor(q.fds[0])
 	}
@@ -80,6 +92,7 @@ func (p *process) write(q *request, r *response) error {
 	err := p.client.Write(node.Inode(q.File), call)
 	p.lastAllocated = max(p.quota.Used-before, 0)
 	p.shared.LastPin.Store(p.client.LastPin())
+	p.shared.Handles = p.client.HandleCounts()
 	switch wanted, again := errors.AsType[*node.DescriptorError](err); {
 	case again:
 		r.Action, r.Arg = proto.SendFD, wanted.Number
