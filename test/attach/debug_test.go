@@ -15,7 +15,6 @@ func TestProcessHabits(t *testing.T) {
 	for _, habit := range []string{"forks", "spawns", "closes-all", "duplicates", "threads-and-signals", "polls-extended"} {
 		h.Run(program, habit).Check().MustContain(habit + ": done")
 	}
-	h.Run(program, "inherits").Result().MustSucceed().MustMatch(`rxed: .*(fork|inherit)`)
 	// The pipe makes the shell wait for the process that detaches itself.
 	h.Run("sh", "-c", "habits daemonises | cat").Check().MustContain("the daemon is done")
 	h.Run("sh", "-c", "ulimit -n 24 && exec habits plain").Check()

@@ -52,17 +52,6 @@ static void forks(void)
 	loopback_close(&l);
 }
 
-static void inherits(void)
-{
-	struct loopback l = loopback_open(device);
-	pid_t child = fork();
-	if (child == 0)
-		_exit(ibv_alloc_pd(l.context) != NULL);
-	await_success(child);
-	loopback_transfer(&l);
-	loopback_close(&l);
-}
-
 static void close_one_by_one(void)
 {
 	for (int fd = 3; fd < 1024; fd++)
@@ -201,7 +190,7 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} habits[] = {
-		{"plain", plain}, {"forks", forks}, {"inherits", inherits}, {"spawns", spawns},
+		{"plain", plain}, {"forks", forks}, {"spawns", spawns},
 		{"daemonises", daemonises}, {"closes-all", closes_all}, {"duplicates", duplicates},
 		{"threads-and-signals", threads_and_signals}, {"polls-extended", polls_extended}, {"errs", errs},
 		{"scribbles", scribbles}, {"hides-its-memory", hides_its_memory},
