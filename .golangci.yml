@@ -39,7 +39,7 @@ linters:
           files:
             - "**/internal/{abi,clock,cm,core,device,doorbell,ib,memory,model,node,objects,transport,uverbs}/**"
             - "**/internal/link/*.go"
-            - "**/internal/link/{capture,fault}/**"
+            - "**/internal/link/{capture,ethernet,fault}/**"
             - "**/internal/observe/diagnosis/**"
             - "**/internal/host/inproc/**"
             - "**/emulator/report/**"
@@ -153,7 +153,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path-except: '^internal/(cm|core|device|doorbell|ib|memory|model|node|objects|transport|uverbs|link/(capture|fault))/|^internal/link/\w+\.go$'
+        path-except: '^internal/(cm|core|device|doorbell|ib|memory|model|node|objects|transport|uverbs|link/(capture|ethernet|fault))/|^internal/link/\w+\.go$'
       - linters: [forbidigo]
         path: '_test\.go$'
       - linters: [errcheck]

@@ -45,6 +45,10 @@ const (
 	CmdCreateXSRQ        Command = 39
 	CmdOpenQP            Command = 40
 
+	// These have only the extended form.
+	CmdCreateFlow  Command = 50
+	CmdDestroyFlow Command = 51
+
 	// CmdExtended marks the extended form of a command.
 	CmdExtended Command = 1 << 31
 )
@@ -62,9 +66,12 @@ const (
 	CapRNRNak           DeviceCaps = 1 << 12
 	CapSRQResize        DeviceCaps = 1 << 13
 	CapWindows          DeviceCaps = 1 << 17
+	CapUDChecksum       DeviceCaps = 1 << 18
 	CapXRC              DeviceCaps = 1 << 20
 	CapMemoryManagement DeviceCaps = 1 << 21
 	CapWindowsType2B    DeviceCaps = 1 << 24
+	CapRawChecksum      DeviceCaps = 1 << 26
+	CapFlowSteering     DeviceCaps = 1 << 29
 	CapFlushGlobal      DeviceCaps = 1 << 38
 	CapFlushPersistent  DeviceCaps = 1 << 39
 	CapAtomicWrite      DeviceCaps = 1 << 40

@@ -95,6 +95,9 @@ const (
 	Mlx4Owner      = 0x80
 )
 
+// Mlx4ChecksumsOK is the status of a CQE whose packet is IPv4, with a right header and a right TCP or UDP checksum.
+const Mlx4ChecksumsOK = 1<<22 | 1<<28 | 1<<2
+
 // The syndromes of an error CQE.
 const (
 	Mlx4LocalLength      = 0x01
@@ -116,6 +119,7 @@ const (
 const (
 	Mlx4Solicited   = 1 << 1
 	Mlx4Signaled    = 3 << 2
+	Mlx4Checksums   = 3 << 4
 	Mlx4Fence       = 1 << 6
 	Mlx4StrongOrder = 1 << 7
 

@@ -86,7 +86,9 @@ func (c *Core) summarize(withQPs bool) (status report.Status, qps [][]*objects.Q
 }
 
 func noObjects() map[string]int {
-	return map[string]int{"context": 0, "pd": 0, "mr": 0, "mw": 0, "cq": 0, "qp": 0, "srq": 0, "ah": 0, "xrcd": 0}
+	return map[string]int{
+		"context": 0, "pd": 0, "mr": 0, "mw": 0, "cq": 0, "qp": 0, "srq": 0, "ah": 0, "xrcd": 0, "flow": 0,
+	}
 }
 
 func countObjects(into map[string]int, c *objects.Context) {

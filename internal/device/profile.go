@@ -6,6 +6,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/internal/transport"
 )
 
@@ -38,8 +39,12 @@ type Profile struct {
 	Caps abi.DeviceCaps
 	// QPTypes lists what can be created. Address handles and multicast come with UD.
 	QPTypes []ib.QPType
-	// BlocksOwnMulticast lets a UD QP ask not to hear its own multicast.
+	// BlocksOwnMulticast lets a UD or raw packet QP ask not to hear its own multicast.
 	BlocksOwnMulticast bool
+	// FlowFields is the bits that flows compare; the device ignores the rest of a filter, as FlowAdvice explains.
+	FlowFields      ethernet.Fields
+	FlowAdvice      string
+	MaxFlowPriority uint16
 	// Reregister allows an MR to be changed in place.
 	Reregister bool
 	ODP        abi.ODPCaps
@@ -68,6 +73,11 @@ type Profile struct {
 	RefusesEmptyRegions bool
 	// BoundRegionIsBusy gives EBUSY, not EINVAL, for an MR that a window is bound to.
 	BoundRegionIsBusy bool
+}
+
+// Checksums reports whether QPs of a type fill in and check IP checksums.
+func (p *Profile) Checksums(t ib.QPType) bool {
+	return t == ib.UD && p.Caps&abi.CapUDChecksum != 0 || t == ib.RawPacket && p.Caps&abi.CapRawChecksum != 0
 }
 
 // PCI is a device's place on the bus.

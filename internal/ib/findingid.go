@@ -89,6 +89,7 @@ const (
 	IDForkSharedPage
 	IDNeedsPrivilege
 	IDBeyondLinux
+	IDIgnoredFilter
 
 	// The run as a whole.
 	IDNoTraffic
@@ -169,6 +170,7 @@ var findingNames = [numFindingIDs]string{
 	IDForkSharedPage: "fork-shared-page",
 	IDNeedsPrivilege: "needs-privilege",
 	IDBeyondLinux:    "beyond-linux",
+	IDIgnoredFilter:  "ignored-filter",
 
 	IDNoTraffic:       "no-traffic",
 	IDStillAttached:   "still-attached",

@@ -15,18 +15,22 @@ const (
 	RC           QPType = 2
 	UC           QPType = 3
 	UD           QPType = 4
+	RawPacket    QPType = 8
 	XRCInitiator QPType = 9
 	XRCTarget    QPType = 10
 )
 
 func (t QPType) String() string {
 	return nameOf(t, "type", []string{
-		RC: "RC", UC: "UC", UD: "UD", 8: "raw packet", XRCInitiator: "XRC_SEND", XRCTarget: "XRC_RECV",
+		RC: "RC", UC: "UC", UD: "UD", RawPacket: "raw packet", XRCInitiator: "XRC_SEND", XRCTarget: "XRC_RECV",
 	})
 }
 
 // Reliable reports whether the service acknowledges and retransmits.
-func (t QPType) Reliable() bool { return t != UC && t != UD }
+func (t QPType) Reliable() bool { return t != UC && t.Connected() }
+
+// Connected reports whether a QP of the type has one peer. The others send each message as one packet.
+func (t QPType) Connected() bool { return t != UD && t != RawPacket }
 
 // QPState is the state of a queue pair.
 type QPState uint8

@@ -17,6 +17,8 @@ type SendRequest struct {
 	Signaled  bool
 	Solicited bool
 	Fence     bool
+	// Checksum asks for the IP, TCP and UDP checksums of a frame or a datagram to be filled in.
+	Checksum bool
 
 	// The payload is either SGEs or Inline. Both arrive empty, to be appended to.
 	SGEs   []SGE
@@ -131,6 +133,8 @@ type Completion struct {
 	Violation Violation
 	// GRH says that a datagram's first 40 bytes hold a network header.
 	GRH bool
+	// ChecksumOK says that a frame or a datagram is TCP or UDP over IPv4, with no wrong checksum.
+	ChecksumOK bool
 	// SL is 2 for a datagram that came over IPv4, as on Mellanox hardware.
 	SL     uint8
 	SLID   uint16

@@ -2,6 +2,7 @@ package link
 
 import (
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -76,5 +77,8 @@ func (t *Traffic) Count(path *Path, packets []roce.Packet) {
 	}
 	for i := range packets {
 		t.Bytes += uint64(len(packets[i].Payload))
+		if path.Raw && ethernet.IsMulticast(packets[i].Payload) {
+			t.Multicast++
+		}
 	}
 }

@@ -159,15 +159,8 @@ func (f *Fabric) Forward(hop Hop, packets []roce.Packet) {
 	for _, tap := range f.Taps {
 		tap.Observe(hop, packets)
 	}
-	if port.Link != nil && !hop.Inbound && port.IndexOf(path.Dst) < 0 {
-		if path.GIDType == RoCEv2 {
-			port.Link.Send(port, path, packets)
-		} else {
-			port.Counters.Drops[DropNoRoute] += uint64(len(packets))
-		}
-		if !path.Dst.IsMulticast() {
-			return
-		}
+	if !hop.transmit(packets) {
+		return
 	}
 	f.receiving = true
 	f.receiver.Receive(port, path, packets)

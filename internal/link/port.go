@@ -27,6 +27,7 @@ type Port struct {
 	// LID is non-zero on an InfiniBand port, which needs no GRH.
 	LID      uint16
 	Counters Counters
+	Steering Steering
 
 	// gids is assigned, laid out and then moved.
 	gids, assigned []GID
@@ -136,6 +137,8 @@ type Path struct {
 	ID uint16
 	// SLID and DLID are non-zero between InfiniBand ports only.
 	SLID, DLID uint16
+	// Raw says that each payload is a whole Ethernet frame, which has the addresses that the path lacks.
+	Raw bool
 
 	// Sender and SenderQP say where in this daemon the packets come from. They
 	// are unset for packets from a network.

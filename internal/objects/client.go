@@ -32,6 +32,7 @@ type Client struct {
 	mws   table[*MW]
 	ahs   table[*AH]
 	xrcds table[*XRCD]
+	flows table[*Flow]
 
 	full fullQueue
 
@@ -45,6 +46,7 @@ func (r *Registry) NewClient(p *node.Process, doorbells *doorbell.Process) *Clie
 	c := &Client{registry: r, process: p, doorbells: doorbells, channels: map[node.FileID]node.EventQueue{}}
 	c.pds.kind, c.cqs.kind, c.qps.kind, c.srqs.kind = KindPD, KindCQ, KindQP, KindSRQ
 	c.mrs.kind, c.mws.kind, c.ahs.kind, c.xrcds.kind = KindMR, KindMW, KindAH, KindXRCD
+	c.flows.kind = KindFlow
 	p.OnExit(func() {
 		for _, channel := range c.channels {
 			channel.Close()

@@ -178,6 +178,7 @@ func (c *Context) Close() {
 	}
 	c.file.Retire()
 	client := c.client
+	destroyAll(c, &client.flows)
 	destroyAll(c, &client.qps)
 	destroyAll(c, &client.srqs)
 	destroyAll(c, &client.cqs)

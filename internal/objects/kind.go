@@ -16,6 +16,7 @@ type Kind uint8
 const (
 	KindAH Kind = iota
 	KindCQ
+	KindFlow
 	KindMR
 	KindMW
 	KindPD
@@ -26,13 +27,13 @@ const (
 )
 
 func (k Kind) String() string {
-	return [numKinds]string{"AH", "CQ", "MR", "MW", "PD", "QP", "SRQ", "XRCD"}[k]
+	return [numKinds]string{"AH", "CQ", "flow", "MR", "MW", "PD", "QP", "SRQ", "XRCD"}[k]
 }
 
 // Limit is how many objects of the kind one process may have, over all its contexts.
 func (k Kind) Limit() uint32 {
 	return [numKinds]uint32{
-		KindAH: 1 << 20, KindCQ: 1 << 16, KindMR: 1 << 20, KindMW: 1 << 18,
+		KindAH: 1 << 20, KindCQ: 1 << 16, KindFlow: 1 << 16, KindMR: 1 << 20, KindMW: 1 << 18,
 		KindPD: 1 << 16, KindQP: proto.MaxQPs / 2, KindSRQ: 1 << 16, KindXRCD: 1 << 10,
 	}[k]
 }

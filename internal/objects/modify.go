@@ -88,6 +88,9 @@ func (qp *QP) modify(change QPChange) error {
 	}
 	setIf(change.Mask&ib.AttrMigrationState, &qp.migration, change.Migration)
 	qp.transport.Modify(attr, path)
+	if qp.transport.Type == ib.RawPacket && change.Mask&ib.AttrPort != 0 {
+		qp.startRaw()
+	}
 	return nil
 }
 

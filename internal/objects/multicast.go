@@ -13,13 +13,17 @@ import (
 const MaxGroups = 1024
 
 // AttachMulticast makes a UD QP receive a group's datagrams.
+// A raw packet QP receives the frames for the MAC address that ends the GID.
 func (c *Context) AttachMulticast(handle abi.Handle, group netip.Addr, lid uint16) error {
+	if qp, err := c.QP(handle); err == nil && qp.transport.Type == ib.RawPacket {
+		return qp.attachMAC(group)
+	}
 	qp, err := c.groupMember(handle, group)
 	if err != nil {
 		return err
 	}
 	if qp.Groups() >= MaxGroups {
-		return ib.Refuse(syscall.ENOMEM, "a QP may be attached to %d groups", MaxGroups)
+		return errTooManyGroups()
 	}
 	if err := qp.Attach(group); err != nil {
 		return err
@@ -28,8 +32,15 @@ func (c *Context) AttachMulticast(handle abi.Handle, group netip.Addr, lid uint1
 	return nil
 }
 
+func errTooManyGroups() error {
+	return ib.Refuse(syscall.ENOMEM, "a QP may be attached to %d groups", MaxGroups)
+}
+
 // DetachMulticast undoes AttachMulticast.
 func (c *Context) DetachMulticast(handle abi.Handle, group netip.Addr) error {
+	if qp, err := c.QP(handle); err == nil && qp.transport.Type == ib.RawPacket {
+		return qp.detachMAC(group)
+	}
 	qp, err := c.groupMember(handle, group)
 	if err != nil {
 		return err

@@ -30,6 +30,9 @@ type sharedQP struct {
 	rings     device.QP
 	handles   []*QP
 	migration MigrationState
+	// users counts the flows of a raw packet QP, and attachments are its MAC addresses.
+	users       Counts
+	attachments []steered
 }
 
 // Number returns the QP's number.
@@ -77,7 +80,7 @@ type QPRequest struct {
 	SRQ        *abi.Handle
 	Capacities ib.Capacities
 	SignalAll  bool
-	// BlockOwnMulticast keeps a UD QP from receiving what it sends to a group.
+	// BlockOwnMulticast keeps a UD or raw packet QP from receiving what it sends to a group.
 	BlockOwnMulticast bool
 }
 
@@ -86,7 +89,7 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	if !slices.Contains(c.Profile.QPTypes, r.Type) {
 		return nil, c.Unsupported(r.Type.String() + " QPs")
 	}
-	if r.BlockOwnMulticast && (!c.Profile.BlocksOwnMulticast || r.Type != ib.UD) {
+	if r.BlockOwnMulticast && (!c.Profile.BlocksOwnMulticast || r.Type.Connected()) {
 		return nil, c.Unsupported("QPs with these creation flags")
 	}
 	place, err := c.client.qps.vacancy(c)
@@ -97,7 +100,7 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	config := transport.QPConfig{
 		Type: r.Type, Owner: c.Owner, Port: c.Device.Ports[0], SignalAll: r.SignalAll,
 		BlockOwnMulticast: r.BlockOwnMulticast, Quirks: c.Profile.Quirks, MaxMessage: c.Profile.MaxMessage,
-		Raise: shared.raiseOnAll, Changed: shared.changed,
+		Checksums: c.Profile.Checksums(r.Type), Raise: shared.raiseOnAll, Changed: shared.changed,
 	}
 	if config.QPN, err = c.freeNumber(r.Type); err != nil {
 		return nil, err
@@ -260,8 +263,11 @@ func (c *Context) DestroyQP(handle abi.Handle) (events uint32, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if groups := qp.transport.Groups(); groups > 0 {
+	if groups := qp.transport.Groups() + len(qp.attachments); groups > 0 {
 		return 0, inUse("QP", plural(groups, "multicast group"))
+	}
+	if err := qp.users.refuseIfAny("QP"); err != nil {
+		return 0, err
 	}
 	qp.destroy()
 	return qp.withdrawEvents(node.QPAcks), nil
@@ -272,6 +278,9 @@ func (qp *QP) destroy() {
 	if len(qp.handles) == 1 {
 		if run := c.Owner.Run; run != nil {
 			addTraffic(run.TrafficOn(c.Device.Name), qp.transport)
+		}
+		for _, attachment := range qp.attachments {
+			attachment.remove()
 		}
 		qp.transport.Close(c.client.process.Exited())
 		delete(c.client.registry.targets, qp.transport)

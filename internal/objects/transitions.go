@@ -18,6 +18,7 @@ const (
 
 var attributesOf = map[ib.QPType]ib.AttrMask{
 	ib.UD:           everyQP | ib.AttrQKey,
+	ib.RawPacket:    ib.AttrState | ib.AttrPort,
 	ib.UC:           connected,
 	ib.RC:           connected | requester | responder,
 	ib.XRCInitiator: connected | requester,
@@ -62,7 +63,7 @@ func checkTransition(t ib.QPType, move transition, mask ib.AttrMask) error {
 			Hint("The way is RESET, INIT, RTR, RTS, and out of ERR only through RESET.").WithID(ib.IDQPTransition)
 	}
 	has := attributesOf[t]
-	if move.from == ib.SQD && !t.Reliable() {
+	if move.from == ib.SQD && !t.Reliable() || move.from == ib.Init && t == ib.RawPacket {
 		has &^= ib.AttrPort
 	}
 	if missing := rule.required & has &^ mask; missing != 0 {

@@ -34,6 +34,8 @@ const (
 	VerbPostSend
 	VerbAttachMcast
 	VerbDetachMcast
+	VerbCreateFlow
+	VerbDestroyFlow
 	VerbCreateSRQ
 	VerbModifySRQ
 	VerbQuerySRQ
@@ -75,6 +77,8 @@ var verbs = [numVerbs]struct {
 	VerbPostSend:          {"post_send", true},
 	VerbAttachMcast:       {"attach_mcast", false},
 	VerbDetachMcast:       {"detach_mcast", true},
+	VerbCreateFlow:        {"create_flow", false},
+	VerbDestroyFlow:       {"destroy_flow", true},
 	VerbCreateSRQ:         {"create_srq", false},
 	VerbModifySRQ:         {"modify_srq", false},
 	VerbQuerySRQ:          {"query_srq", true},

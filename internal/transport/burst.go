@@ -3,6 +3,7 @@ package transport
 import (
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -24,6 +25,9 @@ type burst struct {
 	spans        []memory.Span
 	// sources has an entry for each span.
 	sources []source
+	// edited holds the payloads that edits names, once they have been applied.
+	edits  []edit
+	edited []byte
 }
 
 // source says which packets a span feeds: those of a request from a sequence number on, or of a response.
@@ -36,10 +40,11 @@ type source struct {
 
 func (b *burst) reset(limit int) {
 	if b.buffer == nil {
-		b.buffer = make([]byte, 0, burstBytes+ib.MTU4096.Bytes())
+		b.buffer = make([]byte, 0, burstBytes+ethernet.MaxFrame)
 	}
 	b.packets, b.paths, b.limit, b.bytes = b.packets[:0], b.paths[:0], limit, 0
 	b.buffer, b.spans, b.sources = b.buffer[:0], b.spans[:0], b.sources[:0]
+	b.edits, b.edited = b.edits[:0], b.edited[:0]
 }
 
 // room returns how many more packets of mtu bytes fit.

@@ -7,6 +7,7 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -37,6 +38,8 @@ type QPConfig struct {
 	SignalAll         bool
 	// BlockOwnMulticast keeps the QP's own multicast from it.
 	BlockOwnMulticast bool
+	// Checksums makes a UD or raw packet QP check IP checksums, and fill them in for the requests that ask.
+	Checksums bool
 
 	// MaxMessage is the length of the device's longest message; 0 stands for [MaxMessage].
 	MaxMessage uint32
@@ -83,8 +86,11 @@ func (c *qpContext) now() clock.Time { return c.shared.config.Clock.Now() }
 
 // payloadLimit returns the most bytes that one packet carries.
 func (c *qpContext) payloadLimit() int {
-	if c.Type == ib.UD {
+	switch c.Type {
+	case ib.UD:
 		return c.Port.MTU().Bytes()
+	case ib.RawPacket:
+		return ethernet.MaxFrame
 	}
 	return c.mtu
 }

@@ -18,17 +18,20 @@ const (
 	nextHeaderIB = 0x1b
 )
 
-// takeDatagrams is the whole responder of a UD QP. It stops at a refusal that is to fail the QP, and returns that.
+// takeDatagrams is the whole responder of a UD or raw packet QP.
+// It stops at a refusal that is to fail the QP, and returns that.
 func (r *receiver) takeDatagrams(from *link.Path, packets []roce.Packet) *refusal {
 	stores := &r.shared.stores
 	stores.domain = r.Domain
 	stores.headers = slices.Grow(stores.headers[:0], len(packets)*grhSize)
 	for i := 0; i < len(packets) && r.attr.State != ib.Error; i++ {
 		p := &packets[i]
-		if !r.admits(from, p) {
-			continue
+		var refused *refusal
+		if from.Raw {
+			refused = r.takeFrame(p)
+		} else if r.admits(from, p) {
+			refused = r.takeDatagram(from, p, uint16(i))
 		}
-		refused := r.takeDatagram(from, p, uint16(i))
 		if refused == noReceive {
 			r.dropUnreceived(from, p)
 		}
@@ -89,6 +92,7 @@ func (r *receiver) takeDatagram(from *link.Path, p *roce.Packet, n uint16) *refu
 	}
 	c := r.finish(p, length)
 	c.GRH, c.SrcQP, c.SLID = global, p.SrcQP, from.SLID
+	c.ChecksumOK = r.checksumsOK(p)
 	switch {
 	case from.DLID != 0:
 		c.SL = from.SL

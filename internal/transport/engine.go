@@ -1,6 +1,6 @@
 // Package transport runs the RC, UC, UD and XRC services for every device model, as chapter 9 of the
-// InfiniBand specification defines them. It takes work requests, packets and the time, and yields packets
-// and completions. It owns no socket and reads no clock, and everything in it runs on the event loop.
+// InfiniBand specification defines them, and raw packet QPs. It takes work requests, packets and the time, and
+// yields packets and completions. It owns no socket and reads no clock, and all of it runs on the event loop.
 //
 // A [QP] joins parts that share its context and do not call each other:
 //
@@ -68,6 +68,8 @@ type Engine struct {
 	responding     fifo.Queue[*QP]
 	failed         failedQPs
 	burst          burst
+	// recipients is scratch space, for those of two frames.
+	recipients [2][]link.Recipient
 }
 
 // shared is what the parts of all QPs have in common. One QP runs at a time, so they share their scratch space too.

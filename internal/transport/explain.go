@@ -222,7 +222,7 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 			Hint("Check the destination GID or LID."), true
 	case !peer.Port.Up():
 		return explainPortDown(peer.Port), true
-	case peer.service != from.service || peer.Type == ib.XRCInitiator:
+	case peer.service != from.service || peer.Type == ib.XRCInitiator || peer.Type == ib.RawPacket:
 		return because(ib.IDWrongPeer, "QP %#x is of the type %v, and this one is %v", dest, peer.Type, from.Type).
 			Hint("Check the destination QPN."), true
 	case peer.attr.State < ib.RTR:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 )
 
 // start sets aside the requests that were posted before RTS. A device looks at
@@ -45,7 +46,7 @@ func (r *requester) fetch() *WQE {
 	if w == nil {
 		return nil
 	}
-	w.Signaled = w.Signaled || r.SignalAll
+	w.Signaled, w.Checksum = w.Signaled || r.SignalAll, w.Checksum && r.Checksums
 	if r.watched {
 		r.watch.qp.calls.attribute(w)
 	}
@@ -61,7 +62,7 @@ func (r *requester) fetch() *WQE {
 	switch {
 	case w.Failed() || w.local():
 		r.sends.add(w, 0)
-	case r.Type == ib.UD || w.awaitsResponse() && w.Opcode != ib.Read:
+	case !r.Type.Connected() || w.awaitsResponse() && w.Opcode != ib.Read:
 		r.sends.add(w, 1)
 	default:
 		r.sends.add(w, r.packetsIn(w.length))
@@ -87,6 +88,8 @@ func (r *requester) validate(w *WQE) {
 	switch {
 	case len(w.Inline) > 0 && (len(w.SGEs) > 0 || w.fetchesData()):
 		w.Fail(ib.LocalQPError, because(ib.IDBadRequest, "this %v cannot have inline data", w.Opcode))
+	case r.Type == ib.RawPacket && (length < ethernet.HeaderLen || length > ethernet.MaxFrame):
+		w.Fail(ib.LocalLengthError, badFrameLength(length))
 	case length > uint64(r.MaxMessage):
 		w.Fail(ib.LocalLengthError, r.tooLong(length))
 	case r.Type == ib.UD && length > uint64(r.payloadLimit()):
@@ -113,10 +116,12 @@ func (r *requester) validate(w *WQE) {
 
 func carries(t ib.QPType, opcode ib.Opcode) bool {
 	switch opcode {
-	case ib.Send, ib.SendImmediate:
+	case ib.Send:
 		return true
+	case ib.SendImmediate:
+		return t != ib.RawPacket
 	case ib.Write, ib.WriteImmediate, ib.BindWindow, ib.LocalInvalidate:
-		return t != ib.UD
+		return t.Connected()
 	case ib.Read, ib.CompareSwap, ib.FetchAdd, ib.SendInvalidate, ib.Flush, ib.AtomicWrite:
 		return t.Reliable()
 	}

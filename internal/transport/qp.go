@@ -108,6 +108,9 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 	}
 	qp.attr = attr
 	qp.mtu = attr.PathMTU.Bytes()
+	if qp.Type == ib.RawPacket {
+		path = &link.Path{Raw: true}
+	}
 	if path != nil {
 		qp.path = *path
 		qp.path.Sender, qp.path.SenderQP = qp.Owner, qp.QPN

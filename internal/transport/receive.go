@@ -8,6 +8,10 @@ import (
 
 // Receive implements [link.Receiver]. It splits a burst into runs for the completer or the responder of one QP.
 func (e *Engine) Receive(via *link.Port, path *link.Path, packets []roce.Packet) {
+	if path.Raw {
+		e.receiveFrames(via, path, packets)
+		return
+	}
 	for len(packets) > 0 {
 		first, n := &packets[0], 1
 		for n < len(packets) && sameRun(first, &packets[n]) {
@@ -67,7 +71,7 @@ func (e *Engine) noticeUndelivered(path *link.Path, p *roce.Packet) {
 func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 	opcode, state := run[0].Opcode, qp.attr.State
 	switch {
-	case opcode.Service() != qp.service,
+	case opcode.Service() != qp.service, qp.Type == ib.RawPacket,
 		qp.Type == ib.XRCTarget && opcode.IsResponse(), qp.Type == ib.XRCInitiator && !opcode.IsResponse():
 		return link.DropOpcode, false
 	case state < ib.RTR || state == ib.Error || state == ib.RTR && opcode.IsResponse():
@@ -101,7 +105,7 @@ func (qp *QP) takeResponses(run []roce.Packet) {
 func (qp *QP) takeRequests(from *link.Path, run []roce.Packet) {
 	r := &qp.responder
 	var refused *refusal
-	if qp.Type == ib.UD {
+	if !qp.Type.Connected() {
 		refused = r.receiver.takeDatagrams(from, run)
 	} else {
 		refused = r.take(from, run)

@@ -58,6 +58,7 @@ func (r *requester) fill(b *burst, allowed int) progress {
 		at.wqe.Fail(ib.LocalProtectionError, memoryFailure(err))
 		sends.next, sends.cursor, state = at.sequence, at.wqe, blocked
 	}
+	b.applyEdits(r.Type)
 	if len(b.packets) > 0 && r.Type.Reliable() {
 		// The burst may end within a message, and the window opens only with an ACK.
 		b.packets[len(b.packets)-1].AckReq = true
@@ -103,6 +104,8 @@ func (r *requester) extend(b *burst, allowed int) progress {
 		r.addReadOrAtomic(b, w)
 	case r.Type == ib.UD:
 		r.addDatagram(b, w)
+	case r.Type == ib.RawPacket:
+		r.addFrame(b, w)
 	default:
 		r.addSendOrWrite(b, w, min(room, allowed))
 	}
@@ -223,6 +226,9 @@ func (r *requester) addDatagram(b *burst, w *WQE) {
 	}
 	path.Sender, path.SenderQP, path.SrcPort = r.Owner, r.QPN, roce.DatagramSourcePort(r.QPN)
 	b.paths = append(b.paths, path)
+	if w.Checksum {
+		b.edits = append(b.edits, edit{len(b.packets), true})
+	}
 	p := b.add(roce.UD.Opcode(segments[w.Opcode].only), detail.DestQP&qpnMask, r.sends.psn(r.sends.next), data)
 	p.QKey, p.SrcQP, p.Immediate, p.Solicited = detail.QKey, r.QPN, w.Immediate, w.Solicited
 	if p.QKey&ownQKey != 0 {

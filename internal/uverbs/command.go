@@ -77,4 +77,6 @@ var commands = map[abi.Command]command{
 		atLeast(abi.Size[abi.QPInit](), abi.Size[abi.ExCreateQPResp]()),
 	abi.CmdExtended | abi.CmdModifyQP: define(objects.VerbModifyQP, modifyQPExtended).
 		atLeast(abi.Size[abi.ModifyQP](), abi.Size[abi.ExModifyQPResp]()),
+	abi.CmdExtended | abi.CmdCreateFlow:  define(objects.VerbCreateFlow, createFlow),
+	abi.CmdExtended | abi.CmdDestroyFlow: define(objects.VerbDestroyFlow, destroyFlow),
 }

@@ -43,6 +43,8 @@ type Completion struct {
 	SL        uint8
 	SLID      uint16
 	Timestamp uint64
+	// ChecksumOK says that a frame or a datagram is TCP or UDP over IPv4, with no wrong checksum.
+	ChecksumOK bool
 }
 
 // OwnerOffset returns where a slot has its owner bit.
@@ -54,7 +56,7 @@ func (q *Completions) Put(slot []byte, index uint32, c *Completion) {
 	format.Encode(slot, index, &ib.Completion{
 		ID: uint64(c.Index), QPN: c.QPN, Status: c.Status, Opcode: c.Opcode, Receive: c.Receive, Length: c.Length,
 		Immediate: c.Immediate, Invalidated: roce.Key(c.Immediate), SrcQP: roce.QPN(c.Source), SRQ: roce.SRQN(c.Source),
-		GRH: c.GRH, SL: c.SL, SLID: c.SLID,
+		GRH: c.GRH, SL: c.SL, SLID: c.SLID, ChecksumOK: c.ChecksumOK,
 	}, c.Timestamp)
 }
 
@@ -81,6 +83,7 @@ func (q *Completions) Get(ring []byte, index uint32) Completion {
 		Index: be.Uint16(cqe.WQEIndex[:]), Length: be.Uint32(cqe.ByteCnt[:]),
 		Immediate: be.Uint32(cqe.ImmedRSSInvalid[:]),
 		Source:    sender & low24, GRH: sender&mlx4entry.HasGRH != 0,
+		ChecksumOK: be.Uint32(cqe.Status[:])&abi.Mlx4ChecksumsOK == abi.Mlx4ChecksumsOK,
 	}
 	if q.Timestamps {
 		c.Timestamp = uint64(source)<<16 | uint64(cqe.TS158)<<8 | uint64(cqe.TS70)

@@ -17,6 +17,10 @@ type SendFormat struct {
 type Send struct {
 	Opcode                     Opcode
 	Signaled, Solicited, Fence bool
+	// Checksum asks for the IP, TCP and UDP checksums of a frame, or of a datagram on InfiniBand.
+	Checksum bool
+	// DstMAC repeats the start of a raw packet QP's frame, by which the adapter decides whether to loop it back.
+	DstMAC roce.MAC
 	// SRQ is where an XRC request goes.
 	SRQ        roce.SRQN
 	Immediate  uint32
@@ -50,12 +54,18 @@ func PutSend[S SGE](wqe []byte, f SendFormat, s *Send, sges []S, inline []byte) 
 	control.FenceSize = uint8(flagIf(s.Fence, abi.Mlx4Fence)) | uint8(size)
 	be.PutUint32(control.SRCRBFlags[:], flagIf(f.Type == ib.XRCInitiator, uint32(s.SRQ)<<8)|
 		flagIf(s.Signaled, abi.Mlx4Signaled)|flagIf(s.Solicited, abi.Mlx4Solicited)|
+		flagIf(s.Checksum, abi.Mlx4Checksums)|
 		flagIf(s.Opcode == ib.BindWindow || s.Opcode == ib.LocalInvalidate, abi.Mlx4StrongOrder))
 	switch s.Opcode {
 	case ib.SendImmediate, ib.WriteImmediate:
 		be.PutUint32(control.Imm[:], s.Immediate)
 	case ib.SendInvalidate:
 		be.PutUint32(control.Imm[:], uint32(s.Invalidate))
+	}
+	if f.Type == ib.RawPacket {
+		control.SRCRBFlags[3] |= abi.Mlx4Solicited // which here means that no ICRC is wanted
+		copy(control.SRCRBFlags[:2], s.DstMAC[:])
+		copy(control.Imm[:], s.DstMAC[2:])
 	}
 }
 
@@ -86,7 +96,7 @@ func (s *Send) Decode(wqe []byte, f SendFormat) (payload []byte, err error) {
 	var r ib.SendRequest
 	payload, err = mlx4entry.SendFormat(f).Decode(&r, wqe)
 	*s = Send{
-		Opcode: r.Opcode, Signaled: r.Signaled, Solicited: r.Solicited, Fence: r.Fence,
+		Opcode: r.Opcode, Signaled: r.Signaled, Solicited: r.Solicited, Fence: r.Fence, Checksum: r.Checksum,
 		SRQ: r.SRQ, Immediate: r.Immediate, Invalidate: r.Invalidate,
 		RemoteAddr: r.RemoteAddr, RKey: r.RKey, SwapAdd: r.SwapAdd, Compare: r.Compare,
 	}
@@ -94,6 +104,11 @@ func (s *Send) Decode(wqe []byte, f SendFormat) (payload []byte, err error) {
 	case err != nil:
 	case f.Type == UD:
 		s.Datagram = datagramOf(r.More(), abi.At[abi.Mlx4Datagram](wqe, unit))
+	case f.Type == RawPacket:
+		control := abi.At[abi.Mlx4Control](wqe, 0)
+		copy(s.DstMAC[:2], control.SRCRBFlags[:])
+		copy(s.DstMAC[2:], control.Imm[:])
+		s.Solicited = false
 	case s.Opcode == OpBindWindow:
 		s.Bind = bindOf(&r.More().Bind, abi.At[abi.Mlx4Bind](wqe, unit))
 	}

@@ -69,8 +69,8 @@ func (s Shape) spare() uint32 { return prefetch/s.Stride + 1 }
 // SendCapacities returns what a send queue holds, whatever the opcode.
 func (s Shape) SendCapacities(t QPType) Capacities {
 	header := abi.Size[abi.Mlx4Control]() + abi.Size[abi.Mlx4Remote]()
-	if t == ib.UD {
-		header = abi.Size[abi.Mlx4Control]() + abi.Size[abi.Mlx4Datagram]()
+	if !t.Connected() {
+		header = abi.Size[abi.Mlx4Control]() + mlx4entry.SendFormat{Type: t}.OperandSize(ib.Send)
 	}
 	room := s.Stride - uint32(header)
 	return Capacities{

@@ -24,6 +24,7 @@ const (
 	RC           QPType = ib.RC
 	UC           QPType = ib.UC
 	UD           QPType = ib.UD
+	RawPacket    QPType = ib.RawPacket
 	XRCInitiator QPType = ib.XRCInitiator
 	XRCTarget    QPType = ib.XRCTarget
 )

@@ -45,6 +45,9 @@ func (f CompletionFormat) Encode(slot []byte, index uint32, c *ib.Completion, ti
 	be.PutUint32(cqe.GMLPathRQPN[:], source)
 	be.PutUint32(cqe.ByteCnt[:], c.Length)
 	be.PutUint16(cqe.WQEIndex[:], uint16(c.ID))
+	if c.ChecksumOK {
+		be.PutUint32(cqe.Status[:], abi.Mlx4ChecksumsOK)
+	}
 	if f.Timestamps {
 		be.PutUint32(cqe.Source[:], uint32(timestamp>>16))
 		cqe.TS158, cqe.TS70 = uint8(timestamp>>8), uint8(timestamp)

@@ -57,6 +57,7 @@ func (f SendFormat) Decode(r *ib.SendRequest, wqe []byte) (payload []byte, err e
 	}
 	flags := be.Uint32(control.SRCRBFlags[:])
 	r.Opcode, r.Signaled, r.Solicited = opcode, flags&abi.Mlx4Signaled != 0, flags&abi.Mlx4Solicited != 0
+	r.Checksum = flags&abi.Mlx4Checksums != 0
 	r.Fence = control.FenceSize&abi.Mlx4Fence != 0
 	if f.Type == ib.XRCInitiator {
 		r.SRQ = roce.SRQN(flags >> 8)

@@ -37,6 +37,8 @@ type Capture struct {
 	run    *ib.Run
 	ports  []*link.Port
 	wake   chan struct{}
+	// recipients is scratch space.
+	recipients []link.Recipient
 
 	mu      sync.Mutex
 	backlog batch
@@ -110,13 +112,17 @@ func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
 	b := &c.backlog
 	for i := range packets {
 		switch {
-		case !c.covers(hop, packets[i].DestQP):
+		case !c.covers(hop, &packets[i]):
 		case len(b.frames) >= maxBacklog:
 			c.totals[port].Dropped++
 		default:
 			start := len(b.frames)
-			frame.Packet = packets[i]
-			b.frames = frame.Append(b.frames)
+			if hop.Path.Raw {
+				b.frames = append(b.frames, packets[i].Payload...)
+			} else {
+				frame.Packet = packets[i]
+				b.frames = frame.Append(b.frames)
+			}
 			b.records = append(b.records, record{now, int32(port), int32(len(b.frames) - start)})
 			c.totals[port].Captured++
 		}
@@ -132,10 +138,17 @@ func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
 // covers reports whether a packet has an end in the run. The receiver of a
 // multicast or a connection message is not in its headers, so where it is
 // unknown those count unless another run is known to have sent them.
-func (c *Capture) covers(hop link.Hop, dest roce.QPN) bool {
-	sender := hop.Path.Sender
+func (c *Capture) covers(hop link.Hop, p *roce.Packet) bool {
+	sender, dest := hop.Path.Sender, p.DestQP
 	if c.run == nil || sender != nil && sender.Run == c.run {
 		return true
+	}
+	if hop.Path.Raw {
+		c.recipients = c.fabric.AppendRecipients(c.recipients[:0], hop.Port, hop.Path, p.Payload)
+		return slices.ContainsFunc(c.recipients, func(to link.Recipient) bool {
+			owner, _ := c.fabric.Locate(to.QPN)
+			return owner.Run == c.run
+		})
 	}
 	if dest == roce.ManagementQPN || dest == roce.MulticastQPN {
 		if to := hop.Path.Addressee; to != nil {

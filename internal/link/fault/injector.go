@@ -97,6 +97,7 @@ type Injector struct {
 	// backloggedUntil is when the longest queue of a limited rate will be short again.
 	backloggedUntil clock.Time
 	scratch         []byte
+	recipients      []link.Recipient
 }
 
 // NewInjector returns an injector with no rules. The fabric's filter must call [Injector.Filter].

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -85,7 +86,9 @@ func (in *Injector) Filter(hop link.Hop, packets []roce.Packet) {
 	untouched := 0
 	for i := range packets {
 		p := &packets[i]
-		if i == 0 || p.DestQP != way.to.Number {
+		if hop.Path.Raw {
+			way.to = in.recipient(hop, p.Payload)
+		} else if i == 0 || p.DestQP != way.to.Number {
 			way.to = in.destination(hop, p.DestQP)
 		}
 		s := in.flowOf(way.near()).streamOf(way.side(), p)
@@ -119,6 +122,18 @@ func (in *Injector) destination(hop link.Hop, qpn roce.QPN) QP {
 		unknown.Port = hop.Port
 	}
 	return unknown
+}
+
+// recipient finds the QP that a frame is for. Of several, one on another port than the sender's is preferred.
+func (in *Injector) recipient(hop link.Hop, frame []byte) (qp QP) {
+	in.recipients = in.fabric.AppendRecipients(in.recipients[:0], hop.Port, hop.Path, frame)
+	for _, to := range in.recipients {
+		qp = in.system.QP(to.QPN)
+		if to.Port != hop.Port {
+			break
+		}
+	}
+	return qp
 }
 
 // judge shows a packet to every rule, so that what one rule counts does not depend on the others.
@@ -176,6 +191,9 @@ func (in *Injector) judge(way *route, p *roce.Packet, event identity) (f fate) {
 
 func (r *Installed) matches(way *route, p *roce.Packet) bool {
 	src, dst := way.Path.Src, way.Path.Dst
+	if way.Path.Raw {
+		src, dst = ethernet.InFrame(p.Payload).Addresses()
+	}
 	switch {
 	case !r.owns(way.from.Owner) && !r.owns(way.to.Owner),
 		!r.onPort(way.from.Port) && !r.onPort(way.to.Port),
@@ -245,7 +263,7 @@ func (in *Injector) carryOut(way *route, s *stream, packet []roce.Packet, f fate
 }
 
 // corrupt flips one bit of the packet's bytes, and receives them as a network
-// link would. Only the few bits that the ICRC leaves out get through.
+// link would. Only the few bits that the ICRC leaves out get through, and none of a raw frame.
 func (in *Injector) corrupt(way *route, p *roce.Packet, damage float64) []roce.Packet {
 	envelope := roce.Envelope{Src: way.Path.Src, Dst: way.Path.Dst, SrcPort: way.Path.SrcPort}
 	datagram := envelope.AppendDatagram(in.scratch[:0], p)
@@ -254,7 +272,8 @@ func (in *Injector) corrupt(way *route, p *roce.Packet, damage float64) []roce.P
 	datagram[bit/8] ^= 1 << (bit % 8)
 
 	var damaged roce.Packet
-	if envelope.Verify(datagram) == nil && damaged.Decode(datagram[:len(datagram)-roce.ICRCLen]) == nil {
+	if !way.Path.Raw && envelope.Verify(datagram) == nil &&
+		damaged.Decode(datagram[:len(datagram)-roce.ICRCLen]) == nil {
 		return []roce.Packet{damaged}
 	}
 	receiver := way.to.Port

@@ -8,6 +8,7 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -22,10 +23,7 @@ const (
 	overrideFlag  = 0x20
 )
 
-var (
-	broadcast = roce.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
-	allNodes  = netip.IPv6LinkLocalAllNodes()
-)
+var allNodes = netip.IPv6LinkLocalAllNodes()
 
 func addrOf(ip []byte) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip)
@@ -197,7 +195,7 @@ func (s *station) reportMembership(group netip.Addr) {
 
 // sendARP broadcasts unless it knows the target's MAC address.
 func (s *station) sendARP(operation uint16, sender, target netip.Addr, targetMAC roce.MAC) {
-	to := broadcast
+	to := ethernet.Broadcast()
 	if isUnicast(targetMAC) {
 		to = targetMAC
 	}
@@ -231,12 +229,12 @@ func icmpv6(ip *layers.IPv6, kind uint8) *layers.ICMPv6 {
 
 // emit sends a control frame. All these protocols recover from losing one.
 func (s *station) emit(to roce.MAC, kind layers.EthernetType, stack ...gopacket.SerializableLayer) {
-	ethernet := &layers.Ethernet{
+	header := &layers.Ethernet{
 		DstMAC: net.HardwareAddr(to[:]), SrcMAC: net.HardwareAddr(s.mac[:]), EthernetType: kind,
 	}
 	buffer := gopacket.NewSerializeBuffer()
 	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
-	stack = slices.Insert(stack, 0, gopacket.SerializableLayer(ethernet))
+	stack = slices.Insert(stack, 0, gopacket.SerializableLayer(header))
 	if gopacket.SerializeLayers(buffer, options, stack...) == nil {
 		_ = s.transmit(buffer.Bytes())
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -25,10 +26,15 @@ type station struct {
 	neighbours neighbours
 	groups     []netip.Addr
 	scratch    []byte
+	// mtu is the interface's, and steered is the frames that wait to go to raw packet QPs.
+	mtu     int
+	steered []roce.Packet
+	rawPath link.Path
 }
 
 func newStation(f *link.Fabric, port *link.Port, c *clock.Clock, id identity, transmit func([]byte) error) *station {
 	s := &station{identity: id, fabric: f, port: port, transmit: transmit, inbox: link.NewInbox(f)}
+	s.rawPath.Raw = true
 	s.neighbours.init(s, c)
 	return s
 }
@@ -58,6 +64,17 @@ func (s *station) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
 	}
 }
 
+// SendFrames implements [link.FrameLink].
+func (s *station) SendFrames(frames []roce.Packet) {
+	for i := range frames {
+		if frame := frames[i].Payload; len(frame) > s.mtu+ethernet.HeaderLen+ethernet.TagLen {
+			s.port.Counters.Drops[link.DropLength]++
+		} else {
+			s.sendCounted(frame)
+		}
+	}
+}
+
 func (s *station) sendCounted(frame []byte) {
 	if s.transmit(frame) != nil {
 		s.port.Counters.Drops[link.DropSendFailed]++
@@ -79,20 +96,42 @@ func (s *station) Leave(_ *link.Port, group netip.Addr) {
 	s.groups = slices.DeleteFunc(s.groups, func(a netip.Addr) bool { return a == group })
 }
 
-// receive takes a frame, which must stay as it is until the inbox is flushed.
+// receive takes a frame, which must stay as it is until the next flush.
 func (s *station) receive(b []byte) {
-	// A bridge floods other stations' frames, and may reflect our own.
-	if len(b) < 2*len(s.mac) || roce.MAC(b[6:]) == s.mac || isUnicast(roce.MAC(b)) && roce.MAC(b) != s.mac {
+	// A bridge may reflect our own frames, and floods those of other stations.
+	if len(b) < ethernet.HeaderLen || roce.MAC(b[6:]) == s.mac {
 		return
 	}
+	ours := !isUnicast(roce.MAC(b)) || roce.MAC(b) == s.mac
 	var frame roce.Frame
-	switch err := frame.Decode(b); {
-	case errors.Is(err, roce.ErrNotRoCE):
-		s.answer(b)
-	case !s.owns(frame.Envelope.Dst) && !slices.Contains(s.groups, frame.Envelope.Dst):
+	err := frame.Decode(b)
+	switch isRoCE := !errors.Is(err, roce.ErrNotRoCE); {
+	case !ours || !isRoCE || !s.owns(frame.Envelope.Dst) && !slices.Contains(s.groups, frame.Envelope.Dst):
+		trapped := s.steer(b)
+		if ours && !isRoCE && !trapped {
+			s.answer(b)
+		}
 	case err != nil:
 		s.port.Counters.CountUndecodable(err)
 	default:
 		s.inbox.Add(s.port, &frame.Envelope, &frame.Packet)
+	}
+}
+
+// steer queues a frame if a raw packet QP wants it, and reports whether that leaves nothing for the station to do.
+func (s *station) steer(frame []byte) (trapped bool) {
+	wanted, trapped := s.port.Steering.Claim(frame)
+	if wanted {
+		s.steered = append(s.steered, link.FramePacket(frame, 0))
+	}
+	return trapped
+}
+
+// flush hands what has been received to the fabric.
+func (s *station) flush() {
+	s.inbox.Flush()
+	if len(s.steered) > 0 {
+		s.fabric.Arrive(s.port, &s.rawPath, s.steered)
+		s.steered = s.steered[:0]
 	}
 }

@@ -53,7 +53,7 @@ func (h *hub) run(d time.Duration) {
 			h.carried = append(h.carried, h.queue[0])
 			for _, s := range h.stations {
 				s.receive(h.queue[0])
-				s.inbox.Flush()
+				s.flush()
 			}
 		}
 		if h.clock.Now() == end {

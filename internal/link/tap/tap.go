@@ -101,6 +101,7 @@ func (c *cable) update(interfaces hostnet.Interfaces) {
 	for _, i := range interfaces {
 		if i.Index == c.ifindex {
 			wasUp := c.port.Up()
+			c.mtu = i.MTU
 			c.port.SetMTU(link.FitMTU(i.MTU, c.maxMTU))
 			c.port.SetDown(link.NoCarrier, !i.Enabled)
 			if !wasUp && c.port.Up() {
@@ -130,7 +131,7 @@ func (c *cable) read(uint32) {
 		c.receive(free[:n])
 		free = free[n:]
 	}
-	c.inbox.Flush()
+	c.flush()
 }
 
 // Detach closes the interface, which vanishes if we created it.

@@ -6,10 +6,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -22,6 +25,8 @@ const (
 	maxSendSlots = 1 << 14
 	// clockMHz is the hardware's, so that code which takes ticks for nanoseconds goes wrong here too.
 	clockMHz = 427
+
+	ethernetCaps = abi.CapRawChecksum | abi.CapFlowSteering
 )
 
 // Kind returns the family of mlx4 devices.
@@ -80,10 +85,17 @@ func ethernetProfile() device.Profile {
 
 		Caps: abi.CapBadPKeyCounter | abi.CapBadQKeyCounter | abi.CapUDPortEnforce | abi.CapPortActiveEvent |
 			abi.CapSysImageGUID | abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B |
-			abi.CapMemoryManagement | abi.CapXRC,
-		QPTypes:            []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
+			abi.CapMemoryManagement | abi.CapXRC | ethernetCaps,
+		QPTypes:            []ib.QPType{ib.RC, ib.UC, ib.UD, ib.RawPacket, ib.XRCInitiator, ib.XRCTarget},
 		BlocksOwnMulticast: true, Reregister: true, Quirks: transport.Quirks{IndexedWork: true},
 		TimestampMask: mlx4ring.TimestampMask, ClockKHz: clockMHz * 1000,
+
+		FlowFields: ethernet.Fields{
+			Dst: ethernet.Broadcast(), Tag: math.MaxUint16, Layers: ethernet.IPv4 | ethernet.TCP | ethernet.UDP,
+			SrcIP: math.MaxUint32, DstIP: math.MaxUint32, SrcPort: math.MaxUint16, DstPort: math.MaxUint16,
+		},
+		FlowAdvice:      "A ConnectX-3 compares neither src_mac nor ether_type; check those in the program.",
+		MaxFlowPriority: 0xfff,
 
 		MaxSendDepth: 16351, MaxReceiveDepth: 16351,
 		MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 30,
@@ -99,6 +111,8 @@ func useInfiniBand(p *device.Profile) {
 	const fourteenGigabits = 16
 	p.InfiniBand, p.PortCaps = true, abi.PortCapCM
 	p.Speed, p.Rate = fourteenGigabits, "56 Gb/sec (4X FDR)"
+	p.Caps = p.Caps&^ethernetCaps | abi.CapUDChecksum
+	p.QPTypes = slices.DeleteFunc(p.QPTypes, func(t ib.QPType) bool { return t == ib.RawPacket })
 }
 
 func (m *model) Profile() *device.Profile { return &m.profile }
