@@ -25,7 +25,7 @@ type handleSpace interface {
 func (c *Client) handleSpaces() [numKinds]handleSpace {
 	return [...]handleSpace{
 		KindAH: &c.ahs, KindCQ: &c.cqs, KindMR: &c.mrs, KindMW: &c.mws, KindPD: &c.pds, KindQP: &c.qps,
-		KindSRQ: &c.srqs, KindXRCD: &c.xrcds,
+		KindSRQ: &c.srqs, KindXRCD: &c.xrcds, KindFlow: &c.flows,
 	}
 }
 
