@@ -37,7 +37,7 @@ linters:
       rules:
         portable:
           files:
-            - "**/internal/{abi,clock,cm,core,device,doorbell,ib,memory,model,node,objects,transport,uverbs}/**"
+            - "**/internal/{abi,clock,cm,core,device,doorbell,ib,memory,model,nldev,node,objects,transport,uverbs}/**"
             - "**/internal/link/*.go"
             - "**/internal/link/{capture,ethernet,fault}/**"
             - "**/internal/observe/diagnosis/**"
@@ -93,7 +93,7 @@ linters:
             - {pkg: github.com/rxed-project/rxed/internal/model, desc: it lies above this package}
         codecs:
           files:
-            - "**/internal/uverbs/**"
+            - "**/internal/{nldev,uverbs}/**"
             - "!$test"
           deny:
             - {pkg: github.com/rxed-project/rxed/internal/transport, desc: a codec reaches it through package objects}
@@ -153,7 +153,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path-except: '^internal/(cm|core|device|doorbell|ib|memory|model|node|objects|transport|uverbs|link/(capture|ethernet|fault))/|^internal/link/\w+\.go$'
+        path-except: '^internal/(cm|core|device|doorbell|ib|memory|model|nldev|node|objects|transport|uverbs|link/(capture|ethernet|fault))/|^internal/link/\w+\.go$'
       - linters: [forbidigo]
         path: '_test\.go$'
       - linters: [errcheck]

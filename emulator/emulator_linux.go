@@ -25,6 +25,7 @@ type Config struct {
 	// AllowUsers holds the ids of the users that may connect besides the emulator's own.
 	AllowUsers []int
 	// Linger, if set, stops the emulator once nobody has been connected for that long.
+	// Such an emulator is taken to be shared by strangers, and refuses "rdma link add" and "delete".
 	Linger time.Duration
 	// Logger gets the reasons for refusals and error completions, up to 100 a second. If nil, they are discarded.
 	// They come from another goroutine. What it does not take in time is dropped and counted.

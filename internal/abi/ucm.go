@@ -5,6 +5,9 @@ import "structs"
 // From <rdma/rdma_user_cm.h> and <rdma/ib_user_sa.h>: the connection manager.
 // Byte arrays that stand for numbers are big-endian.
 
+// CMVersion is the ABI version of the connection manager.
+const CMVersion = 4
+
 // CMCommand is the number of a write() command on the connection manager's node.
 type CMCommand uint32
 
@@ -216,7 +219,7 @@ type CMQueryPathResp struct {
 	_        uint32
 }
 
-// CMQueryRouteResp is struct rdma_ucm_query_route_resp, without the device index that only netlink can look up.
+// CMQueryRouteResp is struct rdma_ucm_query_route_resp, without the device index: librdmacm then goes by the GUID.
 type CMQueryRouteResp struct {
 	_                structs.HostLayout
 	NodeGUID         [8]byte

@@ -43,6 +43,7 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 		"MAX_QPS":  proto.MaxQPs,
 		"OP_HELLO": uintptr(proto.OpHello), "OP_OPEN": uintptr(proto.OpOpen), "OP_WRITE": uintptr(proto.OpWrite),
 		"OP_CLOSED": uintptr(proto.OpClosed), "OP_SYNC_COUNTERS": uintptr(proto.OpSyncCounters),
+		"OP_NETLINK":    uintptr(proto.OpNetlink),
 		"OP_POSTED":     uintptr(proto.OpPosted),
 		"OP_REFUSED_QP": uintptr(proto.OpRefusedQP),
 		"ACTION_DONE":   uintptr(proto.Done), "ACTION_SEND_FD": uintptr(proto.SendFD),

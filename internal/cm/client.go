@@ -45,8 +45,8 @@ type client struct {
 
 // handles numbers objects cyclically. librdmacm indexes ids up to 65535.
 type handles[T any] struct {
-	table map[abi.Handle]*T
-	last  abi.Handle
+	table         map[abi.Handle]*T
+	last, highest abi.Handle
 }
 
 func (h *handles[T]) add(object *T) abi.Handle {
@@ -56,7 +56,7 @@ func (h *handles[T]) add(object *T) abi.Handle {
 	for {
 		h.last = h.last%math.MaxUint16 + 1
 		if h.table[h.last] == nil {
-			h.table[h.last] = object
+			h.table[h.last], h.highest = object, max(h.highest, h.last)
 			return h.last
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/cm"
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/doorbell"
@@ -17,8 +18,8 @@ import (
 
 // Identity says who a client is.
 type Identity struct {
-	PID     int
-	Command string
+	PID, UID int
+	Command  string
 	// Token names the client's run. An unknown one means none.
 	Token string
 }
@@ -33,7 +34,9 @@ type Client struct {
 
 // Connect admits a process, which lasts until [Client.Exit].
 func (c *Core) Connect(identity Identity, system node.System) *Client {
-	owner := &ib.Owner{PID: identity.PID, Command: identity.Command, Run: c.runs[identity.Token].identity()}
+	owner := &ib.Owner{
+		PID: identity.PID, UID: identity.UID, Command: identity.Command, Run: c.runs[identity.Token].identity(),
+	}
 	client := &Client{core: c, process: c.nodes.NewProcess(owner, system), doorbells: c.doorbells.Attach(system.Bell())}
 	client.objects = c.objects.NewClient(client.process, client.doorbells)
 	c.clients = append(c.clients, client)
@@ -42,6 +45,15 @@ func (c *Core) Connect(identity Identity, system node.System) *Client {
 
 // Owner is how findings and objects name the client.
 func (c *Client) Owner() *ib.Owner { return c.process.Owner }
+
+// Clients returns the clients, oldest first.
+func (c *Core) Clients() []*Client { return slices.Clone(c.clients) }
+
+// Objects returns the client's verbs objects.
+func (c *Client) Objects() *objects.Client { return c.objects }
+
+// IDs returns the client's rdma_cm ids.
+func (c *Client) IDs() cm.IDTable { return c.core.cm.Table(c.Owner()) }
 
 // Devices describes the devices that the client can see.
 func (c *Client) Devices() []proto.Device {

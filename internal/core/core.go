@@ -57,16 +57,19 @@ type Machine struct {
 
 // Core is one emulator.
 type Core struct {
-	clock     *clock.Clock
-	log       *slog.Logger
-	devices   []*device.Device
-	fabric    *link.Fabric
-	engine    *transport.Engine
-	faults    *fault.Injector
-	doorbells *doorbell.Watcher
-	objects   *objects.Registry
-	cm        *cm.Manager
-	nodes     *node.Table
+	clock       *clock.Clock
+	log         *slog.Logger
+	devices     []*device.Device
+	fabric      *link.Fabric
+	engine      *transport.Engine
+	faults      *fault.Injector
+	doorbells   *doorbell.Watcher
+	objects     *objects.Registry
+	cm          *cm.Manager
+	nodes       *node.Table
+	machineName string
+	// nextIndex is the index of the next device.
+	nextIndex uint32
 	// clients is in the order of arrival.
 	clients []*Client
 	runs    map[string]*Run
@@ -82,7 +85,7 @@ func New(config Config) (*Core, error) {
 		return nil, err
 	}
 	c := &Core{
-		clock: config.Clock, log: config.Log, runs: map[string]*Run{},
+		clock: config.Clock, log: config.Log, machineName: config.Machine.Name, runs: map[string]*Run{},
 		findingLog: diagnosis.Log{Logger: config.Log, Clock: config.Clock}, findings: diagnosis.NewReport(),
 	}
 	c.fabric = link.NewFabric(c.log, packetPath{c}, packetPath{c}.filter)
@@ -142,7 +145,7 @@ func (c *Core) Work() bool {
 // It returns false if work has arrived meanwhile.
 func (c *Core) Park() bool { return c.doorbells.Park() }
 
-// Devices returns the devices, in the order of their specifications.
+// Devices returns the devices, oldest first.
 func (c *Core) Devices() []*device.Device { return c.devices }
 
 // Capture starts to capture the packets that have an end in a run, or all if that is nil.

@@ -18,7 +18,7 @@ const LoopbackInterface = "lo"
 
 // addDevice attaches a device's ports to their links.
 func (c *Core) addDevice(s *spec, machine Machine) error {
-	d := &device.Device{Name: s.name, Kind: s.kind, Model: s.model, GUID: guidOf(s, machine.Name)}
+	d := &device.Device{Name: s.name, Kind: s.kind, Model: s.model, GUID: guidOf(s, machine.Name), Index: c.nextIndex}
 	for _, p := range s.ports {
 		if err := c.addPort(d, p, machine.Addresses); err != nil {
 			c.removePorts(d)
@@ -26,6 +26,7 @@ func (c *Core) addDevice(s *spec, machine Machine) error {
 		}
 	}
 	c.devices = append(c.devices, d)
+	c.nextIndex++
 	return nil
 }
 

@@ -18,6 +18,12 @@ const maxDevices = 32
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 
+func isName(text string) bool { return validName.MatchString(text) && text != proto.NodeCM }
+
+func badName(text string) error {
+	return fmt.Errorf("%q cannot be a name; use up to 63 letters, digits, '_', '-' and '.'", text)
+}
+
 // spec is a parsed device specification.
 type spec struct {
 	text    string
@@ -120,8 +126,8 @@ func parseSpec(text string, links link.Drivers) (*spec, error) {
 			s.options[key] = value
 		case key != "name":
 			return nil, s.unknownKey(key)
-		case !validName.MatchString(value) || value == proto.NodeCM:
-			return nil, fmt.Errorf("%q cannot be a name; use up to 63 letters, digits, '_', '-' and '.'", value)
+		case !isName(value):
+			return nil, badName(value)
 		default:
 			s.name = value
 		}

@@ -23,13 +23,10 @@ func (c *Core) Usage(r *Run) report.Usage {
 	usage := report.Usage{Openers: r.Openers, Escapes: slices.Clone(r.escapes)}
 	contexts := slices.DeleteFunc(c.objects.Contexts(), func(x *objects.Context) bool { return x.Owner.Run != &r.Run })
 	attached := map[*ib.Owner]bool{}
-	for _, d := range c.devices {
-		if !d.VisibleTo(&ib.Owner{Run: &r.Run}) {
-			continue
-		}
-		traffic := *r.TrafficOn(d.Name)
+	for _, name := range c.devicesOf(r) {
+		traffic := *r.TrafficOn(name)
 		for _, context := range contexts {
-			if context.Device == d {
+			if context.Device.Name == name {
 				attached[context.Owner] = true
 				context.AddLiveTraffic(&traffic)
 			}
@@ -42,4 +39,19 @@ func (c *Core) Usage(r *Run) report.Usage {
 		}
 	}
 	return usage
+}
+
+// devicesOf names the devices that a run can see, and then the deleted ones that it has opened.
+func (c *Core) devicesOf(r *Run) (names []string) {
+	for _, d := range c.devices {
+		if d.VisibleTo(&ib.Owner{Run: &r.Run}) {
+			names = append(names, d.Name)
+		}
+	}
+	for _, name := range r.CountedDevices() {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -3,6 +3,8 @@ package device
 import (
 	"fmt"
 	"strings"
+
+	"github.com/rxed-project/rxed/internal/abi"
 )
 
 // RxePrefix starts the names of the devices that the stock rxe provider claims, whatever they are.
@@ -13,6 +15,9 @@ type Kind struct {
 	Name string
 	// Prefix and a number make a device's default name.
 	Prefix string
+	Driver abi.DriverID
+	// Software says that "rdma link add" makes such devices, and that they can be deleted.
+	Software bool
 	// Keys are the model's own keys in a specification.
 	Keys []string
 	// MaxPorts is set if a device can have more than one port, and so the key ports.

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -80,6 +81,11 @@ func (p *Profile) Checksums(t ib.QPType) bool {
 	return t == ib.UD && p.Caps&abi.CapUDChecksum != 0 || t == ib.RawPacket && p.Caps&abi.CapRawChecksum != 0
 }
 
+// FirmwareVersion returns the firmware's numbers as text.
+func (p *Profile) FirmwareVersion() string {
+	return fmt.Sprintf("%d.%d.%d", p.Firmware>>32, uint16(p.Firmware>>16), uint16(p.Firmware))
+}
+
 // PCI is a device's place on the bus.
 type PCI struct {
 	Vendor, Device, SubsystemVendor, SubsystemDevice uint16
@@ -95,6 +101,10 @@ type Device struct {
 	// Ports holds port 1 first. What concerns the whole device is counted there.
 	Ports []*link.Port
 	GUID  [8]byte
+	// Index is that of no other device that the daemon has had.
+	Index uint32
+	// Parent is the network interface that the device was added on, if it was.
+	Parent string
 }
 
 // Port returns the port with a number, or nil.

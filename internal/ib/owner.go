@@ -1,6 +1,11 @@
 package ib
 
-import "github.com/rxed-project/rxed/emulator/report"
+import (
+	"maps"
+	"slices"
+
+	"github.com/rxed-project/rxed/emulator/report"
+)
 
 // Run is one invocation of rxed run, or one test's fabric.
 type Run struct {
@@ -27,10 +32,13 @@ func (r *Run) TrafficOn(device string) *report.Traffic {
 	return r.traffic[device]
 }
 
+// CountedDevices names the devices for which [Run.TrafficOn] has been called, in order.
+func (r *Run) CountedDevices() []string { return slices.Sorted(maps.Keys(r.traffic)) }
+
 // Owner is the process that an object belongs to.
 type Owner struct {
-	PID     int
-	Command string
+	PID, UID int
+	Command  string
 	// Run is nil for a process that presented no known token.
 	Run *Run
 	// Vanished says that the process's memory has gone, and its objects are about to follow.

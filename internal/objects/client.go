@@ -18,7 +18,7 @@ type Client struct {
 	registry  *Registry
 	process   *node.Process
 	doorbells *doorbell.Process
-	contexts  int
+	contexts  []*Context
 	hasOpened bool
 	channels  map[node.FileID]node.EventQueue
 	// lastSource numbers the objects that raise events.
@@ -62,22 +62,26 @@ func (c *Client) Open(d *device.Device) (*Context, node.Descriptor, error) {
 	if !d.VisibleTo(owner) {
 		return nil, nil, ib.Refuse(syscall.ENOENT, "%s is hidden from this run by --only", d.Name)
 	}
-	if c.contexts >= maxContexts {
+	if len(c.contexts) >= maxContexts {
 		return nil, nil, ib.Refuse(syscall.ENOMEM, "a process may have %d contexts", maxContexts)
 	}
 	file, descriptor, err := c.process.NewDeviceFile(d.Name)
 	if err != nil {
 		return nil, nil, err
 	}
+	c.registry.opened++
 	context := &Context{
-		Owner: owner, Device: d, Profile: d.Model.Profile(),
+		Owner: owner, Device: d, Profile: d.Model.Profile(), Serial: c.registry.opened,
 		client: c, engine: c.registry.config.Engine, file: file,
 	}
 	if !c.hasOpened && owner.Run != nil {
 		owner.Run.Openers++
 	}
+	if owner.Run != nil {
+		owner.Run.TrafficOn(d.Name) // so that the run's report has the device even if it is deleted
+	}
 	c.hasOpened = true
-	c.contexts++
+	c.contexts = append(c.contexts, context)
 	c.registry.contexts = append(c.registry.contexts, context)
 	return context, descriptor, nil
 }

@@ -21,6 +21,8 @@ type Context struct {
 	Owner   *ib.Owner
 	Device  *device.Device
 	Profile *device.Profile
+	// Serial is the context's place among those of the daemon.
+	Serial uint32
 
 	client *Client
 	engine *transport.Engine
@@ -192,9 +194,9 @@ func (c *Context) Close() {
 		c.model.Close()
 	}
 	c.file.Close()
-	client.contexts--
-	client.registry.contexts = slices.DeleteFunc(client.registry.contexts,
-		func(other *Context) bool { return other == c })
+	isThis := func(other *Context) bool { return other == c }
+	client.contexts = slices.DeleteFunc(client.contexts, isThis)
+	client.registry.contexts = slices.DeleteFunc(client.registry.contexts, isThis)
 }
 
 func destroyAll[T interface {

@@ -144,7 +144,8 @@ func (c *Client) ForkedWithForkSupport() {
 		}
 		reason := ib.Because("the region %#x..%#x shares a page with other data, and after ibv_fork_init a child "+
 			"lacks that whole page", p.start, p.end).WithID(ib.IDForkSharedPage).
-			Hint("Give registered memory pages of its own, with posix_memalign or mmap.")
+			Hint("Give registered memory pages of its own, with posix_memalign or mmap, or leave fork support off " +
+				"where ibv_is_fork_initialized says that it is unneeded.")
 		reason.Sites.Registered = p.registered
 		p.mr.context.report(ib.SeverityNote, 0, reason)
 		return

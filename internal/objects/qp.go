@@ -2,6 +2,7 @@ package objects
 
 import (
 	"cmp"
+	"container/list"
 	"slices"
 	"syscall"
 
@@ -21,6 +22,10 @@ type QP struct {
 	eventSource
 	*sharedQP
 	uses dependencies
+	// pd is nil for an XRC target. onSRQ is the QP's place in srq, if it has one.
+	pd    *PD
+	srq   *SRQ
+	onSRQ *list.Element
 }
 
 // sharedQP joins a model's rings to the transport.
@@ -118,7 +123,9 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	if r.Type == ib.XRCTarget {
 		c.client.registry.targets[shared.transport] = shared
 	}
-	return c.addQP(c.newEventSource(place, r.User), shared, uses), nil
+	qp := c.addQP(c.newEventSource(place, r.User), shared, uses)
+	qp.join(&r)
+	return qp, nil
 }
 
 func (c *Context) freeNumber(t ib.QPType) (roce.QPN, error) {
@@ -209,7 +216,7 @@ func (c *Context) makeRings(
 }
 
 func (c *Context) addQP(source eventSource, shared *sharedQP, uses dependencies) *QP {
-	qp := &QP{source, shared, uses}
+	qp := &QP{eventSource: source, sharedQP: shared, uses: uses}
 	shared.handles = append(shared.handles, qp)
 	c.client.qps.put(qp)
 	c.doorbells.AddQP(qp.handle, shared.rings)
@@ -293,6 +300,9 @@ func (qp *QP) destroy() {
 		qp.transport.Owner = qp.handles[0].context.Owner
 	}
 	qp.uses.add(KindQP, -1)
+	if qp.srq != nil {
+		qp.srq.qps.Remove(qp.onSRQ)
+	}
 	c.doorbells.RemoveQP(qp.handle)
 	c.client.qps.remove(qp)
 }

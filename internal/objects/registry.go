@@ -29,6 +29,9 @@ type Registry struct {
 	contexts []*Context
 	domains  map[domainKey]*sharedDomain
 	targets  map[*transport.QP]*sharedQP
+	// opened and made count the contexts and the objects that there have been.
+	opened uint32
+	made   [numKinds]uint32
 }
 
 // NewRegistry returns a registry with no contexts.

@@ -2,6 +2,7 @@ package objects
 
 import (
 	"cmp"
+	"container/list"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -19,6 +20,10 @@ type SRQ struct {
 	ring      device.SRQ
 	users     Counts
 	uses      dependencies
+	pd        *PD
+	// cq is nil but for XRC. qps holds the numbers of the QPs that receive from the SRQ.
+	cq  *CQ
+	qps list.List
 }
 
 // SRQAttributes are what a query of an SRQ gives.
@@ -60,7 +65,7 @@ func (c *Context) CreateSRQ(r SRQRequest, driver *device.DriverData) (*SRQ, erro
 	if err != nil {
 		return nil, err
 	}
-	srq := &SRQ{eventSource: c.newEventSource(place, r.User), uses: dependencies{&pd.users}}
+	srq := &SRQ{eventSource: c.newEventSource(place, r.User), uses: dependencies{&pd.users}, pd: pd}
 	srq.transport = transport.SRQ{Domain: &pd.domain, Raise: srq.raise}
 	if r.XRC {
 		xrcd, xrcdErr := c.client.xrcds.get(c, r.XRCD)
@@ -69,7 +74,7 @@ func (c *Context) CreateSRQ(r SRQRequest, driver *device.DriverData) (*SRQ, erro
 			return nil, err
 		}
 		srq.transport.XRC, srq.transport.CQ = &xrcd.shared.domain, cq.transport
-		srq.uses = append(srq.uses, &xrcd.users, &cq.users)
+		srq.uses, srq.cq = append(srq.uses, &xrcd.users, &cq.users), cq
 	}
 	number, err := c.freeNumber(ib.RC)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 type object struct {
 	context *Context
 	handle  abi.Handle
+	serial  uint32
 }
 
 func (o *object) base() *object { return o }
@@ -42,14 +43,14 @@ const checkRoomEvery = 256
 func (t *table[T]) vacancy(c *Context) (object, error) {
 	switch n := len(t.free); {
 	case n > 0:
-		return object{c, t.free[n-1]}, nil
+		return object{context: c, handle: t.free[n-1]}, nil
 	case len(t.slots) < int(t.kind.Limit()):
 		if len(t.slots)%checkRoomEvery == checkRoomEvery-1 {
 			if err := c.client.process.CheckRoom(); err != nil {
 				return object{}, err
 			}
 		}
-		return object{c, abi.Handle(len(t.slots))}, nil
+		return object{context: c, handle: abi.Handle(len(t.slots))}, nil
 	}
 	return object{}, ib.Refuse(syscall.ENOMEM, "a process may have %d %vs", t.kind.Limit(), t.kind).
 		Hint("Destroy those that are no longer used.")
@@ -62,6 +63,9 @@ func (t *table[T]) put(v T) {
 	} else {
 		t.slots[o.handle], t.free = v, t.free[:len(t.free)-1]
 	}
+	made := &o.context.client.registry.made[t.kind]
+	*made++
+	o.serial = *made
 	o.context.counts[t.kind]++
 	o.context.client.process.Progressed()
 }

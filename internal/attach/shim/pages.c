@@ -139,9 +139,9 @@ void watch_pages(void)
 		redirect(dlsym(libc, "shmdt"), watched_shmdt, (void **)&their_shmdt);
 		redirect(dlsym(libc, "brk"), watched_brk, (void **)&their_brk);
 	}
-	/* ibv_fork_init cannot follow a registration, so this answer is final. */
+	/* ibv_fork_init cannot follow a registration, so this answer is final. With netlink it is always "unneeded". */
 	int (*fork_status)(void) = dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized");
-	if (fork_status && fork_status() == FORK_ENABLED)
+	if (fork_status && without_netlink(fork_status) == FORK_ENABLED)
 		at_fork(before_fork, NULL);
 	while (dlerror())
 		continue;

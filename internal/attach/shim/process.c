@@ -2,12 +2,10 @@
 #include "shim.h"
 
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 static bool join_list(char *out, size_t size, const char *part, va_list rest)
 {
@@ -117,14 +115,6 @@ uint64_t soft_limit(int resource)
 }
 
 int raw_open(const char *path, int flags) { return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0); }
-
-/* libibverbs scans sysfs only if this socket fails, which it does not where ib_core is loaded. */
-EXPORT int socket(int domain, int type, int protocol)
-{
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA && attached())
-		return fail(EPROTONOSUPPORT);
-	return NEXT(socket)(domain, type, protocol);
-}
 
 /* A process names one tracer. MPI libraries name "any", and need that to stay. */
 static atomic_bool program_named_tracer;

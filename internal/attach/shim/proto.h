@@ -29,6 +29,7 @@ enum op {
 	OP_ESCAPED,
 	OP_IOCTL,
 	OP_INHERIT,
+	OP_NETLINK,
 };
 
 struct request {

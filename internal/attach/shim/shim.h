@@ -1,7 +1,7 @@
 /*
  * The library that "rxed run" preloads. It redirects the RDMA parts of /sys and
- * /dev, and carries commands and doorbells to the daemon. It also hides RDMA
- * netlink, and wraps a few of libibverbs' functions (verbs.c).
+ * /dev, and carries commands, doorbells and RDMA netlink to the daemon. It also
+ * wraps a few of libibverbs' functions (verbs.c).
  *
  * It is loaded into every process of a run, so it starts no thread, and opens and
  * maps nothing until a device is touched. It is linked without libc, which leaves
@@ -201,6 +201,11 @@ void note_context(struct verbs_public_context *context);
 void disown_contexts(const struct handle_counts *handles);
 /* Comes before a command on a node, and changes *file if the context was the parent's. Returns 0 or an errno. */
 int take_over_context(int fd, uint64_t *file);
+
+/* netlink.c: the RDMA netlink socket. */
+
+/* Calls a function of libibverbs, which finds no such socket meanwhile. */
+int without_netlink(int (*ask)(void));
 
 /* netdev.c: interfaces that only the daemon has. */
 

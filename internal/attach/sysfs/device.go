@@ -22,8 +22,11 @@ type folder struct {
 	device *device.Device
 	// parent is the PCI function's path below top, or that of the virtual bus.
 	parent string
+	onPCI  bool
 	// fixed is the files that never change. It is nil until the device is in a view.
 	fixed files
+	// interfaces are those of the device's addresses when fixed was set.
+	interfaces []string
 	// built is guarded by the lock of the disk.
 	built          bool
 	port, counters changing
@@ -39,18 +42,6 @@ type changing struct {
 
 func (c *changing) want(set files) { c.wanted.Store(&set) }
 
-func newFolder(top string, d *device.Device, index int) *folder {
-	f := &folder{top: top, device: d, parent: "devices/virtual"}
-	if d.Model.Profile().PCI != nil {
-		// Bus 0 exists on any machine with PCI, so topology lookups find it.
-		const firstSlot, slots, functions = 0x10, 8, 8
-		domain := index / (slots * functions)
-		f.parent = fmt.Sprintf("devices/pci%04x:00/%04[1]x:00:%02x.%d",
-			domain, firstSlot+index/functions%slots, index%functions)
-	}
-	return f
-}
-
 // classPath is the target of /sys/class/infiniband/NAME, below top.
 func (f *folder) classPath() string { return f.parent + "/infiniband/" + f.device.Name }
 
@@ -58,7 +49,7 @@ func (f *folder) portsPath() string { return f.classPath() + "/ports" }
 
 // ownPath is the top of all that belongs to this device alone.
 func (f *folder) ownPath() string {
-	if f.device.Model.Profile().PCI != nil {
+	if f.onPCI {
 		return f.parent
 	}
 	return f.classPath()
@@ -71,7 +62,7 @@ func (f *folder) plan() {
 	}
 	f.port.want(portFiles(f.device))
 	f.counters.want(counterFiles(f.device))
-	f.fixed = files{}
+	f.fixed, f.interfaces = files{}, interfacesOf(f.device)
 	f.fixed.add(f.portsPath(), eachPort(f.device, func(*link.Port) files { return files{"gid_attrs/ndevs/": ""} }))
 	f.fixed.add(f.classPath(), nodeFiles(f.device))
 	pci := f.device.Model.Profile().PCI
@@ -90,7 +81,7 @@ func (f *folder) build() error {
 		return nil
 	}
 	all := maps.Clone(f.fixed)
-	if f.device.Model.Profile().PCI != nil {
+	if f.onPCI {
 		all.add(f.parent, localCPUs())
 	}
 	for _, c := range []*changing{&f.port, &f.counters} {
@@ -112,7 +103,7 @@ func (f *folder) refresh() {
 		return
 	}
 	for _, c := range []*changing{&f.port, &f.counters} {
-		c.written.update(filepath.Join(f.top, f.portsPath()), filepath.Join(f.top, "scratch"), *c.wanted.Load())
+		_ = c.written.update(filepath.Join(f.top, f.portsPath()), filepath.Join(f.top, "scratch"), *c.wanted.Load())
 	}
 }
 
@@ -123,7 +114,7 @@ func nodeFiles(d *device.Device) files {
 		"node_desc":      p.Description,
 		"node_guid":      hexGroups(d.GUID[:]),
 		"sys_image_guid": hexGroups(d.GUID[:]),
-		"fw_ver":         fmt.Sprintf("%d.%d.%d", p.Firmware>>32, uint16(p.Firmware>>16), uint16(p.Firmware)),
+		"fw_ver":         p.FirmwareVersion(),
 		"uevent":         "NAME=" + d.Name,
 	}
 	if p.RNIC {
@@ -137,7 +128,7 @@ func nodeFiles(d *device.Device) files {
 	}
 	if p.PCI != nil {
 		set["hw_rev"] = fmt.Sprintf("%x", p.HardwareVersion)
-	} else if name := netdev(d.Ports[0]); name != "" {
+	} else if name := d.Interface(d.Ports[0]); name != "" {
 		set["parent"] = name
 	}
 	return set
@@ -203,58 +194,23 @@ func counterFiles(d *device.Device) files {
 	})
 }
 
-// netdev names the interface of the port's first address.
-func netdev(port *link.Port) string {
-	for _, gid := range port.GIDs() {
-		if gid.Interface != "" {
-			return gid.Interface
+func interfacesOf(d *device.Device) (names []string) {
+	for _, port := range d.Ports {
+		names = append(names, d.Interface(port))
+		for _, gid := range port.GIDs() {
+			names = append(names, gid.Interface)
 		}
 	}
-	return ""
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }
 
 // netFiles names the interface of each port. One that ports share goes to the first.
 func netFiles(d *device.Device) files {
 	set := files{"net/": ""}
 	for i, port := range slices.Backward(d.Ports) {
-		if name := netdev(port); name != "" {
+		if name := d.Interface(port); name != "" {
 			set["net/"+name+"/dev_port"] = strconv.Itoa(i)
-		}
-	}
-	return set
-}
-
-func pciFiles(pci *device.PCI) files {
-	return files{
-		"vendor":           fmt.Sprintf("0x%04x", pci.Vendor),
-		"device":           fmt.Sprintf("0x%04x", pci.Device),
-		"subsystem_vendor": fmt.Sprintf("0x%04x", pci.SubsystemVendor),
-		"subsystem_device": fmt.Sprintf("0x%04x", pci.SubsystemDevice),
-		"class":            fmt.Sprintf("0x%06x", pci.Class),
-		"revision":         "0x00",
-		"modalias": fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd%08Xbc%02Xsc%02Xi%02X", pci.Vendor, pci.Device,
-			pci.SubsystemVendor, pci.SubsystemDevice, uint8(pci.Class>>16), uint8(pci.Class>>8), uint8(pci.Class)),
-		"numa_node":          "-1",
-		"current_link_speed": "8.0 GT/s PCIe",
-		"current_link_width": "8",
-		"max_link_speed":     "8.0 GT/s PCIe",
-		"max_link_width":     "8",
-		"driver":             linkTo("../../../bus/pci/drivers/" + pci.Driver),
-		"subsystem":          linkTo("../../../bus/pci"),
-	}
-}
-
-// localCPUs says that the device is near every processor that the daemon may use.
-func localCPUs() files {
-	set := files{}
-	status, _ := os.ReadFile("/proc/self/status") // Readers take missing files to mean all processors.
-	for line := range strings.Lines(string(status)) {
-		key, value, _ := strings.Cut(line, ":")
-		switch key {
-		case "Cpus_allowed":
-			set["local_cpus"] = strings.TrimSpace(value)
-		case "Cpus_allowed_list":
-			set["local_cpulist"] = strings.TrimSpace(value)
 		}
 	}
 	return set

@@ -59,9 +59,9 @@ func (set files) create(root string) error {
 	return nil
 }
 
-// update changes the plain files below root from the set to next. A reader sees
-// each file whole. What cannot be written keeps its entry, and is tried again next time.
-func (set files) update(root, scratch string, next files) {
+// update changes the files below root from the set to next. A reader sees each file whole.
+// What cannot be written keeps its entry, and is tried again next time.
+func (set files) update(root, scratch string, next files) (failure error) {
 	for name := range set {
 		if _, kept := next[name]; !kept {
 			if err := os.Remove(filepath.Join(root, name)); err == nil || errors.Is(err, fs.ErrNotExist) {
@@ -73,12 +73,44 @@ func (set files) update(root, scratch string, next files) {
 		if old, ok := set[name]; ok && old == content {
 			continue
 		}
-		path := filepath.Join(root, name)
-		if os.MkdirAll(filepath.Dir(path), folderMode) == nil &&
-			os.WriteFile(scratch, []byte(content+"\n"), fileMode) == nil && os.Rename(scratch, path) == nil {
-			set[name] = content
-		} else {
+		if err := replace(root+"/"+name, scratch, content); err != nil {
 			_ = os.Remove(scratch)
+			failure = err
+		} else {
+			set[name] = content
+		}
+	}
+	return failure
+}
+
+func replace(path, scratch, content string) error {
+	err := os.MkdirAll(filepath.Dir(path), folderMode)
+	if err != nil || strings.HasSuffix(path, "/") {
+		return err
+	}
+	if target, isLink := strings.CutPrefix(content, linkMark); isLink {
+		err = os.Symlink(target, scratch)
+	} else {
+		err = os.WriteFile(scratch, []byte(content+"\n"), fileMode)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(scratch, path)
+}
+
+// prune removes the files of the set that next lacks, with the folders that only they were in.
+func (set files) prune(root string, next files) {
+	for name := range set {
+		if _, kept := next[name]; kept {
+			continue
+		}
+		delete(set, name)
+		for path := name; os.Remove(filepath.Join(root, path)) == nil; {
+			path = filepath.Dir(path)
+			if _, kept := next[path+"/"]; kept {
+				break
+			}
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rxed-project/rxed/internal/device"
@@ -27,30 +28,60 @@ const portLimit = 100 * time.Millisecond
 // Trees holds one daemon's views. Nothing is written until a view is asked for.
 // Its methods run on the event loop, where they note what the files should hold. Other goroutines write them.
 type Trees struct {
-	dir     string
-	folders []*folder
+	dir string
+	// folders and views are replaced, never changed. Only the loop replaces folders, and only a writer views.
+	folders atomic.Pointer[[]*folder]
+	views   atomic.Pointer[[]*View]
+	// nextPCI is where the search for a free PCI address goes on.
+	nextPCI int
 	// portsWritten closes once the latest change of a port is in the files.
 	portsWritten chan struct{}
 
 	// disk is held by whoever writes, and guards the rest.
-	disk    sync.Mutex
-	views   map[string]string // device names to root
+	disk sync.Mutex
+	// present holds the folders that may be on the disk.
+	present []*folder
 	started bool
 	closed  bool
 }
 
 // New returns the trees of the devices. It takes over dir, whatever that holds.
 func New(dir string, devices []*device.Device) *Trees {
-	t := &Trees{dir: dir, views: map[string]string{}, portsWritten: make(chan struct{})}
+	t := &Trees{dir: dir, portsWritten: make(chan struct{})}
 	close(t.portsWritten)
-	for i, d := range devices {
-		f := newFolder(dir, d, i)
-		t.folders = append(t.folders, f)
-		for _, port := range d.Ports {
-			port.Watch(func(link.Change) { t.portChanged(f) })
-		}
+	var folders []*folder
+	for _, d := range devices {
+		folders = append(folders, t.newFolder(d))
 	}
+	t.folders.Store(&folders)
+	t.views.Store(new([]*View))
 	return t
+}
+
+func (t *Trees) newFolder(d *device.Device) *folder {
+	f := &folder{top: t.dir, device: d, parent: "devices/virtual", onPCI: d.Model.Profile().PCI != nil}
+	if f.onPCI {
+		f.parent, t.nextPCI = freePCIPath(t.nextPCI)
+	}
+	for _, port := range d.Ports {
+		port.Watch(func(link.Change) { t.portChanged(f) })
+	}
+	return f
+}
+
+// Add plans a device's files in all views that show it. The function that it returns
+// writes them, and must be called off the event loop.
+func (t *Trees) Add(d *device.Device) (write func() error) {
+	f := t.newFolder(d)
+	f.plan()
+	t.folders.Store(new(append(slices.Clone(*t.folders.Load()), f)))
+	return t.rewrite
+}
+
+// Remove is the opposite of [Trees.Add].
+func (t *Trees) Remove(d *device.Device) (write func() error) {
+	t.folders.Store(new(slices.DeleteFunc(slices.Clone(*t.folders.Load()), func(f *folder) bool { return f.device == d })))
+	return t.rewrite
 }
 
 func (t *Trees) portChanged(f *folder) {
@@ -74,7 +105,7 @@ func (t *Trees) portChanged(f *folder) {
 
 // SyncCounters brings the counter files up to date, and then calls done from another goroutine.
 func (t *Trees) SyncCounters(done func()) {
-	for _, f := range t.folders {
+	for _, f := range *t.folders.Load() {
 		if f.fixed != nil {
 			f.counters.want(counterFiles(f.device))
 		}
@@ -86,7 +117,7 @@ func (t *Trees) refresh(done func()) {
 	defer done()
 	t.disk.Lock()
 	defer t.disk.Unlock()
-	for _, f := range t.folders {
+	for _, f := range t.present {
 		f.refresh()
 	}
 }
@@ -94,13 +125,12 @@ func (t *Trees) refresh(done func()) {
 // View plans the folder that stands for "/" to a process that sees the named devices, or all if there are no names.
 // The function that it returns writes the folder, and must be called off the event loop.
 func (t *Trees) View(only []string) (write func() (root string, err error)) {
-	var visible []*folder
+	wanted := &View{only: slices.Compact(slices.Sorted(slices.Values(only))), written: files{}}
 	var all []string
-	for _, f := range t.folders {
+	for _, f := range *t.folders.Load() {
 		all = append(all, f.device.Name)
-		if len(only) == 0 || slices.Contains(only, f.device.Name) {
+		if wanted.Shows(f.device.Name) {
 			f.plan()
-			visible = append(visible, f)
 		}
 	}
 	return func() (string, error) {
@@ -109,99 +139,90 @@ func (t *Trees) View(only []string) (write func() (root string, err error)) {
 				return "", fmt.Errorf("there is no device %q; the daemon has %s", name, strings.Join(all, ", "))
 			}
 		}
-		return t.writeView(visible)
+		return t.addView(wanted)
 	}
 }
 
-func (t *Trees) writeView(visible []*folder) (root string, err error) {
+// Named returns the view whose folder has a name, or nil.
+func (t *Trees) Named(name string) *View {
+	for _, v := range *t.views.Load() {
+		if filepath.Base(v.root) == name {
+			return v
+		}
+	}
+	return nil
+}
+
+// addView writes a view, unless there is one like it.
+func (t *Trees) addView(wanted *View) (root string, err error) {
 	t.disk.Lock()
 	defer t.disk.Unlock()
-	if t.closed {
-		return "", errors.New("the daemon is shutting down")
+	if err := t.prepareDisk(); err != nil {
+		return "", err
 	}
-	key := ""
-	for _, f := range visible {
-		key += f.device.Name + "/"
+	views := *t.views.Load()
+	for _, v := range views {
+		if slices.Equal(v.only, wanted.only) {
+			return v.root, nil
+		}
 	}
-	if root, ok := t.views[key]; ok {
-		return root, nil
+	wanted.root = filepath.Join(t.dir, "view"+strconv.Itoa(len(views)))
+	if err := t.write(wanted); err != nil {
+		return "", errors.Join(err, os.RemoveAll(wanted.root))
 	}
-	root = filepath.Join(t.dir, "view"+strconv.Itoa(len(t.views)))
-	if err := t.build(root, visible); err != nil {
-		return "", fmt.Errorf("writing the sysfs tree: %w", errors.Join(err, os.RemoveAll(root)))
-	}
-	t.views[key] = root
-	return root, nil
+	t.views.Store(new(append(slices.Clone(views), wanted)))
+	return wanted.root, nil
 }
 
-func (t *Trees) build(root string, visible []*folder) error {
-	if !t.started {
-		if err := os.RemoveAll(t.dir); err != nil {
-			return err
-		}
-		t.started = true
-	}
-	nodes, err := makeNodeFolders(filepath.Join(root, verbsClass), len(visible))
-	if err != nil {
+// rewrite brings the views up to date with the list of devices.
+func (t *Trees) rewrite() error {
+	t.disk.Lock()
+	defer t.disk.Unlock()
+	if err := t.prepareDisk(); err != nil {
 		return err
 	}
-	view := files{
-		"sys/class/infiniband/":              "",
-		verbsClass + "/abi_version":          "6",
-		"sys/class/misc/rdma_cm/abi_version": "4",
-		"sys/class/misc/rdma_cm/dev":         noDeviceNumber,
-		"dev/infiniband/rdma_cm":             linkTo(os.DevNull),
-		// The shim reads this in place of a GID's interface that the process does not have.
-		"loopback": "lo",
+	var failures []error
+	for _, v := range *t.views.Load() {
+		failures = append(failures, t.write(v))
 	}
-	for i, f := range visible {
-		if err := f.build(); err != nil {
-			return err
-		}
-		node, target := verbsClass+"/"+nodes[i], "../../../../"+f.classPath()
-		view["sys/class/infiniband/"+f.device.Name] = linkTo(target)
-		view[node+"/ibdev"] = f.device.Name
-		view[node+"/dev"] = noDeviceNumber
-		view[node+"/abi_version"] = strconv.Itoa(f.device.Model.Profile().ABIVersion)
-		view[node+"/device"] = linkTo("../" + target + "/device")
-		// UCX skips a node that is not an accessible character device. Opening one never gets this far.
-		view["dev/infiniband/"+nodes[i]] = linkTo(os.DevNull)
-	}
-	return view.create(root)
+	return errors.Join(failures...)
 }
 
-const verbsClass = "sys/class/infiniband_verbs"
-
-// noDeviceNumber keeps libibverbs from falling back on /dev/char, where it
-// would wait five seconds or find a real device.
-const noDeviceNumber = "0:0"
-
-// makeNodeFolders makes uverbs0 and so on, and returns their names in the order
-// in which the file system lists them: that is the order of libibverbs' device list.
-func makeNodeFolders(class string, count int) ([]string, error) {
-	if err := os.MkdirAll(class, folderMode); err != nil {
-		return nil, err
+// prepareDisk removes what an earlier daemon has left, and the folders of devices that have gone.
+func (t *Trees) prepareDisk() error {
+	if t.closed {
+		return errors.New("the daemon is shutting down")
 	}
-	for i := range count {
-		if err := os.Mkdir(filepath.Join(class, "uverbs"+strconv.Itoa(i)), folderMode); err != nil {
-			return nil, err
+	var stale []string
+	if !t.started {
+		stale = append(stale, t.dir)
+	}
+	wanted := *t.folders.Load()
+	for _, f := range t.present {
+		if !slices.Contains(wanted, f) {
+			stale = append(stale, filepath.Join(t.dir, f.ownPath()))
 		}
 	}
-	dir, err := os.Open(class)
-	if err != nil {
-		return nil, err
+	for _, path := range stale {
+		if err := os.RemoveAll(path); err != nil {
+			return fmt.Errorf("clearing the sysfs tree: %w", err)
+		}
 	}
-	defer dir.Close()
-	return dir.Readdirnames(0)
+	t.started, t.present = true, wanted
+	return nil
+}
+
+func (t *Trees) write(v *View) error {
+	if err := v.write(t.present, filepath.Join(t.dir, "scratch")); err != nil {
+		return fmt.Errorf("writing the sysfs tree: %w", err)
+	}
+	return nil
 }
 
 // Close removes the trees.
 func (t *Trees) Close() {
 	t.disk.Lock()
 	defer t.disk.Unlock()
-	t.closed = true
-	for _, f := range t.folders {
-		f.built = false
-	}
+	t.closed, t.present = true, nil
 	_ = os.RemoveAll(t.dir) // What stays is removed by the next daemon.
 }

@@ -118,7 +118,7 @@ func TestViewsListDevicesInOrder(t *testing.T) {
 		if !slices.Equal(got, c.want) {
 			t.Errorf("the view of %v lists %v, want %v", c.only, got, c.want)
 		}
-		if again := view(t, trees, c.want...); again != root {
+		if again := view(t, trees, slices.Sorted(slices.Values(c.only))...); again != root {
 			t.Errorf("the same devices have two views, %s and %s", root, again)
 		}
 	}

@@ -138,6 +138,10 @@ const (
 	// OpInherit opens a context in place of the [Inheritance] in the payload. The reply carries
 	// its descriptor, and that of its asynchronous events.
 	OpInherit
+	// OpNetlink comes instead of OpHello, with the same Arg. File is the socket's netlink address, and the payload is
+	// the last element of the process's sysfs tree, a slash and the run's token. After the reply the
+	// connection carries RDMA netlink messages.
+	OpNetlink
 )
 
 // Request starts every message to the daemon. The payload follows.

@@ -3,6 +3,7 @@ package fault
 import (
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"slices"
 
 	"github.com/rxed-project/rxed/internal/clock"
@@ -159,6 +160,14 @@ func (in *Injector) Hits(port *link.Port) (hits [NumActions]uint64) {
 		hits = *in.hits[port]
 	}
 	return hits
+}
+
+// PortsChanged applies the rules to the ports that the fabric has gained, and forgets those that it has lost.
+func (in *Injector) PortsChanged() {
+	maps.DeleteFunc(in.hits, func(port *link.Port, _ *[NumActions]uint64) bool {
+		return !slices.Contains(in.fabric.Ports, port)
+	})
+	in.reconcile()
 }
 
 // advance moves a rule to its next phase.

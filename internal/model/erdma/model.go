@@ -24,7 +24,10 @@ const (
 
 // Kind returns the family of erdma devices.
 func Kind() *device.Kind {
-	return &device.Kind{Name: "erdma", Prefix: "erdma_", Keys: []string{"mode", "doorbell"}, Configure: newModel}
+	return &device.Kind{
+		Name: "erdma", Prefix: "erdma_", Driver: abi.DriverErdma,
+		Keys: []string{"mode", "doorbell"}, Configure: newModel,
+	}
 }
 
 type model struct {

@@ -32,7 +32,8 @@ const (
 // Kind returns the family of mlx4 devices.
 func Kind() *device.Kind {
 	return &device.Kind{
-		Name: "mlx4", Prefix: "mlx4_", Keys: []string{"mode", "cqe", "gids"}, MaxPorts: 2, Configure: newModel,
+		Name: "mlx4", Prefix: "mlx4_", Driver: abi.DriverMLX4,
+		Keys: []string{"mode", "cqe", "gids"}, MaxPorts: 2, Configure: newModel,
 	}
 }
 

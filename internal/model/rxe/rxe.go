@@ -15,7 +15,9 @@ import (
 // Kind returns the family of rxe devices.
 func Kind() *device.Kind {
 	configure := func(map[string]string) (device.Model, error) { return model{}, nil }
-	return &device.Kind{Name: "rxe", Prefix: device.RxePrefix, Configure: configure}
+	return &device.Kind{
+		Name: "rxe", Prefix: device.RxePrefix, Driver: abi.DriverRxe, Software: true, Configure: configure,
+	}
 }
 
 var profile = device.Profile{

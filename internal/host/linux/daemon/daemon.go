@@ -18,6 +18,7 @@ import (
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 	"github.com/rxed-project/rxed/internal/host/linux/server"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/link/hostnet"
 	"github.com/rxed-project/rxed/internal/link/tap"
 	"github.com/rxed-project/rxed/internal/link/udp"
 	"github.com/rxed-project/rxed/internal/observe/logqueue"
@@ -53,6 +54,8 @@ type Daemon struct {
 	sessions map[*admin.Session]struct{}
 	idle     *clock.Timer
 	captures captures
+	// follower is nil until a device is added on an interface.
+	follower *hostnet.Follower
 }
 
 func links(l *loop.Loop) link.Drivers {
@@ -102,7 +105,7 @@ func (d *Daemon) assemble() (err error) {
 	d.trees = sysfs.New(strings.TrimSuffix(d.socket.path, filepath.Ext(d.socket.path))+".sysfs", d.core.Devices())
 	d.server, err = server.Listen(d.socket.path, server.Config{
 		Loop: d.loop, Core: d.core, Log: d.config.Log, AllowUsers: d.config.AllowUsers, Memory: d.config.Memory,
-		SyncCounters: d.trees.SyncCounters, Admin: d.administer, Left: d.noteDeparture,
+		SyncCounters: d.trees.SyncCounters, Admin: d.administer, Netlink: d.openNetlink, Left: d.noteDeparture,
 	})
 	if err != nil {
 		return err
@@ -121,6 +124,9 @@ func (d *Daemon) release() {
 	d.socket.unlink()
 	if d.server != nil {
 		d.server.Close()
+	}
+	if d.follower != nil {
+		d.follower.Stop()
 	}
 	if d.core != nil {
 		d.trees.Close()

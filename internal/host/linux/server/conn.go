@@ -11,6 +11,7 @@ import (
 	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/nldev"
 )
 
 // conn is one client's connection.
@@ -22,6 +23,9 @@ type conn struct {
 	exitWatch *loop.Watch
 	// process is nil until the greeting.
 	process *process
+	// netlink is set instead of process on a netlink socket. awaited is the state that its watch is for.
+	netlink *nldev.Socket
+	awaited nldev.State
 	// waiting says that a request is being served off the loop.
 	waiting bool
 }
@@ -43,6 +47,10 @@ type response struct {
 
 // serve answers one request, so that every client gets its turn.
 func (c *conn) serve() {
+	if c.netlink != nil {
+		c.serveNetlink()
+		return
+	}
 	if c.waiting { // Only a hang-up is reported meanwhile.
 		c.close()
 		return
@@ -96,7 +104,7 @@ func (c *conn) finish(r *response, err error) {
 	switch {
 	case !sent, c.process == nil && err != nil:
 		c.close()
-	case c.process == nil:
+	case !c.greeted():
 		c.forget()
 		c.server.config.Admin(c.fd)
 	}
@@ -134,6 +142,8 @@ func (c *conn) open() bool {
 	_, open := c.server.conns[c]
 	return open
 }
+
+func (c *conn) greeted() bool { return c.process != nil || c.netlink != nil }
 
 func (c *conn) markGreeted() {
 	c.server.ungreeted = slices.DeleteFunc(c.server.ungreeted, func(other *conn) bool { return other == c })

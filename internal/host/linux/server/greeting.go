@@ -23,13 +23,15 @@ func (c *conn) admit(q *request, r *response) error {
 		return ib.Refuse(unix.EACCES,
 			"the daemon belongs to user %d and does not serve user %d; start it with --allow-user %[2]d",
 			os.Geteuid(), uid)
-	case q.Op != proto.OpHello && q.Op != proto.OpAdmin && q.Op != proto.OpEscaped:
+	case q.Op != proto.OpHello && q.Op != proto.OpAdmin && q.Op != proto.OpEscaped && q.Op != proto.OpNetlink:
 		return ib.Refuse(unix.EPROTO, "a connection must start with a greeting")
 	case q.Arg != proto.Version:
 		return ib.Refuse(unix.EPROTO, "the client speaks version %d of the socket protocol and the daemon version %d; "+
 			"use the same build of rxed for both", q.Arg, proto.Version)
 	case q.Op == proto.OpAdmin:
 		return limits.CheckConnection(c.fd)
+	case q.Op == proto.OpNetlink:
+		return c.openNetlink(q)
 	case q.Op == proto.OpEscaped:
 		c.noteEscape(q)
 		return nil
@@ -65,7 +67,9 @@ func (c *conn) greet(q *request, r *response) error {
 		return err
 	}
 	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	identity := core.Identity{PID: pid, Command: strings.TrimSuffix(string(command), "\n"), Token: string(q.payload)}
+	identity := core.Identity{
+		PID: pid, UID: int(c.peer.Uid), Command: strings.TrimSuffix(string(command), "\n"), Token: string(q.payload),
+	}
 	p.client = s.config.Core.Connect(identity, p)
 	p.shared.Strict.Store(p.client.Owner().Strict())
 	c.process = p

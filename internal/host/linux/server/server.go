@@ -15,6 +15,7 @@ import (
 	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
+	"github.com/rxed-project/rxed/internal/nldev"
 )
 
 const (
@@ -37,6 +38,8 @@ type Config struct {
 	SyncCounters func(done func())
 	// Admin takes over an administrative connection.
 	Admin func(fd int)
+	// Netlink returns the daemon as the process behind a new netlink socket may see it.
+	Netlink func(NetlinkPeer) (nldev.System, error)
 	// Left is called after a process has gone.
 	Left func()
 }
@@ -128,7 +131,7 @@ func (s *Server) accept() bool {
 	if uint64(len(s.ungreeted)) > min(maxUngreeted, limits.Soft(unix.RLIMIT_NOFILE)/4) {
 		oldest := s.ungreeted[0]
 		oldest.serve()
-		if oldest.process == nil {
+		if !oldest.greeted() {
 			oldest.close()
 		}
 	}
