@@ -189,17 +189,26 @@ func (in *Injector) judge(way *route, p *roce.Packet, event identity) (f fate) {
 	return f
 }
 
-func (r *Installed) matches(way *route, p *roce.Packet) bool {
+// joins reports whether a packet goes from one address to another. Between InfiniBand ports it may carry only
+// LIDs, and the ports' addresses then stand in.
+func (way *route) joins(p *roce.Packet, from, to netip.Addr) bool {
 	src, dst := way.Path.Src, way.Path.Dst
-	if way.Path.Raw {
+	switch {
+	case way.Path.Raw:
 		src, dst = ethernet.InFrame(p.Payload).Addresses()
+	case !src.IsValid() && way.from.Port != nil && way.to.Port != nil:
+		return way.from.Port.IndexOf(from) >= 0 && way.to.Port.IndexOf(to) >= 0
 	}
+	return src == from && dst == to
+}
+
+func (r *Installed) matches(way *route, p *roce.Packet) bool {
 	switch {
 	case !r.owns(way.from.Owner) && !r.owns(way.to.Owner),
 		!r.onPort(way.from.Port) && !r.onPort(way.to.Port),
 		r.qp != 0 && r.qp != way.from.Number && r.qp != way.to.Number,
 		r.opcode != nil && !r.opcode.packet(p),
-		r.Action == Partition && r.ends != [2]netip.Addr{src, dst} && r.ends != [2]netip.Addr{dst, src},
+		r.Action == Partition && !way.joins(p, r.ends[0], r.ends[1]) && !way.joins(p, r.ends[1], r.ends[0]),
 		r.Action == QPError && r.victimOn(way) == nil:
 		return false
 	case r.psn == everything:
