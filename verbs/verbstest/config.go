@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/host/inproc"
@@ -18,7 +19,7 @@ import (
 const (
 	// envSeed names the variable that repeats a failed test.
 	envSeed = "RXED_SEED"
-	// runToken names a fabric's only run.
+	// runToken names the run that sees all of a fabric's devices.
 	runToken = "verbstest"
 )
 
@@ -44,31 +45,60 @@ type emulator interface {
 	// Settle takes note at once of the clients that have gone.
 	Settle() error
 	Close()
+	// client returns the source of devices for a program in the run of a token.
+	client(token string, seed uint64) verbs.Host
 }
 
 // NewFabric starts an emulator that lasts until the test ends.
 func (c Config) NewFabric(tb testing.TB) *Fabric {
 	tb.Helper()
-	f := &Fabric{tb: tb, expected: new([]string)}
+	f := &Fabric{tb: tb, state: &state{cuts: map[string]*Fault{}}}
 	var err error
 	f.seed, err = c.chooseSeed()
 	f.check(err)
-	if f.emulator, f.host, err = c.start(tb, f.seed); err != nil {
+	if f.emulator, err = c.start(tb, f.seed); err != nil {
 		tb.Fatalf("verbstest: start the emulator: %v", err)
 	}
 	tb.Cleanup(f.emulator.Close)
-	f.run, err = core.Ask(f.emulator, func(e *core.Core) (*core.Run, error) {
-		return e.BeginRun(ib.Run{Token: runToken, Strict: c.Strict})
-	})
-	f.check(err)
+	f.host = f.beginRun(ib.Run{Token: runToken, Strict: c.Strict})
 	tb.Cleanup(func() {
 		tb.Helper()
+		leaks := f.leaks()
 		f.judge()
-		for _, name := range channel.Host(f.host).Source().OpenFiles() {
+		for _, name := range leaks {
 			tb.Errorf("verbstest: leak: %s was opened and never closed", name)
 		}
 	})
 	return f
+}
+
+// leaks names the files that stay open. On the in-process host, package rdmanet finishes a Close in the background.
+func (f *Fabric) leaks() []string {
+	var patience time.Duration
+	if inproc.VirtualTime() {
+		patience = time.Minute
+	} else if f.host.InProcess != nil {
+		patience = 5 * time.Second
+	}
+	for start := time.Now(); ; time.Sleep(time.Millisecond + time.Since(start)/4) {
+		var names []string
+		for _, client := range f.state.clients {
+			names = append(names, channel.Host(client).Source().OpenFiles()...)
+		}
+		if names == nil || time.Since(start) >= patience {
+			return names
+		}
+	}
+}
+
+// beginRun returns the source of a new run's devices.
+func (f *Fabric) beginRun(options ib.Run) verbs.Host {
+	f.tb.Helper()
+	run, err := core.Ask(f.emulator, func(e *core.Core) (*core.Run, error) { return e.BeginRun(options) })
+	f.check(err)
+	client := f.emulator.client(options.Token, f.seed+uint64(len(f.state.runs)))
+	f.state.runs, f.state.clients = append(f.state.runs, run), append(f.state.clients, client)
+	return client
 }
 
 func (c Config) chooseSeed() (uint64, error) {
@@ -86,10 +116,13 @@ func (c Config) chooseSeed() (uint64, error) {
 	return seed, nil
 }
 
-func (c Config) startInProcess(seed uint64) (emulator, verbs.Host, error) {
+type inProcess struct{ *inproc.Host }
+
+func (c Config) startInProcess(seed uint64) (emulator, error) {
 	host, err := inproc.Start(inproc.Config{Devices: c.Devices, Seed: seed})
-	if err != nil {
-		return nil, verbs.Host{}, err
-	}
-	return host, verbs.Host(direct.NewClient(host, runToken, seed).Host()), nil
+	return inProcess{host}, err
+}
+
+func (e inProcess) client(token string, seed uint64) verbs.Host {
+	return verbs.Host(direct.NewClient(e.Host, token, seed).Host())
 }

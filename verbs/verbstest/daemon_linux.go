@@ -11,13 +11,22 @@ import (
 )
 
 // start starts a daemon, so that other programs can reach the devices too. A socket would stop virtual time.
-func (c Config) start(tb testing.TB, seed uint64) (emulator, verbs.Host, error) {
+func (c Config) start(tb testing.TB, seed uint64) (emulator, error) {
 	if c.InProcess || inproc.VirtualTime() {
 		return c.startInProcess(seed)
 	}
-	host := verbs.Host{Socket: filepath.Join(tb.TempDir(), "rxed.sock"), Token: runToken}
+	socket := filepath.Join(tb.TempDir(), "rxed.sock")
 	d, err := daemon.Start(daemon.Config{
-		Socket: host.Socket, Devices: c.Devices, Seed: seed, Log: slog.New(slog.DiscardHandler),
+		Socket: socket, Devices: c.Devices, Seed: seed, Log: slog.New(slog.DiscardHandler),
 	})
-	return d, host, err
+	return onSocket{d, socket}, err
+}
+
+type onSocket struct {
+	*daemon.Daemon
+	socket string
+}
+
+func (e onSocket) client(token string, _ uint64) verbs.Host {
+	return verbs.Host{Socket: e.socket, Token: token}
 }

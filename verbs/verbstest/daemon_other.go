@@ -2,12 +2,8 @@
 
 package verbstest
 
-import (
-	"testing"
+import "testing"
 
-	"github.com/rxed-project/rxed/verbs"
-)
-
-func (c Config) start(_ testing.TB, seed uint64) (emulator, verbs.Host, error) {
+func (c Config) start(_ testing.TB, seed uint64) (emulator, error) {
 	return c.startInProcess(seed)
 }

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/verbs"
 )
@@ -25,13 +26,21 @@ import (
 type Fabric struct {
 	tb   testing.TB
 	host verbs.Host
-	// emulator and run are nil for a host that the fabric did not start.
+	// emulator and state are nil for a host that the fabric did not start.
 	emulator emulator
-	run      *core.Run
 	seed     uint64
+	// state is a pointer, so that a Fabric stays comparable.
+	state *state
+}
+
+type state struct {
+	// runs and clients have one element for the whole fabric, and then one for each [Host].
+	runs    []*core.Run
+	clients []verbs.Host
 	// expected holds the words of the findings that the test provokes on purpose.
-	// It is a pointer, so that a Fabric stays comparable.
-	expected *[]string
+	expected []string
+	// cuts holds the rules of [Fabric.Cut] by their text.
+	cuts map[string]*Fault
 }
 
 // NewFabric starts an emulator that lasts until the test ends. Each spec is a
@@ -47,6 +56,16 @@ func Attach(tb testing.TB, host verbs.Host) *Fabric { return &Fabric{tb: tb, hos
 
 // Host returns the source of the fabric's devices, for code that opens its own.
 func (f *Fabric) Host() verbs.Host { return f.host }
+
+// Status describes the devices with their counters, and the clients, QPs, listeners and fault rules, as
+// "rxed status" does.
+func (f *Fabric) Status() report.Status {
+	f.tb.Helper()
+	f.needEmulator("status reports")
+	status, err := core.Status(f.emulator, true)
+	f.check(err)
+	return status
+}
 
 // Open opens a device, or the first if name is empty, until the test ends.
 // Resources still open on it by then are leaks.

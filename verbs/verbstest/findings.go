@@ -18,7 +18,11 @@ func (f *Fabric) Findings() []report.Finding {
 	f.check(f.emulator.Settle())
 	// The peers' own buffers count against RLIMIT_MEMLOCK, and a test must not depend on its machine.
 	memlock := func(found report.Finding) bool { return found.ID == ib.IDMemlock.String() }
-	return symbols.Resolve(slices.DeleteFunc(f.run.Findings.Findings(), memlock))
+	var findings []report.Finding
+	for _, run := range f.state.runs {
+		findings = append(findings, run.Findings.Findings()...)
+	}
+	return symbols.Resolve(slices.DeleteFunc(findings, memlock))
 }
 
 // ExpectFinding says that the test makes a mistake on purpose. At its end, the message
@@ -26,14 +30,14 @@ func (f *Fabric) Findings() []report.Finding {
 func (f *Fabric) ExpectFinding(words string) {
 	f.tb.Helper()
 	f.needEmulator("findings")
-	*f.expected = append(*f.expected, words)
+	f.state.expected = append(f.state.expected, words)
 }
 
 // judge holds the findings against the test, and explains a failure.
 func (f *Fabric) judge() {
 	f.tb.Helper()
 	findings := f.Findings()
-	for _, words := range *f.expected {
+	for _, words := range f.state.expected {
 		says := func(found report.Finding) bool { return strings.Contains(found.Message, words) }
 		if !slices.ContainsFunc(findings, says) {
 			f.tb.Errorf("verbstest: no finding says %q", words)
@@ -41,7 +45,7 @@ func (f *Fabric) judge() {
 	}
 	findings = slices.DeleteFunc(findings, func(found report.Finding) bool {
 		claims := func(words string) bool { return strings.Contains(found.Message, words) }
-		fails := found.Severity == report.SeverityStrict && !slices.ContainsFunc(*f.expected, claims)
+		fails := found.Severity == report.SeverityStrict && !slices.ContainsFunc(f.state.expected, claims)
 		if fails {
 			f.tb.Errorf("rxed: %s", strings.Join(found.Lines(), "\n"))
 		}
