@@ -44,6 +44,8 @@ const (
 	CmdCloseXRCD         Command = 38
 	CmdCreateXSRQ        Command = 39
 	CmdOpenQP            Command = 40
+	// CmdModifyCQ has only the extended form.
+	CmdModifyCQ Command = 57
 
 	// These have only the extended form.
 	CmdCreateFlow  Command = 50

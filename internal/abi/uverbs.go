@@ -139,10 +139,18 @@ type ExQueryDeviceResp struct {
 	MaxWQTypeRQ      uint32
 	RawPacketCaps    uint32
 	TMCaps           [6]uint32
-	CQModerationCaps [2]uint32
+	CQModerationCaps CQModerationCaps
 	MaxDMSize        uint64
 	XRCODPCaps       uint32
 	_                uint32
+}
+
+// CQModerationCaps is struct ib_uverbs_cq_moderation_caps.
+type CQModerationCaps struct {
+	_         structs.HostLayout
+	MaxCount  uint16
+	MaxPeriod uint16
+	_         uint32
 }
 
 // QueryPort is struct ib_uverbs_query_port.
@@ -300,6 +308,19 @@ type ResizeCQResp struct {
 	_   structs.HostLayout
 	CQE uint32
 	_   uint32
+}
+
+// CQModerate is the one attribute of [ExModifyCQ].
+const CQModerate = 1
+
+// ExModifyCQ is struct ib_uverbs_ex_modify_cq. The period is in microseconds.
+type ExModifyCQ struct {
+	_        structs.HostLayout
+	CQHandle Handle
+	AttrMask uint32
+	CQCount  uint16
+	CQPeriod uint16
+	Reserved uint32
 }
 
 // ReqNotifyCQ is struct ib_uverbs_req_notify_cq.

@@ -164,6 +164,13 @@ func (c *Client) RefusedQP(file node.Inode, asked ib.Capacities) error {
 	return nil
 }
 
+// SyncClock is [objects.Context.SyncClock], if the file is a device.
+func (c *Client) SyncClock(file node.Inode) {
+	if device, ok := c.process.File(file).(*uverbs.File); ok {
+		device.SyncClock()
+	}
+}
+
 // LastPin is [objects.Client.LastPin].
 func (c *Client) LastPin() uint64 { return c.objects.LastPin() }
 

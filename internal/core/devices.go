@@ -39,8 +39,11 @@ func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
 	switch profile := d.Model.Profile(); {
 	case profile.PairedGIDs:
 		port.Layout = link.PairedGIDs(own.Addr)
+	case profile.MACBasedGIDs:
+		port.Layout = func([]link.GID) []link.GID { return link.PairedGIDs(own.Addr)([]link.GID{own}) }
 	case profile.InfiniBand:
-		port.LID, port.Layout = uint16(len(c.fabric.Ports)+1), link.GUIDFirst(own)
+		port.AssignLID(len(c.fabric.Ports)+1, profile.LMC)
+		port.Layout = link.GUIDFirst(own)
 	}
 	switch {
 	case s.link != localLink:

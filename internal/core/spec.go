@@ -99,6 +99,8 @@ func (s *spec) checkPorts() error {
 		switch {
 		case profile.InfiniBand && p.link != localLink:
 			return errors.New("an InfiniBand port works on the local link only")
+		case profile.MACBasedGIDs && (p.link != localLink || len(p.config.Addresses) > 0):
+			return errors.New("a port whose GID is made of its MAC takes no address, and works on the local link only")
 		case len(p.config.Addresses) > limit:
 			return fmt.Errorf("a port of this device can have %d addresses", limit)
 		}

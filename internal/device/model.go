@@ -55,6 +55,8 @@ type Env struct {
 	Clock *clock.Clock
 	// Doorbells polls and rescans for a model whose doorbells are plain stores.
 	Doorbells *doorbell.Context
+	// Owner is the same for the contexts of one process.
+	Owner *ib.Owner
 	// Address looks up an address handle for a QP, or says why it cannot.
 	Address func(qp roce.QPN, number uint32) (*ib.Address, *ib.Refusal)
 	// Report tells the client's author of a mistake.
@@ -76,6 +78,12 @@ type Context interface {
 	CreateSRQ(spec SRQSpec, data *DriverData) (SRQ, error)
 	// Close comes after every queue's Close.
 	Close()
+}
+
+// ClockPage is a Context whose provider reads the device's clock from memory, which does not tick by itself.
+type ClockPage interface {
+	// SyncClock stores the present time there.
+	SyncClock()
 }
 
 // CQSpec describes a new completion queue.

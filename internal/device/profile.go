@@ -30,9 +30,13 @@ type Profile struct {
 	RNIC bool
 	// InfiniBand gives the port a LID instead of an Ethernet link layer.
 	InfiniBand bool
+	// LMC is how many low bits of an InfiniBand port's LID are path bits.
+	LMC uint8
 	// PairedGIDs lists each address as RoCE v1 and v2; see [link.PairedGIDs].
 	PairedGIDs bool
-	PortCaps   uint32
+	// MACBasedGIDs leaves a port only the link-local GID that is made of its MAC, in both versions.
+	MACBasedGIDs bool
+	PortCaps     uint32
 	// Width and Speed are the port query's codes, and Rate is the text in sysfs.
 	Width, Speed uint8
 	Rate         string
@@ -49,8 +53,12 @@ type Profile struct {
 	// Reregister allows an MR to be changed in place.
 	Reregister bool
 	ODP        abi.ODPCaps
-	// TimestampMask and ClockKHz are 0 unless the stock provider can read timestamps.
+	// TimestampMask and ClockKHz are 0 without completion timestamps.
 	TimestampMask, ClockKHz uint64
+	// ModeratesCQs lets a program delay a CQ's events.
+	ModeratesCQs bool
+	// CompletionVectors is how many a CQ can choose from. All are served by the one loop.
+	CompletionVectors uint32
 	// Quirks are the ways in which the model's transport departs from the specification.
 	Quirks transport.Quirks
 

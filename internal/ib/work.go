@@ -136,9 +136,11 @@ type Completion struct {
 	// ChecksumOK says that a frame or a datagram is TCP or UDP over IPv4, with no wrong checksum.
 	ChecksumOK bool
 	// SL is 2 for a datagram that came over IPv4, as on Mellanox hardware.
-	SL     uint8
-	SLID   uint16
-	Length uint32
+	SL   uint8
+	SLID uint16
+	// PathBits are those of the LID that a message came to.
+	PathBits uint8
+	Length   uint32
 	// Immediate is the four bytes read as a big-endian number.
 	Immediate   uint32
 	Invalidated roce.Key

@@ -25,7 +25,9 @@ type Port struct {
 	// Layout, if set, makes the GID table from what SetGIDs is given.
 	Layout GIDLayout
 	// LID is non-zero on an InfiniBand port, which needs no GRH.
-	LID      uint16
+	LID uint16
+	// LMC is how many low bits of LID are path bits: the port answers to all their values.
+	LMC      uint8
 	Counters Counters
 	Steering Steering
 
@@ -116,7 +118,7 @@ func (p *Port) Accepts(via *Port, path *Path) bool {
 	case path.Dst.IsMulticast():
 		return true
 	case p.LID != 0:
-		return p.LID == path.DLID
+		return p.LID|uint16(p.PathBits(path.DLID)) == path.DLID
 	}
 	return p.find(path.Dst, path.GIDType) >= 0
 }
@@ -160,7 +162,7 @@ func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 	}
 	path := Path{SL: a.SL}
 	if p.LID != 0 {
-		path.SLID, path.DLID = p.LID, a.LID
+		path.SLID, path.DLID = p.LID|uint16(p.PathBits(uint16(a.PathBits))), a.LID
 		if !a.Global {
 			return path, nil
 		}

@@ -52,8 +52,8 @@ func (c *Context) Start(driver *device.DriverData) (node.Descriptor, error) {
 	}
 	doorbells := c.client.doorbells.NewContext(process.Memory())
 	model, err := c.Device.Model.Open(device.Env{
-		Doorbells: doorbells,
-		Memory:    process.Memory(), File: c.file, Clock: c.client.registry.config.Clock, Address: c.addressFor,
+		Doorbells: doorbells, Owner: c.Owner,
+		Memory: process.Memory(), File: c.file, Clock: c.client.registry.config.Clock, Address: c.addressFor,
 		Report: c.report,
 	}, driver)
 	if err != nil {
@@ -95,6 +95,13 @@ func (c *Context) Settle() {
 // DescribeDevice adds the driver's part of the answer to a device query.
 func (c *Context) DescribeDevice(driver *device.DriverData) {
 	c.model.Annotate(abi.CmdExtended|abi.CmdQueryDevice, 0, driver)
+}
+
+// SyncClock comes just before the provider reads the device's clock.
+func (c *Context) SyncClock() {
+	if page, ok := c.model.(device.ClockPage); ok {
+		page.SyncClock()
+	}
 }
 
 // HasDatagrams reports whether the device has UD, and with it address handles and multicast.

@@ -11,9 +11,6 @@ import (
 	"github.com/rxed-project/rxed/internal/transport"
 )
 
-// CompletionVectors is how many the devices report; all behave alike.
-const CompletionVectors = 8
-
 // CQ is a completion queue.
 type CQ struct {
 	eventSource
@@ -50,9 +47,9 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 	if r.Timestamps && c.Profile.TimestampMask == 0 {
 		return nil, c.Unsupported("CQs with these flags")
 	}
-	if r.Vector < 0 || r.Vector >= CompletionVectors {
+	if uint32(r.Vector) >= c.Profile.CompletionVectors {
 		return nil, ib.Refuse(syscall.EINVAL, "comp_vector is %d, and the device has %d vectors", r.Vector,
-			CompletionVectors)
+			c.Profile.CompletionVectors)
 	}
 	if err := c.checkCQDepth(r.Depth); err != nil {
 		return nil, err
@@ -69,7 +66,8 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 		}
 	}
 	spec := device.CQSpec{
-		Number: cq.number(), Depth: r.Depth, Timestamps: r.Timestamps, NoChannel: cq.channel == nil, Notify: cq.notify,
+		Number: cq.number(), Depth: r.Depth, Timestamps: r.Timestamps, NoChannel: cq.channel == nil,
+		Notify: func() { cq.transport.Signal() },
 	}
 	cq.ring, err = c.model.CreateCQ(spec, driver)
 	if err != nil {
@@ -124,6 +122,18 @@ func (c *Context) ResizeCQ(handle abi.Handle, depth uint32, driver *device.Drive
 	c.engine.Quiesce(c.Owner)
 	c.noteCQDepth(depth)
 	return cq, cq.ring.Resize(depth, driver)
+}
+
+// ModerateCQ makes a CQ's events wait for more completions.
+func (c *Context) ModerateCQ(handle abi.Handle, moderation transport.Moderation) error {
+	if !c.Profile.ModeratesCQs {
+		return c.Unsupported("CQ moderation")
+	}
+	cq, err := c.client.cqs.get(c, handle)
+	if err == nil {
+		cq.transport.Moderate(moderation)
+	}
+	return err
 }
 
 // ArmCQ asks for one completion event.
@@ -192,6 +202,7 @@ func (cq *CQ) destroy() {
 	c.engine.Quiesce(c.Owner)
 	c.doorbells.RemoveCQ(cq.handle)
 	cq.sleeping.Stop()
+	cq.transport.Close()
 	cq.ring.Close()
 	c.client.cqs.remove(cq)
 }

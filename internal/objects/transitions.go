@@ -49,6 +49,7 @@ var rules = map[transition]rule{
 	{ib.RTS, ib.RTS}: {optional: whileSending},
 	{ib.RTS, ib.SQD}: {optional: ib.AttrNotifyDrained},
 	{ib.SQD, ib.RTS}: {optional: whileSending},
+	{ib.SQE, ib.RTS}: {optional: ib.AttrCurrentState | ib.AttrQKey | ib.AttrAccess},
 	{ib.SQD, ib.SQD}: {
 		optional: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey | ib.AttrAccess | ib.AttrAddress |
 			requester | responder | paths,

@@ -24,6 +24,7 @@ const (
 	VerbCreateCompChannel
 	VerbCreateCQ
 	VerbResizeCQ
+	VerbModifyCQ
 	VerbDestroyCQ
 	VerbReqNotifyCQ
 	VerbCreateQP
@@ -67,6 +68,7 @@ var verbs = [numVerbs]struct {
 	VerbCreateCompChannel: {"create_comp_channel", false},
 	VerbCreateCQ:          {"create_cq", false},
 	VerbResizeCQ:          {"resize_cq", false},
+	VerbModifyCQ:          {"modify_cq", false},
 	VerbDestroyCQ:         {"destroy_cq", true},
 	VerbReqNotifyCQ:       {"req_notify_cq", true},
 	VerbCreateQP:          {"create_qp", false},

@@ -8,15 +8,20 @@ import (
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/ethernet"
+	"github.com/rxed-project/rxed/internal/transport/congestion"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// Quirks are the ways in which a device model departs from the specification. They come from its profile.
+// Quirks are the ways in which the transports of device models differ. They come from its profile.
 type Quirks struct {
 	// AtomicsImplied makes a QP's right to read or write admit atomics too.
 	AtomicsImplied bool
 	// IndexedWork says that a request's ID is its index in the ring rather than its wr_id.
 	IndexedWork bool
+	// HasSQE makes a failed UC or UD send stop only the send queue.
+	HasSQE bool
+	// HasStaticRates holds packets to the rate of their address vector.
+	HasStaticRates bool
 }
 
 // QPConfig describes a queue pair. Only Owner and Port may change afterwards.
@@ -61,7 +66,8 @@ type qpContext struct {
 	attr ib.Attributes
 	path link.Path
 	// mtu is the path MTU in bytes.
-	mtu int
+	mtu       int
+	rateLimit congestion.RateLimit
 	interest
 }
 
@@ -83,6 +89,18 @@ func newContext(config QPConfig, s *shared, w watch) qpContext {
 }
 
 func (c *qpContext) now() clock.Time { return c.shared.config.Clock.Now() }
+
+// meter counts packets against a static rate.
+func (c *qpContext) meter(rate uint8, packets []roce.Packet) {
+	if rate == 0 || !c.Quirks.HasStaticRates {
+		return
+	}
+	bytes := 0
+	for i := range packets {
+		bytes += packets[i].Len()
+	}
+	c.rateLimit.Charge(c.now(), rate, bytes)
+}
 
 // payloadLimit returns the most bytes that one packet carries.
 func (c *qpContext) payloadLimit() int {

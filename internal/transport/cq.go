@@ -23,6 +23,7 @@ type CQ struct {
 	CQConfig
 	shared *shared
 	interest
+	moderator      moderator
 	dirty, overrun bool
 }
 
@@ -46,14 +47,15 @@ func (cq *CQ) Deliver(c *ib.Completion) {
 		if !cq.overrun {
 			cq.overrun = true
 			// Whoever hears of the overrun must find the entries that did fit.
-			if cq.Ring.Publish() {
-				cq.Notify()
+			if cq.Ring.Publish() || cq.moderator.holding() {
+				cq.raise()
 			}
 			cq.Overrun(c)
 		}
 		return
 	}
 	cq.overrun = false
+	cq.moderator.completions++
 	if !cq.dirty {
 		cq.dirty = true
 		cq.shared.unpublished = append(cq.shared.unpublished, cq)
@@ -62,8 +64,8 @@ func (cq *CQ) Deliver(c *ib.Completion) {
 
 func (cq *CQ) publish() {
 	cq.dirty = false
-	if cq.Ring.Publish() {
-		cq.Notify()
+	if cq.Ring.Publish() || cq.moderator.holding() {
+		cq.Signal()
 	}
 }
 

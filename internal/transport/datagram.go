@@ -95,7 +95,7 @@ func (r *receiver) takeDatagram(from *link.Path, p *roce.Packet, n uint16) *refu
 	c.ChecksumOK = r.checksumsOK(p)
 	switch {
 	case from.DLID != 0:
-		c.SL = from.SL
+		c.SL, c.PathBits = from.SL, r.Port.PathBits(from.DLID)
 	case from.Dst.Is4() && from.GIDType == link.RoCEv2 && r.shared.config.Accommodations.IPv4InSL:
 		c.SL = ipv4SL
 	default:

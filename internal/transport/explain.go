@@ -112,6 +112,9 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 		case in.Flushed > 1:
 			in.Reason.Text += fmt.Sprintf(". %d later requests were flushed", in.Flushed)
 		}
+		if qp.attr.State == ib.SQE {
+			in.Reason.Text += ". The QP is in SQE, and flushes its sends until it is moved to RTS"
+		}
 		if x.parted == qp {
 			x.parted, in.Severity = nil, ib.SeverityLog
 		}

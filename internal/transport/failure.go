@@ -97,6 +97,20 @@ func (qp *QP) failWith(severity ib.Severity, reason ib.Reason) {
 	qp.watch.notice(Incident{Kind: QPFailed, Reason: reason, Severity: severity, Flushed: flushed})
 }
 
+// failSend follows the completion of a send that has failed.
+func (qp *QP) failSend(reason ib.Reason) {
+	if !qp.Quirks.HasSQE || qp.Type != ib.UC && qp.Type != ib.UD {
+		qp.failWith(ib.SeverityError, reason)
+		return
+	}
+	qp.attr.State, qp.lastError, qp.draining, qp.blocked = ib.SQE, reason, false, false
+	qp.Changed(ib.SQE)
+	flushed := qp.flushSends(int(qp.Capacities.SendDepth))
+	// The PSNs of the packets that were never sent go to the requests after the recovery.
+	qp.outstanding.assigned = qp.outstanding.next
+	qp.watch.notice(Incident{Kind: QPFailed, Reason: reason, Severity: ib.SeverityError, Flushed: flushed})
+}
+
 // enterError moves the QP to the error state, and returns how many requests that flushed.
 func (qp *QP) enterError() (flushed int) {
 	// The rings of a QP in RESET may hold anything, since providers set them up on the move to INIT.
@@ -117,9 +131,13 @@ func (qp *QP) enterError() (flushed int) {
 
 // flushPosted flushes what has been taken from the QP's rings, and at most limit more entries of each.
 // It returns how many that made.
-func (qp *QP) flushPosted(limit int) (flushed int) {
-	if qp.Sends != nil {
-		flushed = qp.completer.flush(qp.requester.nextPosted, limit)
+func (qp *QP) flushPosted(limit int) int {
+	return qp.flushSends(limit) + qp.responder.receiver.flush(limit)
+}
+
+func (qp *QP) flushSends(limit int) int {
+	if qp.Sends == nil {
+		return 0
 	}
-	return flushed + qp.responder.receiver.flush(limit)
+	return qp.completer.flush(qp.requester.nextPosted, limit)
 }

@@ -29,7 +29,7 @@ func (r *requester) nextPosted() *WQE {
 	if r.prefetched.Len() == 0 {
 		return r.shared.spare.fetch(r.Sends)
 	}
-	if !r.doorbell && r.attr.State != ib.Error {
+	if !r.doorbell && r.attr.State < ib.SQE {
 		w := r.shared.spare.fetch(r.Sends)
 		if w == nil {
 			return nil

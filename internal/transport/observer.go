@@ -68,7 +68,7 @@ const (
 	ReceiveFailed
 	// StaleKeyUsed is an access to pages that the QP's process has lost, with its Reason.
 	StaleKeyUsed
-	// QPFailed is a move to the error state for Reason, with its Severity and the number of requests Flushed.
+	// QPFailed is a move to ERR or SQE for Reason, with its Severity and the number of requests Flushed.
 	QPFailed
 	// QPReset is a move to RESET. One also comes before QPDestroyed.
 	QPReset

@@ -106,6 +106,9 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 		qp.engine.Quiesce(qp.Owner)
 		return
 	}
+	if from == ib.SQE {
+		qp.flushSends(int(qp.Capacities.SendDepth))
+	}
 	qp.attr = attr
 	qp.mtu = attr.PathMTU.Bytes()
 	if qp.Type == ib.RawPacket {
@@ -124,7 +127,7 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 	case from == ib.RTS && to == ib.SQD:
 		qp.draining = true
 		qp.retire()
-	case from == ib.SQD && to == ib.RTS:
+	case from >= ib.SQD && to == ib.RTS:
 		qp.draining = false
 		qp.Ring()
 	}
@@ -168,7 +171,7 @@ func (qp *QP) reset() {
 	qp.storeTimer.Stop()
 	qp.completer.discard()
 	qp.assemble(qp.retransmitter.timer)
-	qp.attr, qp.path = ib.Attributes{}, link.Path{}
+	qp.attr, qp.path, qp.rateLimit = ib.Attributes{}, link.Path{}, congestion.RateLimit{}
 	qp.resets++
 	qp.watch.notice(Incident{Kind: QPReset})
 }

@@ -234,5 +234,6 @@ func (r *requester) addDatagram(b *burst, w *WQE) {
 	if p.QKey&ownQKey != 0 {
 		p.QKey = r.attr.QKey
 	}
+	r.meter(detail.Address.Rate, b.packets[len(b.packets)-1:])
 	r.sends.next++
 }

@@ -68,12 +68,17 @@ func (qp *QP) Serve() {
 // turn does a slice of the QP's work, and reports whether more is ready.
 func (qp *QP) turn() (more bool) {
 	qp.unblocked = false
+	if qp.attr.State < ib.SQE && !qp.resumeAt(qp.rateLimit.Due()) {
+		return false
+	}
 	if qp.responder.replies.pending() {
 		more = qp.respond()
 	}
 	switch qp.attr.State {
 	case ib.RTS, ib.SQD:
 		return qp.Sends != nil && qp.transmit() || more
+	case ib.SQE:
+		return qp.flushSends(burstPackets) >= burstPackets || more
 	case ib.Error:
 		return qp.flushPosted(burstPackets) >= burstPackets || more
 	}
@@ -98,7 +103,7 @@ func (qp *QP) transmit() (more bool) {
 	}
 	qp.retire()
 	switch {
-	case state != throttled && state != delayed || qp.attr.State == ib.Error:
+	case state != throttled && state != delayed || qp.attr.State >= ib.SQE:
 		return state == full
 	case state == delayed:
 		return qp.resumeAt(qp.outstanding.cursor.notBefore)
@@ -142,6 +147,9 @@ func (qp *QP) respond() (more bool) {
 	if r.postponed.holds() {
 		return false // nothing is acknowledged before it is stored
 	}
+	if r.replies.pending() && !qp.resumeAt(qp.rateLimit.Due()) {
+		return false
+	}
 	room := burstPackets
 	// A requester elsewhere limits its own reads, and would take a pause for a loss.
 	if r.replies.pending() && !qp.onNetwork() {
@@ -167,6 +175,7 @@ func (qp *QP) send(path *link.Path, packets []roce.Packet) {
 		packets = qp.dropOversize(packets)
 	}
 	if len(packets) > 0 {
+		qp.meter(qp.attr.Address.Rate, packets)
 		qp.totals.Sent.Count(path, packets)
 		qp.shared.config.Fabric.Send(qp.Port, path, packets)
 	}
@@ -206,7 +215,7 @@ func (qp *QP) retire() {
 	}
 	switch w := qp.outstanding.head; {
 	case w != nil && w.status != ib.Success:
-		qp.failWith(ib.SeverityError, qp.completer.failOldest())
+		qp.failSend(qp.completer.failOldest())
 	case qp.draining && (w == nil || !w.started):
 		qp.draining = false
 		if qp.attr.NotifyDrained {

@@ -73,6 +73,7 @@ var commands = map[abi.Command]command{
 		atLeast(abi.Size[abi.ExQueryDevice](), abi.Size[abi.QueryDeviceResp]()+8),
 	abi.CmdExtended | abi.CmdCreateCQ: define(objects.VerbCreateCQ, createCQExtended).
 		atLeast(abi.Size[abi.ExCreateCQ]()-8, abi.Size[abi.ExCreateCQResp]()),
+	abi.CmdExtended | abi.CmdModifyCQ: define(objects.VerbModifyCQ, modifyCQ),
 	abi.CmdExtended | abi.CmdCreateQP: define(objects.VerbCreateQP, createQPExtended).
 		atLeast(abi.Size[abi.QPInit](), abi.Size[abi.ExCreateQPResp]()),
 	abi.CmdExtended | abi.CmdModifyQP: define(objects.VerbModifyQP, modifyQPExtended).

@@ -2,10 +2,12 @@ package uverbs
 
 import (
 	"syscall"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/objects"
+	"github.com/rxed-project/rxed/internal/transport"
 )
 
 func createChannel(x *exchange, _ *abi.ResponseOnly, _ *abi.CreateCompChannelResp) (err error) {
@@ -50,6 +52,17 @@ func resizeCQ(x *exchange, in *abi.ResizeCQ, out *abi.ResizeCQResp) error {
 		out.CQE = cq.Depth()
 	}
 	return err
+}
+
+func modifyCQ(x *exchange, in *abi.ExModifyCQ, _ *none) error {
+	switch {
+	case in.AttrMask == 0 || in.Reserved != 0:
+		return ib.Refuse(syscall.EINVAL, "attr_mask must be IBV_CQ_ATTR_MODERATE")
+	case in.AttrMask != abi.CQModerate:
+		return x.Unsupported("CQ attributes but moderation")
+	}
+	period := time.Duration(in.CQPeriod) * time.Microsecond
+	return x.ModerateCQ(in.CQHandle, transport.Moderation{Count: int(in.CQCount), Period: period})
 }
 
 func armCQ(x *exchange, in *abi.ReqNotifyCQ, _ *none) error {

@@ -90,7 +90,7 @@ func (f *File) getContext(b *bundle) (err error) {
 	if f.asyncEvents, err = f.Start(&driver); err != nil {
 		return err
 	}
-	vectors, support := uint32(objects.CompletionVectors), uint64(abi.CoreOptionalAccess)
+	vectors, support := f.Profile.CompletionVectors, uint64(abi.CoreOptionalAccess)
 	if err := b.output(abi.AttrContextVectors, abi.Bytes(&vectors)); err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 func getContext(x *exchange, _ *abi.ResponseOnly, out *abi.GetContextResp) (err error) {
-	out.NumCompVectors = objects.CompletionVectors
+	out.NumCompVectors = x.Profile.CompletionVectors
 	x.call.Made, err = x.Start(&x.driver)
 	return err
 }
@@ -56,6 +56,9 @@ func queryDeviceExtended(x *exchange, in *abi.ExQueryDevice, out *abi.ExQueryDev
 	out.TimestampMask = p.TimestampMask
 	out.HCACoreClock = p.ClockKHz
 	out.DeviceCapFlagsEx = uint64(p.Caps)
+	if p.ModeratesCQs {
+		out.CQModerationCaps = abi.CQModerationCaps{MaxCount: math.MaxUint16, MaxPeriod: math.MaxUint16}
+	}
 	x.DescribeDevice(&x.driver)
 	return queryDevice(x, nil, &out.Base)
 }
@@ -75,6 +78,7 @@ func queryPort(x *exchange, in *abi.QueryPort, out *abi.QueryPortResp) error {
 	}
 	if port.LID != 0 {
 		out.LID, out.SMLID, out.LinkLayer, out.Flags = port.LID, link.SubnetManagerLID, abi.LinkInfiniBand, 0
+		out.LMC = port.LMC
 	}
 	if !x.PortActive(port) {
 		out.State, out.PhysState = abi.PortDown, abi.PhysDisabled

@@ -45,6 +45,8 @@ type Completion struct {
 	Timestamp uint64
 	// ChecksumOK says that a frame or a datagram is TCP or UDP over IPv4, with no wrong checksum.
 	ChecksumOK bool
+	// VendorError comes with a Status other than success.
+	VendorError uint8
 }
 
 // OwnerOffset returns where a slot has its owner bit.
@@ -58,6 +60,9 @@ func (q *Completions) Put(slot []byte, index uint32, c *Completion) {
 		Immediate: c.Immediate, Invalidated: roce.Key(c.Immediate), SrcQP: roce.QPN(c.Source), SRQ: roce.SRQN(c.Source),
 		GRH: c.GRH, SL: c.SL, SLID: c.SLID, ChecksumOK: c.ChecksumOK,
 	}, c.Timestamp)
+	if c.Status != ib.Success {
+		mlx4entry.CQEOf[abi.Mlx4ErrorCQE](slot).VendorErr = c.VendorError
+	}
 }
 
 // PutResizeMark writes, into a zeroed slot, the entry that ends a ring after a resize.
@@ -92,7 +97,8 @@ func (q *Completions) Get(ring []byte, index uint32) Completion {
 	}
 	switch code := cqe.OwnerSROpcode & abi.Mlx4OpcodeMask; {
 	case code == abi.Mlx4CQEError:
-		c.Status = mlx4entry.StatusOf(mlx4entry.CQEOf[abi.Mlx4ErrorCQE](slot).Syndrome)
+		failed := mlx4entry.CQEOf[abi.Mlx4ErrorCQE](slot)
+		c.Status, c.VendorError = mlx4entry.StatusOf(failed.Syndrome), failed.VendorErr
 	case c.Receive:
 		c.Opcode = mlx4entry.ReceiveOpcode(code)
 	default:

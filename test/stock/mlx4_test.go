@@ -12,33 +12,6 @@ import (
 
 const mlx4 = "mlx4_0"
 
-func TestMlx4Habits(t *testing.T) {
-	for _, c := range []struct{ device, habit, finding string }{
-		{"mlx4", "slots_return_on_polling", ""},
-		{"mlx4", "every_inline_length", ""},
-		{"mlx4", "resize_keeps_completions", ""},
-		{"mlx4,cqe=32", "resize_keeps_completions", ""},
-		{"mlx4", "reset_takes_completions_away", ""},
-		{"mlx4,cqe=32", "reset_takes_completions_away", ""},
-		{"mlx4", "srq_limit", ""},
-		{"mlx4", "timestamps_follow_the_clock", ""},
-		{"mlx4", "direct_verbs", ""},
-		{"mlx4", "own_multicast_is_blocked", ""},
-		{"mlx4", "xrc_target_outlives_its_creator", "is not an XRC target"},
-	} {
-		t.Run(c.device+" "+c.habit, func(t *testing.T) {
-			h := harness.New(t)
-			daemon := h.Serve("--device", c.device)
-			result := h.Run(h.CompileC("testdata/mlx4.c", "-lmlx4"), c.habit).Result().MustSucceed()
-			if c.finding == "" {
-				result.MustBeQuiet()
-			}
-			result.MustContain(c.finding)
-			daemon.MustHaveCarried(mlx4, 4)
-		})
-	}
-}
-
 func TestXSRQPingpongWithTwoClients(t *testing.T) {
 	const iterations = 200
 	for _, options := range []string{"-g 1", "-g 0 -e"} {

@@ -30,6 +30,7 @@ enum op {
 	OP_IOCTL,
 	OP_INHERIT,
 	OP_NETLINK,
+	OP_SYNC_CLOCK,
 };
 
 struct request {

@@ -324,6 +324,17 @@ static struct verbs_cq_ex *wrapped_create_cq(create_cq_fn *real, void *context, 
 
 WRAPPER(create_cq, create_cq_fn, struct verbs_cq_ex *, (void *context, void *attributes), context, attributes)
 
+/* The provider reads the clock from a page, which moves only when the daemon writes to it. */
+static int wrapped_read_clock(read_clock_fn *real, struct verbs_public_context *context, void *values)
+{
+	struct answer a;
+	if (connected())
+		call_daemon(&(struct message){.request = {.op = OP_SYNC_CLOCK, .file = file_of(context->cmd_fd)}}, &a);
+	return real(context, values);
+}
+
+WRAPPER(read_clock, read_clock_fn, int, (struct verbs_public_context *context, void *values), context, values)
+
 static int note_libibverbs(struct dl_phdr_info *library, size_t size, void *path)
 {
 	(void)size;
@@ -376,6 +387,7 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 		struct verbs_extension *extension = (void *)((char *)context - offsetof(struct verbs_extension, context));
 		if (extension->size >= sizeof(*extension)) {
 			extension->create_cq_ex = wrap_create_cq(extension->create_cq_ex);
+			extension->query_rt_values = wrap_read_clock(extension->query_rt_values);
 			/* Only that provider has the ibv_wr_ calls. */
 			if (rxe)
 				extension->create_qp_ex = wrap_create_qp(extension->create_qp_ex);

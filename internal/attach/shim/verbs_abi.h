@@ -114,8 +114,11 @@ struct verbs_public_context {
 	uintptr_t abi_compat; /* UINTPTR_MAX if an extension precedes the context */
 };
 
+typedef int read_clock_fn(struct verbs_public_context *context, void *values);
+
 /* The end of the extension, which grows towards lower addresses. */
 struct verbs_extension {
+	read_clock_fn *query_rt_values;
 	create_cq_fn *create_cq_ex;
 	void *ops_before_qp[7];
 	create_qp_fn *create_qp_ex;

@@ -155,7 +155,7 @@ func stateFiles(p *device.Profile, port *link.Port) files {
 		"rate":           p.Rate,
 		"cap_mask":       fmt.Sprintf("0x%08x", p.PortCaps),
 		"lid":            fmt.Sprintf("0x%x", port.LID),
-		"lid_mask_count": "0",
+		"lid_mask_count": strconv.Itoa(int(port.LMC)),
 		"sm_lid":         "0x0",
 		"sm_sl":          "0",
 		"pkeys/0":        "0xffff",

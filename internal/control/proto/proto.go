@@ -142,6 +142,8 @@ const (
 	// the last element of the process's sysfs tree, a slash and the run's token. After the reply the
 	// connection carries RDMA netlink messages.
 	OpNetlink
+	// OpSyncClock brings the clock that the provider of File has mapped up to date.
+	OpSyncClock
 )
 
 // Request starts every message to the daemon. The payload follows.

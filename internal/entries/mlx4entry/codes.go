@@ -78,6 +78,23 @@ var syndromes = [ib.NumStatuses]uint8{
 	ib.RemoteAborted:        abi.Mlx4RemoteAborted,
 }
 
+// vendorCode returns the code that cards are seen to give beside a status, or 0. Mellanox publishes no list.
+func vendorCode(c *ib.Completion) uint8 {
+	if c.Receive && receiveVendorCodes[c.Status] != 0 {
+		return receiveVendorCodes[c.Status]
+	}
+	return vendorCodes[c.Status]
+}
+
+var (
+	vendorCodes = [ib.NumStatuses]uint8{
+		ib.LocalLengthError: 0x69, ib.LocalQPError: 0x6b, ib.LocalProtectionError: 0x51, ib.Flushed: 0xf9,
+		ib.BindError: 0x78, ib.RetryExceeded: 0x81, ib.RNRRetryExceeded: 0x87, ib.RemoteAccessError: 0x88,
+		ib.RemoteOperationError: 0x89, ib.RemoteInvalidRequest: 0x8a,
+	}
+	receiveVendorCodes = [ib.NumStatuses]uint8{ib.LocalLengthError: 0xd7, ib.LocalProtectionError: 0x32}
+)
+
 // StatusOf returns the status that a provider reports for the syndrome of an error CQE.
 func StatusOf(syndrome uint8) ib.Status {
 	if status := slices.Index(syndromes[:], syndrome); status > 0 {

@@ -10,6 +10,8 @@ const (
 	XRCTargetBit = 1 << 23
 	// HasGRH is a flag beside a CQE's source QPN.
 	HasGRH = 1 << 31
+
+	pathBitsShift = 24
 )
 
 // CompletionFormat is what the content of a CQE depends on.
@@ -35,7 +37,7 @@ func (f CompletionFormat) Encode(slot []byte, index uint32, c *ib.Completion, ti
 	if c.QPN&XRCTargetBit != 0 {
 		source = uint32(c.SRQ)
 	}
-	source &= low24
+	source = source&low24 | uint32(c.PathBits)<<pathBitsShift
 	if c.GRH {
 		source |= HasGRH
 	}
@@ -58,7 +60,8 @@ func (f CompletionFormat) Encode(slot []byte, index uint32, c *ib.Completion, ti
 	var last uint8
 	switch {
 	case c.Status != ib.Success:
-		last, CQEOf[abi.Mlx4ErrorCQE](slot).Syndrome = abi.Mlx4CQEError, syndromes[c.Status]
+		failed := CQEOf[abi.Mlx4ErrorCQE](slot)
+		last, failed.Syndrome, failed.VendorErr = abi.Mlx4CQEError, syndromes[c.Status], vendorCode(c)
 	case c.Receive:
 		last, _ = receiveCodes.of(c.Opcode)
 	default:

@@ -34,12 +34,15 @@ func newDevice(tb testing.TB, sendType string) *model {
 	return m.(*model)
 }
 
-func open(tb testing.TB, m *model) *client {
+func open(tb testing.TB, m *model) *client { return openAs(tb, m, new(ib.Owner)) }
+
+func openAs(tb testing.TB, m *model, owner *ib.Owner) *client {
 	c := &client{TB: tb, lastQPN: 0x100}
 	c.process = doorbell.NewWatcher(&c.clock, doorbell.Polled).Attach(new(proto.Bell))
 	var data device.DriverData
 	opened, err := m.Open(device.Env{
 		Memory: &c.memory, File: &nictest.Arena{}, Clock: &c.clock, Doorbells: c.process.NewContext(&c.memory),
+		Owner:  owner,
 		Report: func(_ ib.Severity, _ roce.QPN, r ib.Reason) { c.findings = append(c.findings, r.Text) },
 	}, &data)
 	if err != nil {

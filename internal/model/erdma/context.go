@@ -19,14 +19,16 @@ type context struct {
 	dma   *nic.DMA
 	qps   map[roce.QPN]*queuePair
 
-	// Each context has its own pages whatever the doorbell type, so that no client can disturb another.
 	sendPage, receivePage, armPage  memory.Block
-	entry                           uint32
 	sendDoorbells, receiveDoorbells doorbellWords
+	sendType                        erdmaring.SendType
+	entry                           uint32
+	// shared is nil if the send page is the context's alone.
+	shared *sharedPage
 }
 
 func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, error) {
-	c := &context{model: m, env: env, dma: nic.NewDMA(env.Memory), qps: map[roce.QPN]*queuePair{}}
+	c := &context{model: m, env: env, dma: nic.NewDMA(env.Memory), qps: map[roce.QPN]*queuePair{}, sendType: m.sendType}
 	for _, page := range []*memory.Block{&c.sendPage, &c.receivePage, &c.armPage} {
 		var err error
 		*page, err = env.File.Alloc(erdmaring.PageSize)
@@ -35,13 +37,13 @@ func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, e
 			return nil, err
 		}
 	}
-	if m.sendType == erdmaring.SendEntry {
-		c.entry = m.opened % erdmaring.Entries
+	if c.sendType != erdmaring.SendPage {
+		m.sendPages.join(c)
+		env.Doorbells.Watch(c)
 	}
-	m.opened++
 	m.contexts = append(m.contexts, c)
 	data.Response = abi.Bytes(&abi.ErdmaContextResp{
-		DevID: partID, SDBType: uint32(m.sendType), SDBOffset: c.entry,
+		DevID: partID, SDBType: uint32(c.sendType), SDBOffset: c.entry,
 		SDB: c.sendPage.Offset, RDB: c.receivePage.Offset, CDB: c.armPage.Offset,
 	})
 	return c, nil
@@ -51,10 +53,10 @@ func (c *context) Annotate(abi.Command, uint32, *device.DriverData) {}
 
 // FitQPN spreads the QPs over the send doorbells, since a shared one costs rescans.
 func (c *context) FitQPN(_ ib.QPType, candidate roce.QPN) (roce.QPN, bool) {
-	if c.model.sendType == erdmaring.SendEntry {
+	if c.sendType == erdmaring.SendEntry {
 		return candidate, true
 	}
-	word := c.sendDoorbells.find(c.model.sendType.Offset(c.entry, candidate))
+	word := c.sendDoorbells.find(c.sendType.Offset(c.entry, candidate))
 	return candidate, word == nil || word.Len() <= len(c.qps)/erdmaring.SendWords
 }
 
@@ -63,6 +65,9 @@ func (c *context) CreateSRQ(device.SRQSpec, *device.DriverData) (device.SRQ, err
 }
 
 func (c *context) Close() {
+	if c.shared != nil {
+		c.model.sendPages.leave(c)
+	}
 	c.model.contexts = slices.DeleteFunc(c.model.contexts, func(other *context) bool { return other == c })
 	for _, page := range []memory.Block{c.sendPage, c.receivePage, c.armPage} {
 		c.env.File.Free(page)

@@ -12,6 +12,8 @@ type doorbellWord struct {
 	doorbell.Group
 	word   erdmaring.Word
 	offset int
+	// permanent keeps it in use without QPs, for those of other contexts.
+	permanent bool
 }
 
 // doorbellWords is the words of one page that are in use, so that a poll costs no more than it must.
@@ -26,19 +28,24 @@ func (d *doorbellWords) find(offset int) *doorbellWord {
 	return nil
 }
 
-func (d *doorbellWords) join(q *queuePair, page []byte, offset int) *doorbellWord {
+func (d *doorbellWords) add(page []byte, offset int) *doorbellWord {
 	w := d.find(offset)
 	if w == nil {
 		w = &doorbellWord{word: erdmaring.WordAt(page, offset), offset: offset}
 		*d = append(*d, w)
 	}
+	return w
+}
+
+func (d *doorbellWords) join(q *queuePair, page []byte, offset int) *doorbellWord {
+	w := d.add(page, offset)
 	w.Add(q)
 	return w
 }
 
 func (d *doorbellWords) leave(q *queuePair, w *doorbellWord) {
 	w.Remove(q)
-	if w.Len() == 0 {
+	if w.Len() == 0 && !w.permanent {
 		w.word.Take()
 		*d = slices.DeleteFunc(*d, func(other *doorbellWord) bool { return other == w })
 	}
@@ -46,11 +53,11 @@ func (d *doorbellWords) leave(q *queuePair, w *doorbellWord) {
 
 // Poll implements [doorbell.Poller].
 func (c *context) Poll() (rung bool) {
-	for _, w := range c.sendDoorbells {
+	for i, w := range c.sendDoorbells {
 		named, taken := c.takeSendDoorbell(w)
 		if taken {
 			rung = true
-			c.env.Doorbells.Rescan(&w.Group, named)
+			c.rescanWord(i, named)
 		}
 	}
 	// These need no rescan: a QP that runs out of receives reads its record anyway.
@@ -61,6 +68,17 @@ func (c *context) Poll() (rung bool) {
 		}
 	}
 	return rung
+}
+
+// rescanWord looks for the work whose doorbell, the ith in use, has been overwritten.
+func (c *context) rescanWord(i int, named doorbell.Queue) {
+	if c.shared == nil {
+		c.env.Doorbells.Rescan(&c.sendDoorbells[i].Group, named)
+		return
+	}
+	for _, sharer := range c.shared.contexts {
+		sharer.env.Doorbells.Rescan(&sharer.sendDoorbells[i].Group, named)
+	}
 }
 
 // take empties a doorbell. It returns 0 if that had not rung, or if the device is dropping doorbells.
@@ -79,7 +97,7 @@ func (c *context) takeSendDoorbell(w *doorbellWord) (named doorbell.Queue, rung 
 	if value == 0 {
 		return nil, false
 	}
-	q := c.qps[value.QPN()]
+	q := c.sender(value.QPN())
 	if q == nil {
 		return nil, true
 	}

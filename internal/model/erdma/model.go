@@ -31,11 +31,10 @@ func Kind() *device.Kind {
 }
 
 type model struct {
-	profile  device.Profile
-	sendType erdmaring.SendType
-	contexts []*context
-	// opened counts contexts, to deal out the entries of a send doorbell page.
-	opened uint32
+	profile   device.Profile
+	sendType  erdmaring.SendType
+	contexts  []*context
+	sendPages sendPages
 
 	// outages counts the periods of dropped doorbells that are under way, and lost the doorbells of all.
 	outages int
@@ -54,7 +53,10 @@ func newModel(options map[string]string) (device.Model, error) {
 	if !ok {
 		return nil, fmt.Errorf("doorbell is %q; it can be page, entry or shared", options["doorbell"])
 	}
-	return &model{profile: profile(mode == "iwarp"), sendType: sendType}, nil
+	return &model{
+		profile: profile(mode == "iwarp"), sendType: sendType,
+		sendPages: sendPages{pages: map[pageID]*sharedPage{}},
+	}, nil
 }
 
 func profile(rnic bool) device.Profile {
@@ -75,7 +77,8 @@ func profile(rnic bool) device.Profile {
 		MaxSendDepth: 1 << 15 / erdmaring.MaxBlocks, MaxReceiveDepth: 1 << 15,
 		MaxSendSGEs: erdmaring.MaxSGEs, MaxReceiveSGEs: 1, MaxReadSGEs: 1, MaxInline: erdmaring.MaxInline,
 		MaxCQDepth: 1 << 20, MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
-		RefusesEmptyRegions: true,
+		// One of the adapter's 32 interrupts is for its commands.
+		CompletionVectors: 31, RefusesEmptyRegions: true,
 	}
 }
 

@@ -87,7 +87,7 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 		Prefetch: nic.NewPrefetch(c.dma, nic.Ring{
 			Base: at.BufferAddr, Count: g.SendBlocks, Stride: erdmaring.BlockSize,
 		}),
-		doorbell: c.sendDoorbells.join(q, c.sendPage.Bytes, c.model.sendType.Offset(c.entry, q.qpn)),
+		doorbell: c.sendDoorbells.join(q, c.sendPage.Bytes, c.sendType.Offset(c.entry, q.qpn)),
 		record:   at.RecordAddr,
 	}
 	q.receives = workRing{
@@ -97,7 +97,7 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 		doorbell: c.receiveDoorbells.join(q, c.receivePage.Bytes, erdmaring.ReceiveOffset(q.qpn)),
 		record:   at.RecordAddr + erdmaring.ReceiveRecord,
 	}
-	if len(c.qps) == 0 {
+	if len(c.qps) == 0 && c.shared == nil {
 		c.env.Doorbells.Watch(c)
 	}
 	c.qps[q.qpn] = q
@@ -268,7 +268,7 @@ func (q *queuePair) Close() {
 	c.sendDoorbells.leave(q, q.sends.doorbell)
 	c.receiveDoorbells.leave(q, q.receives.doorbell)
 	delete(c.qps, q.qpn)
-	if len(c.qps) == 0 {
+	if len(c.qps) == 0 && c.shared == nil {
 		c.env.Doorbells.Unwatch()
 	}
 }

@@ -31,10 +31,11 @@ type context struct {
 	pages memory.Block
 	uar   mlx4ring.UAR
 
+	blueFlame [2]blueFlame
 	clockWord *atomic.Uint64
 
 	sendQueues map[roce.QPN]*sendQueue
-	// All send queues share one doorbell word.
+	// All send queues share the doorbell word and the BlueFlame register.
 	group doorbell.Group
 	// arms counts the times that the CQ doorbell was found rung.
 	arms uint64
@@ -54,12 +55,13 @@ func (m *model) Open(env device.Env, data *device.DriverData) (device.Context, e
 	c := &context{
 		model: m, env: env, dma: nic.NewDMA(env.Memory), pages: pages, uar: pages.Bytes[:page],
 		clockWord: abi.At[atomic.Uint64](pages.Bytes, clockPage*page), sendQueues: map[roce.QPN]*sendQueue{},
+		blueFlame: blueFlameHalves(pages.Bytes[blueFlamePage*page:]),
 	}
 	c.tick()
 	env.Doorbells.Watch(c)
-	// Without BlueFlame registers, every post rings the doorbell.
 	data.Response = abi.Bytes(&abi.Mlx4ContextResp{
 		DevCaps: abi.Mlx4CapCQESize, QPTabSize: qpTableSize, CQESize: m.cqeSize,
+		BFRegSize: blueFlameSize, BFRegsPerPage: 1,
 	})
 	return c, nil
 }
@@ -84,10 +86,13 @@ func (c *context) FitQPN(t ib.QPType, candidate roce.QPN) (roce.QPN, bool) {
 
 func (c *context) Close() { c.env.File.Free(c.pages) }
 
+// SyncClock implements [device.ClockPage].
+func (c *context) SyncClock() { c.tick() }
+
 // tick brings the clock page up to date, and returns its time.
 func (c *context) tick() uint64 {
 	now := uint64(c.env.Clock.Stamp())
-	ticks := now/1000*clockMHz + now%1000*clockMHz/1000
+	ticks := firstTick + now/1000*clockMHz + now%1000*clockMHz/1000
 	var word [8]byte
 	binary.BigEndian.PutUint64(word[:], ticks)
 	c.clockWord.Store(binary.NativeEndian.Uint64(word[:]))
@@ -102,11 +107,19 @@ func (c *context) takeArm() {
 	}
 }
 
-// Poll implements [doorbell.Poller]. It also keeps the clock page going.
+// Poll implements [doorbell.Poller]. It also keeps the clock page going, for programs that read it unannounced.
 func (c *context) Poll() bool {
 	c.tick()
 	c.takeArm()
-	qpn, rung := c.uar.TakeSend()
+	rung := c.answer(c.uar.TakeSend())
+	for _, half := range c.blueFlame {
+		rung = c.answer(half.take()) || rung
+	}
+	return rung
+}
+
+// answer serves a send doorbell if it has rung, which it reports.
+func (c *context) answer(qpn roce.QPN, rung bool) bool {
 	if !rung {
 		return false
 	}

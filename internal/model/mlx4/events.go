@@ -26,7 +26,7 @@ type events struct {
 func (q *completionQueue) startEvents(spec device.CQSpec) {
 	q.events.Sequence, q.events.Retroactive = mlx4ring.FirstSequence, true
 	// The Go library only ever widens a request, and polls after it.
-	q.events.announced = q.context.env.Doorbells.Announced() || q.context.dma.Shares(q.record)
+	q.events.announced = q.context.env.Doorbells.Announced() || q.context.dma.Shares(q.publisher.Base)
 	if !spec.NoChannel {
 		q.events.notify = spec.Notify
 	}

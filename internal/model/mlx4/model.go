@@ -4,14 +4,15 @@ package mlx4
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
@@ -25,6 +26,8 @@ const (
 	maxSendSlots = 1 << 14
 	// clockMHz is the hardware's, so that code which takes ticks for nanoseconds goes wrong here too.
 	clockMHz = 427
+	// firstTick makes the clock's low word wrap after half a second, so that short runs meet that too.
+	firstTick = 1<<32 - clockMHz*500_000
 
 	ethernetCaps = abi.CapRawChecksum | abi.CapFlowSteering
 )
@@ -33,7 +36,7 @@ const (
 func Kind() *device.Kind {
 	return &device.Kind{
 		Name: "mlx4", Prefix: "mlx4_", Driver: abi.DriverMLX4,
-		Keys: []string{"mode", "cqe", "gids"}, MaxPorts: 2, Configure: newModel,
+		Keys: []string{"mode", "cqe", "gids", "lmc"}, MaxPorts: 2, Configure: newModel,
 	}
 }
 
@@ -53,10 +56,13 @@ func newModel(options map[string]string) (device.Model, error) {
 	}
 	switch gids := cmp.Or(options["gids"], "default"); {
 	case gids == "default":
-	case gids != "connectx":
-		return nil, fmt.Errorf("gids is %q; mlx4 has default and connectx", gids)
+	case gids != "connectx" && gids != "mac":
+		return nil, fmt.Errorf("gids is %q; mlx4 has default, connectx and mac", gids)
 	case m.profile.InfiniBand:
-		return nil, errors.New("gids=connectx is a table for RoCE, and the mode is infiniband")
+		return nil, fmt.Errorf("gids=%s is a table for RoCE, and the mode is infiniband", gids)
+	case gids == "mac":
+		m.profile.MACBasedGIDs = true
+		m.profile.PortCaps &^= abi.PortCapIPBasedGIDs
 	default:
 		m.profile.PairedGIDs = true
 	}
@@ -67,6 +73,13 @@ func newModel(options map[string]string) (device.Model, error) {
 		m.cqeSize = 64
 	default:
 		return nil, fmt.Errorf("cqe is %q; an mlx4 completion entry has 32 or 64 bytes", size)
+	}
+	if lmc, given := options["lmc"]; given {
+		bits, err := strconv.ParseUint(lmc, 10, 8)
+		if err != nil || bits > link.MaxLMC || !m.profile.InfiniBand {
+			return nil, fmt.Errorf("lmc is %q; it can be 0 to %d, and needs mode=infiniband", lmc, link.MaxLMC)
+		}
+		m.profile.LMC = uint8(bits)
 	}
 	return m, nil
 }
@@ -88,7 +101,8 @@ func ethernetProfile() device.Profile {
 			abi.CapSysImageGUID | abi.CapRNRNak | abi.CapWindows | abi.CapWindowsType2B |
 			abi.CapMemoryManagement | abi.CapXRC | ethernetCaps,
 		QPTypes:            []ib.QPType{ib.RC, ib.UC, ib.UD, ib.RawPacket, ib.XRCInitiator, ib.XRCTarget},
-		BlocksOwnMulticast: true, Reregister: true, Quirks: transport.Quirks{IndexedWork: true},
+		BlocksOwnMulticast: true, Reregister: true, ModeratesCQs: true, CompletionVectors: 8,
+		Quirks:        transport.Quirks{IndexedWork: true, HasSQE: true, HasStaticRates: true},
 		TimestampMask: mlx4ring.TimestampMask, ClockKHz: clockMHz * 1000,
 
 		FlowFields: ethernet.Fields{

@@ -23,8 +23,9 @@ var small = ib.Capacities{SendDepth: 16, ReceiveDepth: 16, SendSGEs: 1, ReceiveS
 
 func TestBadSpecifications(t *testing.T) {
 	for want, c := range map[string]struct{ name, key, value string }{
-		"roce and infiniband": {"m", "mode", "iwarp"},
-		"32 or 64":            {"m", "cqe", "128"},
+		"roce and infiniband":   {"m", "mode", "iwarp"},
+		"32 or 64":              {"m", "cqe", "128"},
+		"needs mode=infiniband": {"m", "lmc", "1"},
 	} {
 		if _, err := Kind().New(c.name, map[string]string{c.key: c.value}); err == nil ||
 			!strings.Contains(err.Error(), want) {
@@ -316,7 +317,7 @@ func TestResizeAtEveryIndex(t *testing.T) {
 
 func TestTheClockRunsWithAndWithoutQueues(t *testing.T) {
 	r := newRig(t, 1<<16, nil)
-	page := func() uint64 { return binary.BigEndian.Uint64(r.pages.Bytes[clockPage*os.Getpagesize():]) }
+	page := func() uint64 { return binary.BigEndian.Uint64(r.pages.Bytes[clockPage*os.Getpagesize():]) - firstTick }
 	const ticksPerSecond = 427_000_000
 	r.clock.Advance(clock.Time(time.Second))
 	if page() != ticksPerSecond {
@@ -325,7 +326,7 @@ func TestTheClockRunsWithAndWithoutQueues(t *testing.T) {
 	q, cq := r.newQP(ib.RC, small), r.newCQ(device.CQSpec{Depth: 1, Timestamps: true})
 	r.clock.Set(clock.Time(2 * time.Second))
 	cq.complete(0, 1)
-	if stamp := cq.ring.Get(cq.buffer, 0).Timestamp; stamp != 2*ticksPerSecond || page() != stamp {
+	if stamp := cq.ring.Get(cq.buffer, 0).Timestamp - firstTick; stamp != 2*ticksPerSecond || page() != stamp {
 		t.Errorf("the timestamp is %d and the page says %d after two seconds", stamp, page())
 	}
 	r.clock.Advance(clock.Time(3 * time.Second))

@@ -70,12 +70,6 @@ func checkSendShape(sends mlx4ring.Shape, request *abi.Mlx4CreateQP) error {
 	return nil
 }
 
-// Prompt implements [doorbell.Prompter]. A busy context gets a finer clock than the poll timer gives.
-func (qp *queuePair) Prompt() {
-	qp.context.tick()
-	qp.sendQueue.Prompt()
-}
-
 func (qp *queuePair) Capacities() ib.Capacities { return qp.capacities }
 
 func (qp *queuePair) Waiting() (sends, receives uint32) {

@@ -14,6 +14,8 @@ import (
 type completionQueue struct {
 	sharedRing
 	context *context
+	// stamped says that entries get timestamps, each of which costs a reading of the clock.
+	stamped bool
 	armed   nic.Scope
 	// wakes is the narrowest scope that the entries since the last Publish meet.
 	wakes  nic.Scope
@@ -31,7 +33,7 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 		return nil, err
 	}
 	data.Response = abi.Bytes(new(ring.mapping()))
-	q := &completionQueue{sharedRing: ring, context: c, notify: spec.Notify}
+	q := &completionQueue{sharedRing: ring, context: c, stamped: spec.Timestamps, notify: spec.Notify}
 	q.mover = c.Clock.NewTimer(q.moveLater)
 	return q, nil
 }
@@ -68,13 +70,15 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 }
 
 func (q *completionQueue) describe(entry *abi.RxeCQE, c *ib.Completion) {
-	now := q.context.Clock.Stamp()
 	*entry = abi.RxeCQE{
 		WC: abi.WC{
 			WRID: c.ID, Status: uint32(c.Status), Opcode: uint32(sendOpcodes[c.Opcode]), ByteLen: c.Length,
 			QPNum: uint32(c.QPN), PortNum: 1,
 		},
-		Timestamp: uint64(now), Realtime: uint64(q.context.Clock.Start.UnixNano() + int64(now)),
+	}
+	if q.stamped {
+		now := q.context.Clock.Stamp()
+		entry.Timestamp, entry.Realtime = uint64(now), uint64(q.context.Clock.Start.UnixNano()+int64(now))
 	}
 	if c.Receive {
 		describeReceive(&entry.WC, c)

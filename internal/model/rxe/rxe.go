@@ -3,6 +3,8 @@
 package rxe
 
 import (
+	"math"
+
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -28,12 +30,14 @@ var profile = device.Profile{
 		abi.CapMemoryManagement | abi.CapFlushGlobal | abi.CapAtomicWrite,
 	QPTypes: []ib.QPType{ib.RC, ib.UC, ib.UD},
 	// Explicit and implicit; every operation of RC, and the sends and receives of UD.
-	ODP:          abi.ODPCaps{GeneralCaps: 0x3, RC: 0x3f, UD: 0x23},
+	ODP: abi.ODPCaps{GeneralCaps: 0x3, RC: 0x3f, UD: 0x23},
+	// In nanoseconds. No released provider asks for them.
+	TimestampMask: math.MaxInt64, ClockKHz: 1_000_000,
 	MaxSendDepth: 1<<20 - 1, MaxReceiveDepth: 1<<20 - 1,
 	MaxSendSGEs: 32, MaxReceiveSGEs: 32, MaxReadSGEs: 32, MaxInline: 512,
 	MaxCQDepth: 1<<22 - 1, MaxSRQDepth: 1<<20 - 1, MaxSRQSGEs: 27,
 	MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
-	LinuxMaxCQDepth: 1<<15 - 1, LinuxMaxGroupMembers: 56,
+	CompletionVectors: 8, LinuxMaxCQDepth: 1<<15 - 1, LinuxMaxGroupMembers: 56,
 }
 
 type model struct{}

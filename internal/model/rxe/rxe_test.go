@@ -188,6 +188,21 @@ func TestEvents(t *testing.T) {
 	}
 }
 
+func TestOnlyCQsThatAskGetTimestamps(t *testing.T) {
+	r := newRig(t)
+	r.clock.Set(1234)
+	for asked, want := range map[bool]uint64{false: 0, true: 1234} {
+		var data device.DriverData
+		cq, err := r.CreateCQ(device.CQSpec{Depth: 1, Timestamps: asked}, &data)
+		r.check(err)
+		cq.Push(new(ib.Completion))
+		cq.Publish()
+		if got := abi.At[abi.RxeCQE](r.open(rxering.OpenConsumer, data.Response).Next(), 0).Timestamp; got != want {
+			t.Errorf("the timestamp is %d, want %d", got, want)
+		}
+	}
+}
+
 func TestAResizeKeepsTheCompletions(t *testing.T) {
 	cq := newRig(t).newCQ(7)
 	for round := range uint32(20) {

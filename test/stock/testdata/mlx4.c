@@ -1,114 +1,40 @@
-/* Checks one habit of a ConnectX-3, named by the argument, through the stock provider. */
-#include <errno.h>
-#include <fcntl.h>
+/* Checks one habit of a ConnectX-3's queues, events and clock. */
+#include "habits.h"
+
 #include <infiniband/mlx4dv.h>
-#include <infiniband/verbs.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <sys/param.h>
 
-#define CHECK(condition) \
-	((condition) ? (void)0 : (fprintf(stderr, "line %d: %s (errno %d)\n", __LINE__, #condition, errno), exit(1)))
-
-static struct ibv_context *context;
-static struct ibv_pd *pd;
-static struct ibv_mr *mr;
-static struct ibv_cq *cq;
-static unsigned char buffer[8192];
-
-static void open_device(void)
+static struct mlx4dv_qp rings_of(struct ibv_qp *qp)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	CHECK(devices && devices[0] && (context = ibv_open_device(devices[0])));
-	CHECK(pd = ibv_alloc_pd(context));
-	CHECK(mr = ibv_reg_mr(pd, buffer, sizeof(buffer), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
-	CHECK(cq = ibv_create_cq(context, 255, NULL, NULL, 0));
+	struct mlx4dv_qp rings = {0};
+	CHECK(!mlx4dv_init_obj(&(struct mlx4dv_obj){.qp = {qp, &rings}}, MLX4DV_OBJ_QP));
+	return rings;
 }
 
-static void connect_to(struct ibv_qp *qp, uint32_t qpn)
+static struct mlx4_wqe_ctrl_seg *wqe_of(struct mlx4dv_qp rings, uint32_t index)
 {
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE, .path_mtu = IBV_MTU_1024,
-		.dest_qp_num = qpn, .min_rnr_timer = 1, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh = {.sgid_index = 1, .hop_limit = 1}},
-	};
-	CHECK(!ibv_query_gid(context, 1, 1, &attr.ah_attr.grh.dgid));
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	attr.qp_state = IBV_QPS_RTR;
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-					IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-	attr.qp_state = IBV_QPS_RTS;
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-					IBV_QP_MAX_QP_RD_ATOMIC));
-}
-
-/* Returns an RC QP that is connected to itself. */
-static struct ibv_qp *loop_qp(struct ibv_qp_cap *cap, struct ibv_srq *srq)
-{
-	struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .srq = srq, .cap = *cap};
-	struct ibv_qp *qp = ibv_create_qp(pd, &init);
-	CHECK(qp);
-	*cap = init.cap;
-	connect_to(qp, qp->qp_num);
-	return qp;
-}
-
-static struct ibv_qp *plain_qp(struct ibv_srq *srq) { return loop_qp(&(struct ibv_qp_cap){16, 16, 1, 1, 0}, srq); }
-
-static int post(struct ibv_qp *qp, struct ibv_send_wr wr) { return ibv_post_send(qp, &wr, &(struct ibv_send_wr *){0}); }
-
-static int post_write(struct ibv_qp *qp, uint64_t id, unsigned flags)
-{
-	return post(qp, (struct ibv_send_wr){.wr_id = id, .opcode = IBV_WR_RDMA_WRITE, .send_flags = flags});
-}
-
-static void stock(struct ibv_srq *srq, uint64_t id)
-{
-	struct ibv_sge sge = {(uintptr_t)buffer, 64, mr->lkey};
-	CHECK(!ibv_post_srq_recv(srq, &(struct ibv_recv_wr){.wr_id = id, .sg_list = &sge, .num_sge = 1}, &(struct ibv_recv_wr *){0}));
-}
-
-static struct ibv_wc expect(uint64_t id, enum ibv_wc_status status)
-{
-	struct ibv_wc wc = {0};
-	int found;
-	while (!(found = ibv_poll_cq(cq, 1, &wc)))
-		;
-	CHECK(found == 1 && wc.status == status && wc.wr_id == id);
-	return wc;
-}
-
-static void expect_nothing(void) { CHECK(!ibv_poll_cq(cq, 1, &(struct ibv_wc){0})); }
-
-/* Any command comes after the posts before it. */
-static void settle(struct ibv_qp *qp) { CHECK(!ibv_query_qp(qp, &(struct ibv_qp_attr){0}, IBV_QP_STATE, &(struct ibv_qp_init_attr){0})); }
-
-static void expect_event(enum ibv_event_type type)
-{
-	struct ibv_async_event event;
-	CHECK(!ibv_get_async_event(context, &event) && event.event_type == type);
-	ibv_ack_async_event(&event);
+	return (void *)((char *)rings.buf.buf + rings.sq.offset + (index << rings.sq.wqe_shift));
 }
 
 static void slots_return_on_polling(void)
 {
-	struct ibv_qp_cap cap = {16, 1, 1, 1, 0};
-	struct ibv_qp *qp = loop_qp(&cap, NULL);
-	for (uint32_t id = 1; id <= cap.max_send_wr; id++)
-		CHECK(!post_write(qp, id, id == cap.max_send_wr ? IBV_SEND_SIGNALED : 0));
+	struct ibv_qp *qp = plain_qp(IBV_QPT_RC);
+	struct mlx4dv_qp rings = rings_of(qp);
+	uint32_t depth = query(qp).cap.max_send_wr;
+	/* 2 KiB and one slot stay spare. All slots start as not posted, or the device would have failed on them. */
+	CHECK(depth == rings.sq.wqe_cnt - (2048 >> rings.sq.wqe_shift) - 1 && be32toh(wqe_of(rings, 0)->owner_opcode) >> 31);
+	for (uint32_t id = 1; id <= depth; id++)
+		CHECK(!post_write(qp, id, id == depth ? IBV_SEND_SIGNALED : 0));
 	settle(qp);
 	CHECK(post_write(qp, 0, 0) == ENOMEM);
-	expect(cap.max_send_wr, IBV_WC_SUCCESS);
+	expect(depth, IBV_WC_SUCCESS);
 	CHECK(!post_write(qp, 0, 0));
 }
 
 static void every_inline_length(void)
 {
 	struct ibv_qp_cap cap = {16, 1, 1, 1, 928};
-	struct ibv_qp *qp = loop_qp(&cap, NULL);
+	struct ibv_qp *qp = loop_qp(cap, NULL);
 	unsigned char data[1024];
 	for (uint32_t n = 0; n <= cap.max_inline_data; n++) {
 		for (uint32_t i = 0; i < n; i++)
@@ -121,91 +47,32 @@ static void every_inline_length(void)
 	}
 }
 
-static void resize_keeps_completions(void)
+static void reset_and_destroy_take_completions_away(void)
 {
-	struct ibv_qp *qp = plain_qp(NULL);
-	uint64_t posted = 0, polled = 0;
-	for (int round = 0; round < 60; round++) {
-		while (posted < polled + 7)
-			CHECK(!post_write(qp, posted++, IBV_SEND_SIGNALED));
-		settle(qp);
-		CHECK(ibv_resize_cq(cq, 3) == EINVAL);
-		CHECK(!ibv_resize_cq(cq, (int[]){7, 100, 15}[round % 3]));
-		for (int i = 0; i <= round % 7; i++)
-			expect(polled++, IBV_WC_SUCCESS);
-	}
-	while (polled < posted)
-		expect(polled++, IBV_WC_SUCCESS);
-	expect_nothing();
-}
-
-static void reset_takes_completions_away(void)
-{
-	struct ibv_qp *reused = plain_qp(NULL), *other = plain_qp(NULL);
+	struct ibv_qp *reused = plain_qp(IBV_QPT_RC), *other = plain_qp(IBV_QPT_RC);
 	for (uint64_t id = 0; id < 300; id += 2) {
 		CHECK(!post_write(other, id, IBV_SEND_SIGNALED) && !post_write(reused, 999, IBV_SEND_SIGNALED));
-		CHECK(!ibv_modify_qp(reused, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+		CHECK(!move(reused, IBV_QPS_RESET));
 		connect_to(reused, reused->qp_num);
 		CHECK(!post_write(reused, id + 1, IBV_SEND_SIGNALED));
 		expect(id, IBV_WC_SUCCESS);
 		expect(id + 1, IBV_WC_SUCCESS);
 	}
+	CHECK(!post_write(reused, 999, IBV_SEND_SIGNALED) && !post_write(other, 1, IBV_SEND_SIGNALED) && !ibv_destroy_qp(reused));
+	expect(1, IBV_WC_SUCCESS);
 	expect_nothing();
-}
-
-static void srq_limit(void)
-{
-	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = 7, .max_sge = 2}});
-	CHECK(srq);
-	struct ibv_qp *qp = plain_qp(srq);
-	for (uint64_t first = 0; first < 20; first += 4) {
-		for (uint64_t id = first; id < first + 4; id++)
-			stock(srq, id);
-		CHECK(!ibv_modify_srq(srq, &(struct ibv_srq_attr){.srq_limit = 2}, IBV_SRQ_LIMIT));
-		for (uint64_t left = 4; left > 0; left--) {
-			struct ibv_srq_attr attr;
-			CHECK(!ibv_query_srq(srq, &attr) && attr.srq_limit == (left >= 2 ? 2 : 0));
-			CHECK(!post(qp, (struct ibv_send_wr){.opcode = IBV_WR_SEND}));
-			expect(first + 4 - left, IBV_WC_SUCCESS);
-		}
-		expect_event(IBV_EVENT_SRQ_LIMIT_REACHED);
-	}
-}
-
-static uint64_t read_clock(void)
-{
-	struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
-	CHECK(!ibv_query_rt_values_ex(context, &values));
-	return values.raw_clock.tv_nsec;
-}
-
-static void timestamps_follow_the_clock(void)
-{
-	for (uint64_t start = read_clock(); read_clock() == start;)
-		usleep(1000);
-	struct ibv_cq_ex *timed = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 8, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP});
-	CHECK(timed);
-	cq = ibv_cq_ex_to_cq(timed);
-	struct ibv_qp *qp = plain_qp(NULL);
-	uint64_t before = read_clock();
-	CHECK(!post_write(qp, 1, IBV_SEND_SIGNALED));
-	while (ibv_start_poll(timed, &(struct ibv_poll_cq_attr){0}) == ENOENT)
-		;
-	uint64_t stamp = ibv_wc_read_completion_ts(timed);
-	ibv_end_poll(timed);
-	CHECK(timed->wr_id == 1 && before < stamp && stamp <= read_clock());
 }
 
 /* Writes WQEs and doorbells itself, so nothing wakes the daemon, and most doorbells are overwritten. */
 static void direct_verbs(void)
 {
 	enum { QPS = 100, ROUNDS = 5 };
-	struct mlx4dv_qp raw[QPS] = {0};
+	struct mlx4dv_qp raw[QPS];
 	for (int i = 0; i < QPS; i++)
-		CHECK(!mlx4dv_init_obj(&(struct mlx4dv_obj){.qp = {plain_qp(NULL), &raw[i]}}, MLX4DV_OBJ_QP));
+		raw[i] = rings_of(plain_qp(IBV_QPT_RC));
 	for (uint32_t round = 0; round < ROUNDS; round++) {
 		for (int i = 0; i < QPS; i++) {
-			struct mlx4_wqe_ctrl_seg *control = (void *)((char *)raw[i].buf.buf + raw[i].sq.offset + (round << raw[i].sq.wqe_shift));
+			struct mlx4_wqe_ctrl_seg *control = wqe_of(raw[i], round);
 			struct mlx4_wqe_raddr_seg *remote = (void *)(control + 1);
 			struct mlx4_wqe_inline_seg *data = (void *)(remote + 1);
 			*remote = (struct mlx4_wqe_raddr_seg){htobe64((uintptr_t)&buffer[i]), htobe32(mr->rkey), 0};
@@ -221,116 +88,128 @@ static void direct_verbs(void)
 	}
 }
 
-static void tell(int fd, uint32_t number) { CHECK(write(fd, &number, sizeof(number)) == sizeof(number)); }
-
-static uint32_t hear(int fd)
+/* No doorbell rings. The first rounds use each half of the register alone, and the last overwrites both. */
+static void blueflame(void)
 {
-	uint32_t number;
-	CHECK(read(fd, &number, sizeof(number)) == sizeof(number));
-	return number;
-}
-
-static struct ibv_xrcd *open_domain(int file)
-{
-	struct ibv_xrcd *domain = ibv_open_xrcd(context, &(struct ibv_xrcd_init_attr){IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, file, O_CREAT});
-	CHECK(domain);
-	return domain;
-}
-
-static struct ibv_qp *open_target(struct ibv_xrcd *domain, uint32_t qpn)
-{
-	return ibv_open_qp(context, &(struct ibv_qp_open_attr){
-		.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE, .qp_num = qpn, .xrcd = domain, .qp_type = IBV_QPT_XRC_RECV});
-}
-
-static void xrc_target_outlives_its_creator(void)
-{
-	int pair[2], status;
-	FILE *file = tmpfile();
-	CHECK(file && !socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
-	if (!fork()) {
-		close(pair[0]);
-		open_device();
-		struct ibv_qp *target = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
-			.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = open_domain(fileno(file))});
-		CHECK(target);
-		connect_to(target, hear(pair[1]));
-		tell(pair[1], target->qp_num);
-		exit(hear(pair[1]));
+	enum { QPS = 20 };
+	struct ibv_qp *qps[QPS];
+	open_unwrapped();
+	for (int i = 0; i < QPS; i++)
+		qps[i] = looped((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_RC, .cap = {4, 1, 1, 1, 8}});
+	for (unsigned char round = 0; round < 3; round++) {
+		int count = round < 2 ? 1 : QPS;
+		for (int i = 0; i < count; i++)
+			CHECK(!post(qps[i], (struct ibv_send_wr){
+				.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE, .num_sge = 1,
+				.sg_list = &(struct ibv_sge){(uintptr_t)&round, 1, 0}, .wr.rdma = {(uintptr_t)&buffer[i], mr->rkey}}));
+		for (int i = 0; i < count; i++)
+			expect(0, IBV_WC_SUCCESS);
+		CHECK(buffer[count - 1] == round);
+		CHECK(be32toh(wqe_of(rings_of(qps[0]), round)->bf_qpn) >> 8 == qps[0]->qp_num);
 	}
-	close(pair[1]);
-	struct ibv_xrcd *domain = open_domain(fileno(file));
-	struct ibv_qp *initiator = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.qp_type = IBV_QPT_XRC_SEND, .send_cq = cq, .cap = {4, 0, 1, 0, 0}});
-	struct ibv_srq *srq = ibv_create_srq_ex(context, &(struct ibv_srq_init_attr_ex){
-		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-		.attr = {.max_wr = 4, .max_sge = 1}, .srq_type = IBV_SRQT_XRC, .pd = pd, .xrcd = domain, .cq = cq});
-	CHECK(initiator && srq);
-	tell(pair[0], initiator->qp_num);
-	uint32_t qpn = hear(pair[0]);
-	connect_to(initiator, qpn);
-	struct ibv_qp *target = open_target(domain, qpn);
-	CHECK(target);
-	tell(pair[0], 0);
-	CHECK(wait(&status) > 0 && status == 0);
-
-	struct ibv_sge sge = {(uintptr_t)buffer + 100, 5, mr->lkey};
-	struct ibv_send_wr send = {.opcode = IBV_WR_SEND, .sg_list = &sge, .num_sge = 1};
-	CHECK(!ibv_get_srq_num(srq, &send.qp_type.xrc.remote_srqn));
-	memcpy(buffer + 100, "hello", 5);
-	stock(srq, 7);
-	CHECK(!post(initiator, send));
-	struct ibv_wc wc = expect(7, IBV_WC_SUCCESS);
-	CHECK(wc.qp_num == qpn && wc.byte_len == 5 && !memcmp(buffer, "hello", 5));
-	CHECK(!ibv_destroy_qp(target) && !open_target(domain, qpn));
 }
 
-static struct ibv_qp *member(const union ibv_gid *group, uint32_t flags, uint64_t id)
+static void fail_and_recover(enum ibv_qp_type type)
 {
-	struct ibv_qp *qp = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
-		.qp_type = IBV_QPT_UD, .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .pd = pd, .create_flags = flags,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS});
-	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1};
-	CHECK(qp && !ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-	attr.qp_state = IBV_QPS_RTR;
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE));
-	attr.qp_state = IBV_QPS_RTS;
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) && !ibv_attach_mcast(qp, group, 0));
-	struct ibv_sge sge = {(uintptr_t)buffer, 64, mr->lkey};
-	CHECK(!ibv_post_recv(qp, &(struct ibv_recv_wr){.wr_id = id, .sg_list = &sge, .num_sge = 1}, &(struct ibv_recv_wr *){0}));
-	return qp;
+	struct ibv_qp *qp = plain_qp(type), *peer = plain_qp(type);
+	struct ibv_send_wr from_peer = {.opcode = IBV_WR_SEND, .wr.ud = {ibv_create_ah(pd, &route), qp->qp_num, QKEY}};
+	CHECK(!move(peer, IBV_QPS_RESET) && connect_to(peer, qp->qp_num));
+	stock(qp, 10);
+	stock(qp, 11);
+	post_send(qp, 1, &(struct ibv_sge){(uintptr_t)buffer, 8, mr->lkey ^ 1});
+	post_send(qp, 2, RANGE(64, 8));
+	expect(1, IBV_WC_LOC_PROT_ERR);
+	expect(2, IBV_WC_WR_FLUSH_ERR);
+	CHECK(query(qp).qp_state == IBV_QPS_SQE && move(qp, IBV_QPS_SQD) == EINVAL);
+	post_send(qp, 3, RANGE(64, 8));
+	expect(3, IBV_WC_WR_FLUSH_ERR);
+	CHECK(!post(peer, from_peer));
+	expect(10, IBV_WC_SUCCESS);
+	CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE}, IBV_QP_STATE | IBV_QP_CUR_STATE));
+	post_send(qp, 4, RANGE(64, 8));
+	expect(11, IBV_WC_SUCCESS);
 }
 
-static void own_multicast_is_blocked(void)
+static void only_sends_stop_in_sqe(void)
 {
-	const union ibv_gid group = {.raw = {[10] = 0xff, 0xff, 239, 1, 2, 3}};
-	struct ibv_qp *deaf = member(&group, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, 1), *other = member(&group, 0, 2);
-	struct ibv_ah *ah = ibv_create_ah(pd, &(struct ibv_ah_attr){.is_global = 1, .port_num = 1, .grh = {.dgid = group, .sgid_index = 1}});
-	struct ibv_send_wr send = {.opcode = IBV_WR_SEND, .wr.ud = {.ah = ah, .remote_qpn = 0xffffff}};
-	CHECK(ah && !post(deaf, send));
-	expect(2, IBV_WC_SUCCESS);
-	expect_nothing();
-	CHECK(!post(other, send));
-	CHECK(expect(1, IBV_WC_SUCCESS).src_qp == other->qp_num);
+	fail_and_recover(IBV_QPT_UD);
+	fail_and_recover(IBV_QPT_UC);
 }
 
-int main(int argc, char **argv)
+static void vendor_codes(void)
 {
-#define HABIT(name) {#name, name}
-	static const struct {
-		const char *name;
-		void (*check)(void);
-	} habits[] = {
-		HABIT(slots_return_on_polling), HABIT(every_inline_length), HABIT(resize_keeps_completions),
-		HABIT(reset_takes_completions_away), HABIT(srq_limit), HABIT(timestamps_follow_the_clock),
-		HABIT(direct_verbs), HABIT(own_multicast_is_blocked), HABIT(xrc_target_outlives_its_creator),
-	};
-	for (size_t i = 0; argc == 2 && i < sizeof(habits) / sizeof(*habits); i++) {
-		if (!strcmp(argv[1], habits[i].name)) {
-			open_device();
-			habits[i].check();
-			return 0;
-		}
+	struct ibv_qp *peer, *qp = plain_qp(IBV_QPT_RC);
+	post_send(qp, 1, &(struct ibv_sge){(uintptr_t)buffer, 8, mr->lkey ^ 1});
+	post_send(qp, 2, RANGE(0, 8));
+	CHECK(expect(1, IBV_WC_LOC_PROT_ERR).vendor_err == 0x51 && expect(2, IBV_WC_WR_FLUSH_ERR).vendor_err == 0xf9);
+	qp = paired(&peer);
+	stock(peer, 3);
+	post_send(qp, 4, RANGE(0, 65));
+	CHECK(expect(3, IBV_WC_LOC_LEN_ERR).vendor_err == 0xd7 && expect(4, IBV_WC_REM_INV_REQ_ERR).vendor_err == 0x8a);
+}
+
+static void moderation_delays_events(void)
+{
+	enum { PERIOD = 20000 };
+	struct ibv_device_attr_ex device;
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(context);
+	CHECK(!ibv_query_device_ex(context, NULL, &device) && device.cq_mod_caps.max_cq_period >= PERIOD && device.cq_mod_caps.max_cq_count >= 2);
+	int64_t start = nanoseconds();
+	CHECK(channel && (cq = ibv_create_cq(context, 8, NULL, channel, 0)));
+	CHECK(ibv_modify_cq(cq, &(struct ibv_modify_cq_attr){0}) == EINVAL);
+	CHECK(!ibv_modify_cq(cq, &(struct ibv_modify_cq_attr){IBV_CQ_ATTR_MODERATE, {.cq_count = 2, .cq_period = PERIOD}}));
+	CHECK(!ibv_req_notify_cq(cq, 0) && !post_write(plain_qp(IBV_QPT_RC), 1, IBV_SEND_SIGNALED));
+	CHECK(next_event(channel) == cq && nanoseconds() - start >= PERIOD * 1000);
+	expect(1, IBV_WC_SUCCESS);
+}
+
+static uint64_t read_clock(void)
+{
+	struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
+	CHECK(!ibv_query_rt_values_ex(context, &values));
+	return values.raw_clock.tv_nsec;
+}
+
+static void timestamps_follow_the_clock(void)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = 8, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_SL | IBV_WC_EX_WITH_SLID,
+		.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED};
+	CHECK(!ibv_create_cq_ex(context, &attr) && errno == EOPNOTSUPP);
+	attr.wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+	struct ibv_cq_ex *timed = ibv_create_cq_ex(context, &attr);
+	CHECK(timed);
+	cq = ibv_cq_ex_to_cq(timed);
+	struct ibv_qp *qp = plain_qp(IBV_QPT_RC);
+	uint64_t before = read_clock();
+	CHECK(!post_write(qp, 1, IBV_SEND_SIGNALED));
+	while (ibv_start_poll(timed, &(struct ibv_poll_cq_attr){0}) == ENOENT)
+		;
+	uint64_t stamp = ibv_wc_read_completion_ts(timed);
+	ibv_end_poll(timed);
+	CHECK(timed->wr_id == 1 && before < stamp && stamp < read_clock());
+}
+
+/* Each reading must be of a moment within its call, to a microsecond, up to and over a wrap of the low word. */
+static void the_clock_is_precise(void)
+{
+	struct ibv_device_attr_ex device;
+	CHECK(!ibv_query_device_ex(context, NULL, &device) && device.completion_timestamp_mask == (1ull << 48) - 1);
+	CHECK(!strcmp(device.orig_attr.fw_ver, "2.42.5000"));
+	/* These bound the time at which the clock was 0. */
+	int64_t earliest = INT64_MIN, latest = INT64_MAX;
+	for (uint64_t wrap = read_clock() | UINT32_MAX, ticks = 0, count = 0; ticks <= wrap || count < 100; count++) {
+		int64_t before = nanoseconds();
+		ticks = read_clock();
+		int64_t after = nanoseconds(), read = ticks * 1000 / (device.hca_core_clock / 1000);
+		earliest = MAX(earliest, before - read);
+		latest = MIN(latest, after - read);
+		CHECK(earliest <= latest + 1000);
+		if (ticks < wrap)
+			usleep((wrap - ticks) / device.hca_core_clock * 500);
 	}
-	fprintf(stderr, "usage: %s HABIT\n", argv[0]);
-	return 2;
 }
+
+MAIN(HABIT(slots_return_on_polling), HABIT(every_inline_length), HABIT(reset_and_destroy_take_completions_away),
+     HABIT(direct_verbs), HABIT(blueflame), HABIT(only_sends_stop_in_sqe), HABIT(vendor_codes),
+     HABIT(moderation_delays_events), HABIT(timestamps_follow_the_clock), HABIT(the_clock_is_precise))

@@ -40,6 +40,8 @@ func (c *conn) handle(q *request, r *response) error {
 	case proto.OpSyncCounters:
 		done := c.postpone()
 		c.server.config.SyncCounters(func() { done(nil) })
+	case proto.OpSyncClock:
+		p.client.SyncClock(file)
 	case proto.OpList:
 		return p.list(r)
 	case proto.OpShare:
