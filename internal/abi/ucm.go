@@ -48,6 +48,7 @@ const (
 	CMAddrResolved    CMEventType = 0
 	CMAddrError       CMEventType = 1
 	CMRouteResolved   CMEventType = 2
+	CMRouteError      CMEventType = 3
 	CMConnectRequest  CMEventType = 4
 	CMConnectResponse CMEventType = 5
 	CMUnreachable     CMEventType = 7

@@ -21,25 +21,13 @@ var transports = map[ib.QPType]roce.CMTransport{
 	ib.RC: roce.CMTransportRC, ib.UC: roce.CMTransportUC, ib.XRCInitiator: roce.CMTransportXRC,
 }
 
-// fillPrivateData copies a program's private data into the room that a message has for it.
-func fillPrivateData(room, data []byte) error {
-	if len(data) > len(room) {
-		return ib.Refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry",
-			len(data), len(room))
+// fillAddresses starts a request's private data with the IP addresses, and returns the room that is left.
+func (id *endpoint) fillAddresses(room []byte) []byte {
+	if id.local.Family == sockaddr.IB {
+		return room
 	}
-	copy(room, data)
-	return nil
-}
-
-func privateData(param *abi.CMConnParam) []byte { return param.PrivateData[:param.PrivateDataLen] }
-
-// fillRequestData is fillPrivateData for a request, in which IP addresses come first.
-func (id *endpoint) fillRequestData(room []byte, param *abi.CMConnParam) error {
-	if id.local.Family != sockaddr.IB {
-		addresses := roce.CMAddresses{Src: id.local.AddrPort(), Dst: id.remote.IP}
-		room = room[len(addresses.Append(room[:0])):]
-	}
-	return fillPrivateData(room, privateData(param))
+	addresses := roce.CMAddresses{Src: id.local.AddrPort(), Dst: id.remote.IP}
+	return room[len(addresses.Append(room[:0])):]
 }
 
 func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
@@ -61,7 +49,7 @@ func (ch *channel) connect(_ *call, cmd *abi.CMConnect) error {
 
 func (id *endpoint) beginConnection() *connection {
 	id.lastCall = id.owner().Call
-	c := id.manager().newConnection(id.owner(), id.device, id.route, id.qpType)
+	c := id.manager().newConnection(id, id.device, id.route)
 	c.id, id.connection, id.state = id, c, connecting
 	c.route.path.Addressee, _ = id.localListener()
 	return c
@@ -91,14 +79,15 @@ func (id *endpoint) sendREQ(param *abi.CMConnParam, ece abi.ECE) error {
 		req.ResponderResources, req.SRQ = param.ResponderResources, param.SRQ != 0
 		req.RetryCount, req.RNRRetry = min(param.RetryCount, maxRetryCount), min(param.RNRRetryCount, maxRetryCount)
 	}
-	if err := id.fillRequestData(req.PrivateData[:], param); err != nil {
+	extent, err := id.device.pack(id.fillAddresses(req.PrivateData[:]), privateData(param))
+	if err != nil {
 		return err
 	}
 	c := id.beginConnection()
 	c.qpn, c.retryCount = req.QPN, min(param.RetryCount, maxRetryCount)
 	c.responderResources, c.initiatorDepth = param.ResponderResources, param.InitiatorDepth
 	req.Local, req.StartingPSN = c.ids.Local, c.receivePSN
-	c.send(req, ece.AttrMod)
+	c.sendWith(req, ece.AttrMod, extent)
 	c.await(reqSent)
 	return nil
 }
@@ -123,8 +112,8 @@ func (c *connection) onREP(a *arrival, rep *roce.REP) {
 		qpn = rep.XRCQPN
 	}
 	if !c.claimPeerQP(a, rep.GUID, qpn) {
-		c.reject(roce.RejectStale, nil)
-		c.rejected(&roce.REJ{Reason: roce.RejectStale}, peer{}, true)
+		c.reject(roce.RejectStale)
+		c.rejected(&roce.REJ{Reason: roce.RejectStale}, extent{}, peer{}, true)
 		return
 	}
 	c.sendPSN, c.rnrRetry = rep.StartingPSN, rep.RNRRetry
@@ -133,9 +122,13 @@ func (c *connection) onREP(a *arrival, rep *roce.REP) {
 	e := connectionEvent(abi.CMConnectResponse, abi.CMConnParam{
 		QPNum: uint32(qpn), ResponderResources: c.responderResources, InitiatorDepth: c.initiatorDepth,
 		SRQ: bit(rep.SRQ), FlowControl: bit(rep.FlowControl), RNRRetryCount: rep.RNRRetry,
-	}, rep.PrivateData[:])
+	}, c.unpack(rep.PrivateData[:], a.extent))
 	e.ECE = abi.ECE{VendorID: rep.VendorID, AttrMod: a.Modifier}
-	c.id.raise(e)
+	if c.iWARP {
+		c.m.Fabric.Defer(func() { c.acceptedOnRNIC(e) })
+	} else {
+		c.id.raise(e)
+	}
 }
 
 // sendRTU sends the RTU, once the program has prepared its QP. librdmacm raises this end's ESTABLISHED itself.
@@ -147,7 +140,7 @@ func (c *connection) sendRTU() {
 
 func (id *endpoint) sendSIDRREQ(param *abi.CMConnParam) error {
 	req := &roce.SIDRREQ{PKey: roce.DefaultPKey, Service: id.remoteService()}
-	if err := id.fillRequestData(req.PrivateData[:], param); err != nil {
+	if err := fillPrivateData(id.fillAddresses(req.PrivateData[:]), privateData(param)); err != nil {
 		return err
 	}
 	c := id.beginConnection()
@@ -204,6 +197,6 @@ func (c *connection) timedOut() {
 	if c.state == sidrREQSent {
 		c.close()
 	} else {
-		c.reject(roce.RejectTimeout, nil)
+		c.reject(roce.RejectTimeout)
 	}
 }

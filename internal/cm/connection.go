@@ -86,6 +86,8 @@ type connection struct {
 	device *devicePort
 	route  route
 	state  state
+	// iWARP says that the program gets the events of iWARP.
+	iWARP bool
 
 	ids       roce.CommIDs
 	knowsPeer bool
@@ -101,7 +103,7 @@ type connection struct {
 	ackTimeout                         roce.Timeout
 
 	// last is the latest message sent, which a time-out or the peer's duplicate repeats.
-	last         roce.CMMessage
+	last         message
 	timer        *clock.Timer
 	responseTime time.Duration
 	// retries is how often a message is repeated. An MRA raises the limit for the present one.
@@ -111,13 +113,14 @@ type connection struct {
 	why ib.Reason
 }
 
-func (m *Manager) newConnection(owner *ib.Owner, dev *devicePort, r route, qpType ib.QPType) *connection {
+// newConnection makes a connection for the id that asks for it, or for the listener that is asked.
+func (m *Manager) newConnection(id *endpoint, dev *devicePort, r route) *connection {
 	c := &connection{
-		m: m, owner: owner, device: dev, route: r, qpType: qpType,
+		m: m, owner: id.owner(), device: dev, route: r, qpType: id.qpType, iWARP: id.iWARPOn(dev),
 		receivePSN: roce.PSN(m.Random.Uint32()) & roce.MaxPSN, ackTimeout: r.lifetime + 1,
 		responseTime: responseTimeout.Duration(), retries: maxRetries,
 	}
-	c.route.path.Sender = owner
+	c.route.path.Sender = c.owner
 	for c.ids.Local == 0 || m.connections[c.ids.Local] != nil {
 		c.ids.Local = roce.CommID(m.Random.Uint32())
 	}
@@ -134,8 +137,10 @@ func (c *connection) wrongState() *ib.Refusal {
 	return refusal
 }
 
-func (c *connection) send(body roce.CMBody, modifier uint32) {
-	c.last = roce.CMMessage{TID: c.tid, Modifier: modifier, Body: body}
+func (c *connection) send(body roce.CMBody, modifier uint32) { c.sendWith(body, modifier, extent{}) }
+
+func (c *connection) sendWith(body roce.CMBody, modifier uint32, e extent) {
+	c.last = message{roce.CMMessage{TID: c.tid, Modifier: modifier, Body: body}, e}
 	c.repeat()
 }
 
@@ -229,9 +234,9 @@ func (c *connection) abandon() {
 	c.id = nil
 	switch c.state {
 	case reqSent:
-		c.reject(roce.RejectTimeout, nil)
+		c.reject(roce.RejectTimeout)
 	case reqReceived, repSent, repReceived:
-		c.reject(roce.RejectConsumer, nil)
+		c.reject(roce.RejectConsumer)
 	case sidrREQReceived:
 		c.sendSIDRREP(&roce.SIDRREP{Status: roce.SIDRReject}, 0)
 	case sidrREQSent:

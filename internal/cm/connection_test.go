@@ -450,7 +450,7 @@ func TestMessagesFromStrangersAreIgnored(t *testing.T) {
 	forge := func(from string, body roce.CMBody) {
 		path := c.route.path
 		path.Src = netip.MustParseAddr(from)
-		client.m.send(c.device.Port, path, &roce.CMMessage{Body: body})
+		client.m.send(c.device.Port, path, &message{CMMessage: roce.CMMessage{Body: body}})
 	}
 	forge("192.0.2.3", &roce.DREQ{CommIDs: c.ids, RemoteQPN: c.peerQP.qpn})
 	forge("192.0.2.3", &roce.REJ{CommIDs: c.ids})

@@ -3,7 +3,6 @@ package cm
 import (
 	"cmp"
 	"maps"
-	"net/netip"
 	"slices"
 	"syscall"
 
@@ -17,41 +16,40 @@ import (
 type devicePort struct {
 	*device.Device
 	Port *link.Port
-	// addresses are those that the port had after its last change.
-	addresses []link.GID
 }
 
 // AddDevice lets ids use a device.
 func (m *Manager) AddDevice(d *device.Device) {
 	for _, port := range d.Ports {
-		p := &devicePort{Device: d, Port: port, addresses: port.GIDs()}
+		p := &devicePort{Device: d, Port: port}
 		m.ports = append(m.ports, p)
 		port.Watch(func(change link.Change) {
-			if change == link.GIDsChanged {
-				m.announceLostAddresses(p)
+			if change == link.StateChanged && !port.Up() {
+				m.announceFailOver(p)
 			}
 		})
 	}
 }
 
-// announceLostAddresses raises ADDR_CHANGE on the ids whose address has left their port.
-func (m *Manager) announceLostAddresses(p *devicePort) {
-	before := p.addresses
-	p.addresses = p.Port.GIDs()
-	lost := func(addr netip.Addr) bool {
-		return p.Port.IndexOf(addr) < 0 && slices.ContainsFunc(before, func(g link.GID) bool { return g.Addr == addr })
-	}
-	for _, id := range m.idsOn(p.Device) {
-		if src, _ := id.gids(); id.device == p && lost(src) {
+// announceFailOver raises ADDR_CHANGE on the ids of a port that has gone down, if another port of the device
+// has their address. Such ports stand for a bond, whose fail-over is all that gives this event on Linux.
+func (m *Manager) announceFailOver(down *devicePort) {
+	for _, id := range m.idsOn(down.Device) {
+		src, _ := id.gids()
+		takesOver := func(port *link.Port) bool { return port.Up() && port.IndexOf(src) >= 0 }
+		if id.device == down && slices.ContainsFunc(down.Ports, takesOver) {
 			id.raise(abi.CMEvent{Event: abi.CMAddrChange})
 		}
 	}
 }
 
-// RemoveDevice does as [Manager.FailDevice], and keeps new ids from the device.
+// RemoveDevice does as [Manager.FailDevice] to all ids of a device, and keeps new ones from it.
 // It comes before the device's ports leave their links, and sends its messages at once.
 func (m *Manager) RemoveDevice(d *device.Device) {
 	m.FailDevice(d)
+	for _, id := range m.idsOn(d) {
+		id.loseDevice()
+	}
 	m.Flush()
 	m.ports = slices.DeleteFunc(m.ports, func(p *devicePort) bool { return p.Device == d })
 	for _, c := range m.connections {
@@ -62,19 +60,25 @@ func (m *Manager) RemoveDevice(d *device.Device) {
 }
 
 // FailDevice ends the connections of a device, and raises DEVICE_REMOVAL on its ids, which can then
-// only be destroyed. Listeners on the wildcard address go on, as do ids that come later.
+// only be destroyed. Listeners on a wildcard go on, and Linux counts loopback as one.
 func (m *Manager) FailDevice(d *device.Device) {
 	for _, id := range m.allIDs() {
 		id.discardRequests(d)
 	}
 	for _, id := range m.idsOn(d) {
-		if id.connection != nil {
-			id.connection.abandon()
+		if id.state != listening || !id.local.IP.IsLoopback() {
+			id.loseDevice()
 		}
-		id.releasePort()
-		id.state, id.connection = removed, nil
-		id.raise(abi.CMEvent{Event: abi.CMDeviceRemoval})
 	}
+}
+
+func (id *endpoint) loseDevice() {
+	if id.connection != nil {
+		id.connection.abandon()
+	}
+	id.releasePort()
+	id.state, id.connection = removed, nil
+	id.raise(abi.CMEvent{Event: abi.CMDeviceRemoval})
 }
 
 // discardRequests rejects the listener's unread requests that came by way of a device.

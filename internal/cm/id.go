@@ -43,7 +43,9 @@ type endpoint struct {
 	uid    uint64
 	space  abi.PortSpace
 	qpType ib.QPType
-	state  idState
+	// predates is set under the accommodation GoCMUnchanged.
+	predates bool
+	state    idState
 
 	local, remote sockaddr.Addr
 	// holds is the id's entry in the manager's bound table, if any.
@@ -103,7 +105,7 @@ func (ch *channel) findID(handle abi.Handle) (*endpoint, error) {
 func (ch *channel) newID(space abi.PortSpace, qpType ib.QPType) *endpoint {
 	id := &endpoint{channel: ch, space: space, qpType: qpType, events: eventList{kind: ofID}}
 	id.manager().everIDs++
-	id.serial, id.dualStack = id.manager().everIDs, true
+	id.serial = id.manager().everIDs
 	id.handle = ch.client.ids.add(id)
 	ch.ids[id.handle] = id
 	return id
@@ -125,7 +127,9 @@ func (ch *channel) createID(call *call, cmd *abi.CMCreateID) error {
 		return refusal
 	}
 	id := ch.newID(cmd.PS, qpType)
-	id.uid = cmd.UID
+	m := ch.client.m
+	id.uid, id.predates = cmd.UID, cmd.PS == abi.PortSpaceTCP && cmd.QPType == 0 && m.Accommodations.GoCMUnchanged
+	id.dualStack = !m.IPv6Only || id.predates
 	respond(call, cmd.Response, id.handle)
 	return nil
 }

@@ -29,6 +29,10 @@ type Config struct {
 	Random *rand.Rand
 	// InterfaceIndex returns the index of a GID's network interface, or 0. If nil, there are none.
 	InterfaceIndex func(name string) uint32
+	// MachineAddresses are those of the machine, whether a device has them or not.
+	MachineAddresses []link.GID
+	// IPv6Only keeps the IPv6 wildcard from standing for IPv4, unless an id says otherwise.
+	IPv6Only       bool
 	Accommodations ib.Accommodations
 	// Spacing, if set, is the time that each message takes to leave, one after another.
 	Spacing time.Duration
@@ -36,6 +40,8 @@ type Config struct {
 	Scale func(*ib.Owner, time.Duration) time.Duration
 	// CloseQP flushes a queue pair if it is the owner's, as an RNIC does when its peer disconnects.
 	CloseQP func(*ib.Owner, roce.QPN)
+	// ConnectQP takes a queue pair of an RNIC to RTS if its owner has left that to us, and reports whether it did.
+	ConnectQP func(*ib.Owner, roce.QPN, ib.Attributes) bool
 }
 
 // Manager is the connection manager of one daemon.
@@ -129,7 +135,7 @@ func spaceName(space abi.PortSpace) string {
 
 // arrival is a message with the way that it came.
 type arrival struct {
-	roce.CMMessage
+	message
 	via  *link.Port
 	path *link.Path
 	// port is one of those that the message is addressed to.
@@ -147,7 +153,7 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 	}
 	a := &arrival{via: via, path: path, port: m.ports[at].Port}
 	a.port.Counters.Received.Count(path, []roce.Packet{*packet})
-	err := a.Decode(packet.Payload)
+	err := a.decode(packet.Payload)
 	switch {
 	case err != nil:
 		a.port.Counters.Drops[link.DropOpcode]++
@@ -228,5 +234,5 @@ func (a *arrival) returnPath() link.Path {
 
 // answer replies to a message that has no connection.
 func (m *Manager) answer(a *arrival, body roce.CMBody) {
-	m.send(a.port, a.returnPath(), &roce.CMMessage{TID: a.TID, Body: body})
+	m.send(a.port, a.returnPath(), &message{CMMessage: roce.CMMessage{TID: a.TID, Body: body}})
 }

@@ -136,7 +136,7 @@ func (o *offer) reportLimit() {
 
 func (o *offer) newConnection(a *arrival, requester roce.CommID, r route) *connection {
 	m := o.listener.manager()
-	c := m.newConnection(o.listener.owner(), o.device, r, o.listener.qpType)
+	c := m.newConnection(o.listener, o.device, r)
 	c.ids.Remote, c.knowsPeer, c.tid = requester, true, a.TID
 	m.byRequest[requestKey{a.path.Src, requester}] = c
 	return c
@@ -196,17 +196,21 @@ func (m *Manager) onREQ(a *arrival, req *roce.REQ) {
 	if !c.claimPeerQP(a, req.GUID, req.QPN) {
 		m.explain(a, req.Local, ib.Because("QP %#x still had a connection, which has now been ended", req.QPN).
 			Hint("Give each connection a QP of its own, and disconnect before using one again."))
-		c.reject(roce.RejectStale, nil)
+		c.reject(roce.RejectStale)
 		c.abandon()
 		return
 	}
 	c.responseTime, c.retries = max(req.LocalTimeout, leastTimeout).Duration(), int(req.MaxRetries)
 	c.sendPSN, c.retryCount, c.rnrRetry = req.StartingPSN, req.RetryCount, req.RNRRetry
 	c.responderResources, c.initiatorDepth = req.InitiatorDepth, req.ResponderResources
-	e := connectionEvent(abi.CMConnectRequest, abi.CMConnParam{
+	param := abi.CMConnParam{
 		QPNum: uint32(req.QPN), ResponderResources: c.responderResources, InitiatorDepth: c.initiatorDepth,
 		SRQ: bit(req.SRQ), FlowControl: bit(req.FlowControl), RetryCount: req.RetryCount, RNRRetryCount: req.RNRRetry,
-	}, o.data)
+	}
+	if c.iWARP && a.stated {
+		param = c.offerDepths()
+	}
+	e := connectionEvent(abi.CMConnectRequest, param, c.unpack(o.data, a.extent))
 	e.ECE = abi.ECE{VendorID: req.VendorID, AttrMod: a.Modifier}
 	o.enqueue(c, e)
 }
@@ -324,11 +328,13 @@ func (c *connection) sendREP(param *abi.CMConnParam, ece abi.ECE) error {
 		rep.QPN, rep.SRQ = c.qpn, param.SRQ != 0
 		rep.InitiatorDepth, rep.FlowControl = param.InitiatorDepth, param.FlowControl != 0
 	}
-	if err := fillPrivateData(rep.PrivateData[:], privateData(param)); err != nil {
+	extent, err := c.device.pack(rep.PrivateData[:], privateData(param))
+	if err != nil {
 		return err
 	}
 	c.responderResources, c.initiatorDepth = param.ResponderResources, param.InitiatorDepth
-	c.send(rep, ece.AttrMod)
+	c.connectQP()
+	c.sendWith(rep, ece.AttrMod, extent)
 	c.await(repSent)
 	return nil
 }

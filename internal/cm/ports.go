@@ -8,6 +8,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -82,7 +83,11 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 		gid := id.manager().gidFor(addr.IP)
 		dev = id.firstDevice(func(d *devicePort) bool { return d.Port.IndexOf(gid) >= 0 })
 		if dev == nil {
-			return ib.Refuse(syscall.EADDRNOTAVAIL, "no device of this run has the address %v", addr.IP).
+			errno := syscall.EADDRNOTAVAIL
+			if slices.ContainsFunc(id.manager().MachineAddresses, func(g link.GID) bool { return g.Addr == gid }) {
+				errno = syscall.ENODEV
+			}
+			return ib.Refuse(errno, "no device of this run has the address %v", addr.IP).
 				Blamed(ib.MaybeProbe).
 				Hint("Use an address that rxed status lists, or give a device this one with addr=.")
 		}

@@ -146,6 +146,8 @@ func (ch *channel) initQPAttr(call *call, cmd *abi.CMRequest) error {
 	switch {
 	case id.qpType == ib.UD:
 		attr.QKey, mask = abi.CMDatagramQKey, mask|ib.AttrQKey
+	case id.connection == nil && id.iWARPOn(id.device) && ib.QPState(cmd.Arg) == ib.RTS:
+		mask = 0 // the handshake makes this move
 	case id.connection == nil:
 		mask |= ib.AttrAccess
 	default:

@@ -200,6 +200,8 @@ func (m *Manager) peers(port *link.Port, gid netip.Addr) (found []*devicePort) {
 			found = append(found, d)
 		}
 	}
+	// Of ports that share an address, one that is up answers for it.
+	slices.SortStableFunc(found, func(a, b *devicePort) int { return cmp.Compare(bit(b.Port.Up()), bit(a.Port.Up())) })
 	return found
 }
 
@@ -231,7 +233,25 @@ func (ch *channel) resolveRoute(_ *call, cmd *abi.CMOrder) error {
 		return id.wrongState().Hint("Call it once, after RDMA_CM_EVENT_ADDR_RESOLVED.")
 	}
 	id.planRoute()
+	if down := id.downOnSubnet(); down != nil {
+		reason := ib.Because("there is no route to %v: %v is down", id.remote.IP, down)
+		ch.client.noteConnectError(id, reason.WithID(ib.IDCMUnresolved), peer{})
+		id.raise(failure(abi.CMRouteError, syscall.ETIMEDOUT))
+		return nil
+	}
 	id.routeFound()
+	return nil
+}
+
+// downOnSubnet returns an end of an InfiniBand route that is down, or nil. There the subnet
+// administrator is asked for the path. On Ethernet nobody is, and so a route cannot fail.
+func (id *endpoint) downOnSubnet() *link.Port {
+	path := &id.route.path
+	for _, d := range id.manager().ports {
+		if lid := d.Port.LID; lid != 0 && (lid == path.SLID || lid == path.DLID) && !d.Port.Up() {
+			return d.Port
+		}
+	}
 	return nil
 }
 

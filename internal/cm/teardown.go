@@ -38,28 +38,29 @@ func (c *connection) refuse(reason roce.RejectReason, data []byte) error {
 	case c.state >= established:
 		return c.wrongState()
 	}
-	var room roce.REJ
-	if err := fillPrivateData(room.PrivateData[:], data); err != nil {
-		return err
+	rej := &roce.REJ{Reason: reason}
+	extent, err := c.device.pack(rej.PrivateData[:], data)
+	if err == nil {
+		c.sendREJ(rej, extent)
 	}
-	c.reject(reason, data)
-	return nil
+	return err
 }
 
-func (c *connection) reject(reason roce.RejectReason, data []byte) {
-	rej := &roce.REJ{CommIDs: c.ids, Subject: roce.AboutOther, Reason: reason}
-	copy(rej.PrivateData[:], data)
+func (c *connection) reject(reason roce.RejectReason) { c.sendREJ(&roce.REJ{Reason: reason}, extent{}) }
+
+func (c *connection) sendREJ(rej *roce.REJ, e extent) {
+	rej.CommIDs, rej.Subject = c.ids, roce.AboutOther
 	switch c.state {
 	case reqReceived:
 		rej.Subject = roce.AboutRequest
 	case repReceived:
 		rej.Subject = roce.AboutReply
 	}
-	if reason == roce.RejectTimeout {
+	if rej.Reason == roce.RejectTimeout {
 		// We may not know the peer's name for the connection, so it finds ours by our GUID.
 		rej.InfoLen = uint8(copy(rej.Info[:], c.device.GUID[:]))
 	}
-	c.send(rej, 0)
+	c.sendWith(rej, 0, e)
 	c.close()
 }
 
@@ -73,13 +74,13 @@ func (m *Manager) onREJ(a *arrival, rej *roce.REJ) {
 	if c == nil || c.state > dreqSent {
 		return
 	}
-	c.rejected(rej, peerOf(a.path.Sender, a.path.Src), c.state == reqSent)
+	c.rejected(rej, a.extent, peerOf(a.path.Sender, a.path.Src), c.state == reqSent)
 	c.last.Body = nil
 	c.close()
 }
 
 // rejected tells the program. Only the failure of its own request can be its mistake.
-func (c *connection) rejected(rej *roce.REJ, by peer, ourRequest bool) {
+func (c *connection) rejected(rej *roce.REJ, extent extent, by peer, ourRequest bool) {
 	if c.id == nil {
 		return
 	}
@@ -93,7 +94,13 @@ func (c *connection) rejected(rej *roce.REJ, by peer, ourRequest bool) {
 	default:
 		c.failed(reason, peer{})
 	}
-	e := connectionEvent(abi.CMRejected, abi.CMConnParam{}, rej.PrivateData[:])
+	// Only a program's rejection has private data.
+	extent.stated = extent.stated || rej.Reason != roce.RejectConsumer
+	e := connectionEvent(abi.CMRejected, abi.CMConnParam{}, c.unpack(rej.PrivateData[:], extent))
+	if c.iWARP {
+		c.resetOnRNIC(e, ourRequest)
+		return
+	}
 	e.Status = int32(rej.Reason)
 	c.id.raise(e)
 }

@@ -78,7 +78,7 @@ func (w *world) addDaemon(specs ...string) *daemon {
 	var fabric *link.Fabric
 	fabric = link.NewFabric(nil, d, func(hop link.Hop, packets []roce.Packet) {
 		var message roce.CMMessage
-		if err := message.Decode(packets[0].Payload); err != nil {
+		if err := message.Decode(packets[0].Payload[:roce.CMLen]); err != nil {
 			w.Fatal(err)
 		}
 		w.sent = append(w.sent, message)
@@ -115,6 +115,7 @@ func (w *world) addDaemon(specs ...string) *daemon {
 		Random:         rand.New(rand.NewPCG(w.seed, uint64(len(w.daemons)))),
 		InterfaceIndex: func(name string) uint32 { return uint32(len(name)) },
 		Accommodations: ib.AllAccommodations(),
+		ConnectQP:      func(*ib.Owner, roce.QPN, ib.Attributes) bool { return false },
 		CloseQP:        func(_ *ib.Owner, qpn roce.QPN) { w.flushed = append(w.flushed, qpn) },
 	})
 	w.daemons = append(w.daemons, d)
@@ -253,6 +254,7 @@ func (d *daemon) start(only ...string) *program {
 			return p.channels[number], nil
 		},
 	}
+	d.clients[p.owner] = p.client
 	p.open()
 	d.world.programs = append(d.world.programs, p)
 	return p

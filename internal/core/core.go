@@ -53,6 +53,8 @@ type Machine struct {
 	Addresses []link.GID
 	// InterfaceIndex returns the index of a network interface, or 0. It is nil on a machine without any.
 	InterfaceIndex func(name string) uint32
+	// IPv6Only is the setting net.ipv6.bindv6only.
+	IPv6Only bool
 }
 
 // Core is one emulator.
@@ -114,6 +116,7 @@ func New(config Config) (*Core, error) {
 	c.cm = cm.New(cm.Config{
 		Clock: c.clock, Fabric: c.fabric, Devices: c.devices, Report: c.report, Scale: c.engine.Scale,
 		CloseQP: c.closeQP, Random: rand.New(rand.NewChaCha8(deriveSeed(config.Seed, "cm"))),
+		ConnectQP: c.objects.ConnectQP, MachineAddresses: config.Machine.Addresses, IPv6Only: config.Machine.IPv6Only,
 		Spacing:        config.CMSpacing,
 		InterfaceIndex: config.Machine.InterfaceIndex, Accommodations: ib.AllAccommodations(),
 	})

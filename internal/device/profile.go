@@ -44,7 +44,7 @@ type Profile struct {
 	Caps abi.DeviceCaps
 	// QPTypes lists what can be created. Address handles and multicast come with UD.
 	QPTypes []ib.QPType
-	// BlocksOwnMulticast lets a UD or raw packet QP ask not to hear its own multicast.
+	// BlocksOwnMulticast lets a QP of any type ask not to hear its own multicast.
 	BlocksOwnMulticast bool
 	// FlowFields is the bits that flows compare; the device ignores the rest of a filter, as FlowAdvice explains.
 	FlowFields      ethernet.Fields
@@ -76,6 +76,8 @@ type Profile struct {
 	LinuxMaxCQDepth      uint32
 	LinuxMaxGroupMembers int
 
+	// GlobalAtomics says that the driver reports IBV_ATOMIC_GLOB, not IBV_ATOMIC_HCA.
+	GlobalAtomics bool
 	// ZeroReadDepthIsOne says that the driver stores the logarithm of a read depth, which cannot express 0.
 	ZeroReadDepthIsOne bool
 	// RefusesEmptyRegions refuses every MR of length 0. Linux itself refuses only those that start a page.
@@ -92,6 +94,14 @@ func (p *Profile) Checksums(t ib.QPType) bool {
 // FirmwareVersion returns the firmware's numbers as text.
 func (p *Profile) FirmwareVersion() string {
 	return fmt.Sprintf("%d.%d.%d", p.Firmware>>32, uint16(p.Firmware>>16), uint16(p.Firmware))
+}
+
+// PKeys returns the length of a port's P_Key table.
+func (p *Profile) PKeys() uint16 {
+	if p.RNIC {
+		return 0
+	}
+	return 1
 }
 
 // PCI is a device's place on the bus.

@@ -63,6 +63,7 @@ const (
 	IDPSNMismatch
 	IDWrongQKey
 	IDWrongPeer
+	IDGIDType
 	IDPeerNotReady
 	IDPeerGone
 	IDPortDown
@@ -145,6 +146,7 @@ var findingNames = [numFindingIDs]string{
 	IDMTUMismatch:    "mtu-mismatch",
 	IDPSNMismatch:    "psn-mismatch",
 	IDWrongQKey:      "wrong-qkey",
+	IDGIDType:        "gid-type",
 	IDWrongPeer:      "wrong-peer",
 	IDPeerNotReady:   "peer-not-ready",
 	IDPeerGone:       "peer-gone",

@@ -52,12 +52,9 @@ func (hop Hop) transmit(packets []roce.Packet) (local bool) {
 		if wire, ok := port.Link.(FrameLink); ok {
 			wire.SendFrames(packets)
 		}
+	case path.GIDType == RoCEv1: // which no link carries; the transport finds no receiver, and says why
 	case port.IndexOf(path.Dst) < 0:
-		if path.GIDType == RoCEv2 {
-			port.Link.Send(port, path, packets)
-		} else {
-			port.Counters.Drops[DropNoRoute] += uint64(len(packets))
-		}
+		port.Link.Send(port, path, packets)
 		return path.Dst.IsMulticast()
 	}
 	return true

@@ -127,6 +127,11 @@ func (p *Port) layOut() {
 // IndexOf returns the first slot that holds addr for RoCE v2, or -1. Every address of a port has one.
 func (p *Port) IndexOf(addr netip.Addr) int { return p.find(addr, RoCEv2) }
 
+// hearsV1 reports whether RoCE v1 gets to the port from another. No network link carries it.
+func (p *Port) hearsV1(via *Port) bool {
+	return (p.Link == nil || p == via) && slices.ContainsFunc(p.gids, func(gid GID) bool { return gid.Type == RoCEv1 })
+}
+
 func (p *Port) find(addr netip.Addr, t GIDType) int {
 	for i := range p.gids {
 		if gid := &p.gids[i]; gid.Addr == addr && gid.Type == t && addr.IsValid() {

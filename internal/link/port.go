@@ -115,6 +115,8 @@ func (p *Port) Accepts(via *Port, path *Path) bool {
 	switch {
 	case p.Link != via.Link || (p.LID != 0) != (path.DLID != 0):
 		return false
+	case path.GIDType == RoCEv1 && !p.hearsV1(via):
+		return false
 	case path.Dst.IsMulticast():
 		return true
 	case p.LID != 0:
@@ -172,7 +174,11 @@ func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 			Hint(AddGRH)
 	}
 	if int(a.GIDIndex) >= len(p.gids) || !p.gids[a.GIDIndex].Addr.IsValid() {
-		return Path{}, ib.Refuse(syscall.EINVAL, "GID index %d of %s is empty on port %d", a.GIDIndex, p.Name, p.Number).
+		errno := syscall.ENODATA
+		if a.GIDIndex >= GIDTableSize {
+			errno = syscall.EINVAL
+		}
+		return Path{}, ib.Refuse(errno, "GID index %d of %s is empty on port %d", a.GIDIndex, p.Name, p.Number).
 			Hint("Choose an index that rxed status lists.")
 	}
 	path.Src, path.Dst, path.GIDType = p.gids[a.GIDIndex].Addr, a.GID, p.gids[a.GIDIndex].Type

@@ -53,12 +53,15 @@ func (qp *QP) modify(change QPChange) error {
 		// On iWARP this state means to close the connection.
 		change.State, change.Mask = ib.Error, ib.AttrState
 	}
+	if change.Mask&ib.AttrAltPath != 0 && !c.Profile.InfiniBand {
+		return ib.Refuse(syscall.EINVAL, "Linux has alternate paths on InfiniBand only")
+	}
 	if change.Mask >= ib.AttrDestQPN<<1 || change.Mask&ib.AttrAltPath != 0 {
 		return c.Unsupported("rate limits or alternate paths")
 	}
 	move := transition{attr.State, change.State}
-	err := cmp.Or(checkTransition(qp.transport.Type, move, change.Mask), c.checkValues(&change, move.from))
-	if err != nil {
+	waived, err := qp.checkMove(move, change.Mask)
+	if err := cmp.Or(err, c.checkValues(&change, move.from)); err != nil {
 		return err
 	}
 	port, err := qp.portAfter(&change)
@@ -87,6 +90,7 @@ func (qp *QP) modify(change QPChange) error {
 		qp.noteQKey(change.QKey)
 	}
 	setIf(change.Mask&ib.AttrMigrationState, &qp.migration, change.Migration)
+	qp.noteMove(move.to, waived)
 	qp.transport.Modify(attr, path)
 	if qp.transport.Type == ib.RawPacket && change.Mask&ib.AttrPort != 0 {
 		qp.startRaw()

@@ -94,7 +94,7 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	if !slices.Contains(c.Profile.QPTypes, r.Type) {
 		return nil, c.Unsupported(r.Type.String() + " QPs")
 	}
-	if r.BlockOwnMulticast && (!c.Profile.BlocksOwnMulticast || r.Type.Connected()) {
+	if r.BlockOwnMulticast && !c.Profile.BlocksOwnMulticast {
 		return nil, c.Unsupported("QPs with these creation flags")
 	}
 	place, err := c.client.qps.vacancy(c)
@@ -291,6 +291,7 @@ func (qp *QP) destroy() {
 		}
 		qp.transport.Close(c.client.process.Exited())
 		delete(c.client.registry.targets, qp.transport)
+		delete(c.client.registry.awaitingCM, qp.transport)
 		if qp.rings != nil {
 			qp.rings.Close()
 		}

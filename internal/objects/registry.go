@@ -32,11 +32,16 @@ type Registry struct {
 	// opened and made count the contexts and the objects that there have been.
 	opened uint32
 	made   [numKinds]uint32
+	// awaitingCM holds the QPs of RNICs that only the connection manager can connect, each with the cause.
+	awaitingCM map[*transport.QP]*ib.Refusal
 }
 
 // NewRegistry returns a registry with no contexts.
 func NewRegistry(config Config) *Registry {
-	r := &Registry{config: config, domains: map[domainKey]*sharedDomain{}, targets: map[*transport.QP]*sharedQP{}}
+	r := &Registry{
+		config: config, domains: map[domainKey]*sharedDomain{}, targets: map[*transport.QP]*sharedQP{},
+		awaitingCM: map[*transport.QP]*ib.Refusal{},
+	}
 	for _, d := range config.Devices {
 		r.AddDevice(d)
 	}

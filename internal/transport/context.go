@@ -22,6 +22,8 @@ type Quirks struct {
 	HasSQE bool
 	// HasStaticRates holds packets to the rate of their address vector.
 	HasStaticRates bool
+	// OnlyFatalEvents raises the fatal event for a refused request, whatever was wrong with it.
+	OnlyFatalEvents bool
 }
 
 // QPConfig describes a queue pair. Only Owner and Port may change afterwards.

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"net/netip"
 	"slices"
 
 	"github.com/rxed-project/rxed/internal/ib"
@@ -14,8 +13,6 @@ const (
 	grhSize = 40
 	// ipv4SL marks an IPv4 datagram; see [ib.Accommodations].
 	ipv4SL = 2
-	// nextHeaderIB is the next-header field of a GRH on InfiniBand and RoCE v1.
-	nextHeaderIB = 0x1b
 )
 
 // takeDatagrams is the whole responder of a UD or raw packet QP.
@@ -110,20 +107,13 @@ func appendGRH(b []byte, path *link.Path, p *roce.Packet, n uint16) []byte {
 		Src: path.Src, Dst: path.Dst, FlowLabel: path.FlowLabel,
 		ID: path.ID + n, TrafficClass: path.TrafficClass, HopLimit: path.HopLimit,
 	}
-	trueGRH := path.DLID != 0 || path.GIDType == link.RoCEv1
-	if trueGRH {
-		envelope.Src, envelope.Dst = netip.IPv6Unspecified(), netip.IPv6Unspecified()
-	} else if path.Dst.Is4() {
+	if path.DLID != 0 || path.GIDType == link.RoCEv1 {
+		return envelope.AppendGRH(b, p.Len())
+	}
+	if path.Dst.Is4() {
 		b = append(b, make([]byte, grhSize/2)...)
 	}
-	b = envelope.AppendIP(b, p.Len())
-	if trueGRH {
-		header, src, dst := b[len(b)-grhSize:], path.Src.As16(), path.Dst.As16()
-		header[6] = nextHeaderIB
-		copy(header[8:], src[:])
-		copy(header[24:], dst[:])
-	}
-	return b
+	return envelope.AppendIP(b, p.Len())
 }
 
 // dropUnreceived counts an unreliable message that found no receive. That is how

@@ -164,6 +164,8 @@ func (x *Explainer) explainSilence(qp *QP) ib.Reason {
 				"and that UDP port 4791 is open.")
 	case x.oversize[peer] > 0:
 		return x.explainOversize(peer)
+	case peer.path.GIDType != qp.path.GIDType:
+		return explainMixedTypes(qp, peer)
 	case !peer.isPeer(&qp.path):
 		return because(ib.IDWrongPeer, "QP %#x is connected to %s, and these packets come from %s", dest,
 			place(peer.path.Dst, peer.path.DLID), place(qp.path.Src, qp.path.SLID)).
@@ -204,9 +206,12 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 	}
 	peer := from.engine.qps[dest]
 	ended, existed := x.destroyed.Get(dest)
+	ofGID, badGID := explainSourceGID(from.Port, path, peer)
 	switch {
 	case !from.Port.Up():
 		return explainPortDown(from.Port), true
+	case badGID:
+		return ofGID, true
 	case !local && from.Port.Link != nil:
 		return ib.Reason{}, false
 	case !local && peer == nil:
@@ -221,7 +226,7 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 	case peer == nil:
 		return explainUnknownQP(from.Owner, dest), true
 	case !peer.Port.Accepts(from.Port, path):
-		return because(ib.IDWrongPeer, "QP %#x is on %s, which packets for %s do not reach", dest, peer.Port.Name, to).
+		return because(ib.IDWrongPeer, "QP %#x is on %s, which packets for %s do not reach", dest, peer.Port, to).
 			Hint("Check the destination GID or LID."), true
 	case !peer.Port.Up():
 		return explainPortDown(peer.Port), true
@@ -264,7 +269,9 @@ func (x *Explainer) tellUndelivered(from *QP, path *link.Path, dest roce.QPN) {
 	}
 	x.undelivered[from] = dest
 	reason, found := x.explainUnreachable(from, path, dest)
-	if !found {
+	if peer := from.localPeer(); !found && peer != nil && peer.path.GIDType != path.GIDType {
+		reason = explainMixedTypes(from, peer)
+	} else if !found {
 		reason = because(ib.IDWrongPeer, "QP %#x is connected to another address", dest).
 			Hint("Check the GIDs of both ends.")
 	}

@@ -80,10 +80,10 @@ func (qp *QP) reject(refused *refusal, from *link.Path) {
 	if from != nil && sameAudience(from.Sender, qp.Owner) && from.SenderQP != qp.QPN && refused.status == ib.Success {
 		severity = ib.SeverityLog // the requester will tell, and name its request
 	}
-	switch refused.nak {
-	case roce.NakRemoteAccess:
+	switch precise := !qp.Quirks.OnlyFatalEvents; {
+	case precise && refused.nak == roce.NakRemoteAccess:
 		qp.Raise(ib.EventQPAccessError)
-	case roce.NakInvalidRequest:
+	case precise && refused.nak == roce.NakInvalidRequest:
 		qp.Raise(ib.EventQPRequestError)
 	default:
 		qp.Raise(ib.EventQPFatal)

@@ -17,7 +17,7 @@ func getContext(x *exchange, _ *abi.ResponseOnly, out *abi.GetContextResp) (err 
 }
 
 func queryDevice(x *exchange, _ *abi.ResponseOnly, out *abi.QueryDeviceResp) error {
-	const atomicHCA, ackDelay, everyPageSize = 1, 15, 0xfffff000
+	const atomicHCA, atomicGlobal, ackDelay, everyPageSize = 1, 2, 15, 0xfffff000
 	p := x.Profile
 	*out = abi.QueryDeviceResp{
 		FWVer: p.Firmware, NodeGUID: x.Device.GUID, SysImageGUID: x.Device.GUID,
@@ -27,8 +27,11 @@ func queryDevice(x *exchange, _ *abi.ResponseOnly, out *abi.QueryDeviceResp) err
 		MaxPD: objects.KindPD.Limit(), MaxQPWR: min(p.MaxSendDepth, p.MaxReceiveDepth), MaxCQE: p.MaxCQDepth,
 		MaxSGE: min(p.MaxSendSGEs, p.MaxReceiveSGEs), MaxSGERd: p.MaxReadSGEs,
 		MaxQPRdAtom: uint32(p.MaxResponderReads), MaxQPInitRdAtom: uint32(p.MaxInitiatorReads),
-		MaxResRdAtom: uint32(p.MaxResponderReads) * objects.KindQP.Limit(), AtomicCap: atomicHCA, MaxPKeys: 1,
+		MaxResRdAtom: uint32(p.MaxResponderReads) * objects.KindQP.Limit(), AtomicCap: atomicHCA, MaxPKeys: p.PKeys(),
 		LocalCAAckDelay: ackDelay, PhysPortCnt: uint8(len(x.Device.Ports)),
+	}
+	if p.GlobalAtomics {
+		out.AtomicCap = atomicGlobal
 	}
 	if p.Caps&abi.CapWindows != 0 {
 		out.MaxMW = objects.KindMW.Limit()
@@ -70,7 +73,7 @@ func queryPort(x *exchange, in *abi.QueryPort, out *abi.QueryPortResp) error {
 	}
 	p := x.Profile
 	*out = abi.QueryPortResp{
-		PortCapFlags: p.PortCaps, MaxMsgSz: p.MaxMessage, GIDTblLen: link.GIDTableSize, PKeyTblLen: 1,
+		PortCapFlags: p.PortCaps, MaxMsgSz: p.MaxMessage, GIDTblLen: link.GIDTableSize, PKeyTblLen: p.PKeys(),
 		BadPKeyCntr:  uint32(port.Counters.Drops[link.DropPKey]),
 		QKeyViolCntr: uint32(port.Counters.Drops[link.DropQKey]), State: abi.PortActive,
 		PhysState: abi.PhysLinkUp, MaxMTU: uint8(ib.MTU4096), ActiveMTU: uint8(port.MTU()), MaxVLNum: 1,

@@ -37,13 +37,13 @@ func says(findings ...string) []string { return findings }
 var mistakes = []mistake{
 	{program: "missing_grh", result: "EINVAL", findings: says(`modify QP N to RTR: the address vector has no GRH, ` +
 		`which RoCE requires. Set ah_attr.is_global`)},
-	{program: "empty_gid_index", result: "EINVAL",
+	{program: "empty_gid_index", result: "ENODATA",
 		findings: says(`modify QP N to RTR: GID index 31 of DEVICE is empty`)},
 	{program: "illegal_transition", result: "EINVAL",
 		findings: says(`a QP cannot go from INIT to RTS. The way is RESET, INIT, RTR, RTS`)},
-	{program: "missing_attribute", result: "EINVAL",
+	{program: "missing_attribute", result: "EINVAL", notErdma: true,
 		findings: says(`to RTR: RNR timer (IBV_QP_MIN_RNR_TIMER) missing`)},
-	{program: "extra_attribute", result: "EINVAL",
+	{program: "extra_attribute", result: "EINVAL", notErdma: true,
 		findings: says(`send PSN (IBV_QP_SQ_PSN) not allowed for RC from INIT to RTR`)},
 	{program: "capacity_above_limit", result: "EINVAL",
 		findings: says(`ibv_create_qp: max_recv_sge is N, above the limit of N on DEVICE`)},

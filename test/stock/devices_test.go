@@ -33,7 +33,7 @@ func TestDevinfo(t *testing.T) {
 		h.Serve()
 		h.Run("ibv_devinfo", "-v", "-d", d.Name).Check().MustMatch(
 			`hca_id:\s+`+d.Name, `state:\s+PORT_ACTIVE`, `active_mtu:\s+4096`, `link_layer:\s+Ethernet`,
-			`atomic_cap:\s+ATOMIC_HCA`,
+			`atomic_cap:\s+ATOMIC_(HCA|GLOB)`,
 			`GID\[  0\]:\s+(::1|::ffff:127\.0\.0\.1|0000:.*:0001)`,
 			`GID\[  1\]:\s+(::ffff:127\.0\.0\.1|0000:.*:ffff:7f00:0001)`)
 	})

@@ -188,7 +188,7 @@ type messageCounter struct {
 func (c *messageCounter) next(message []byte) identity {
 	const attributeAt = 16 // in a MAD's header
 	var attribute uint16
-	if len(message) == roce.CMLen {
+	if len(message) >= roce.CMLen {
 		attribute = binary.BigEndian.Uint16(message[attributeAt:])
 	}
 	sum := crc32.ChecksumIEEE(message)

@@ -9,9 +9,12 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 )
 
-var names = Names{Devices: []string{"a", "b"}, DoorbellLosers: []string{"b"}, Verbs: []string{"create_qp", "reg_mr"}}
+var names = Names{
+	Devices: []string{"a", "b"}, Ports: []int{1, 2}, DoorbellLosers: []string{"b"}, Verbs: []string{"create_qp", "reg_mr"},
+}
 
 var goodRules = map[string]func(Rule) bool{
 	"drop":                         func(r Rule) bool { return r.Action == Drop && r.chance == 1 && !r.Random() },
@@ -34,6 +37,7 @@ var goodRules = map[string]func(Rule) bool{
 			r.during == 2*time.Second
 	},
 	"lose-doorbells,device=b": func(r Rule) bool { return r.Action.DeviceWide() },
+	"move-gid=3-7,port=2":     func(r Rule) bool { return r.move == link.GIDMove{From: 3, To: 7} && r.port == 2 },
 	"timescale=60":            func(r Rule) bool { return r.scale == 60 },
 }
 
@@ -69,6 +73,11 @@ var badRules = map[string]string{
 	"complete=GENERAL_ERR,opcode=^ack": "choose from send, write, read, atomic",
 	"^fatal=1":                         "takes no value",
 	"lose-doorbells,device=^a":         "never loses doorbells; choose from b",
+	"port-down,port=^3":                "no device has a port 3",
+	"drop,port=2,device=^a":            "a has no port 2",
+	"drop,port=^0":                     "not a port number",
+	"fatal,^port=1":                    "has no key",
+	"move-gid=^3-32":                   "two different GID indices up to 31",
 	"timescale=^0":                     "not a factor",
 }
 

@@ -72,13 +72,13 @@ func profile(rnic bool) device.Profile {
 		Width: width4X, Speed: speedEDR, Rate: "100 Gb/sec (4X EDR)",
 
 		Caps: abi.CapMemoryManagement | abi.CapPortActiveEvent, QPTypes: []ib.QPType{ib.RC},
-		Quirks: transport.Quirks{IndexedWork: true, AtomicsImplied: rnic},
+		Quirks: transport.Quirks{IndexedWork: true, AtomicsImplied: rnic, OnlyFatalEvents: true},
 		// Indices have 16 bits, so a ring has at most 32768 blocks.
 		MaxSendDepth: 1 << 15 / erdmaring.MaxBlocks, MaxReceiveDepth: 1 << 15,
 		MaxSendSGEs: erdmaring.MaxSGEs, MaxReceiveSGEs: 1, MaxReadSGEs: 1, MaxInline: erdmaring.MaxInline,
 		MaxCQDepth: 1 << 20, MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
 		// One of the adapter's 32 interrupts is for its commands.
-		CompletionVectors: 31, RefusesEmptyRegions: true,
+		CompletionVectors: 31, RefusesEmptyRegions: true, GlobalAtomics: true,
 	}
 }
 

@@ -31,12 +31,18 @@ const (
 type source struct {
 	// counter is a whole name, or a family's prefix; the rest of the name is then the last label.
 	counter string
-	desc    *prometheus.Desc
+	family  family
 	labels  []string
 }
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc("rxed_"+name, help, append([]string{"device"}, labels...), nil)
+// family is a metric, with the labels that it has besides those that say which device and port it is of.
+type family struct {
+	name, help string
+	labels     []string
+}
+
+func describe(name, help string, labels ...string) family {
+	return family{"rxed_" + name, help, labels}
 }
 
 var (
@@ -71,60 +77,72 @@ var (
 	info    = describe("device_info", "Always 1.", "model", "link")
 	portUp  = describe("port_up", "Whether the port is active.")
 	objects = describe("objects", "Verbs objects that exist.", "kind")
-	clients = prometheus.NewDesc("rxed_clients", "Connected processes.", nil, nil)
+	clients = describe("clients", "Connected processes.")
 )
 
 // collector asks for the status at each scrape, so that the data path does nothing for metrics.
 type collector func() (report.Status, error)
 
-func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, s := range sources {
-		out <- s.desc
+// Describe sends nothing, because only the series of a device with several ports have the label port.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+// emitter sends the series of one device or port.
+type emitter struct {
+	out   chan<- prometheus.Metric
+	place prometheus.Labels
+}
+
+func (e emitter) emit(f family, kind prometheus.ValueType, value float64, labels ...string) {
+	desc := prometheus.NewDesc(f.name, f.help, f.labels, e.place)
+	metric, err := prometheus.NewConstMetric(desc, kind, value, labels...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
 	}
-	for _, desc := range []*prometheus.Desc{info, portUp, objects, clients} {
-		out <- desc
-	}
+	e.out <- metric
 }
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	status, err := c()
 	if err != nil {
-		out <- prometheus.NewInvalidMetric(clients, err)
+		out <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
 	}
-	emit := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
-		metric, err := prometheus.NewConstMetric(desc, kind, value, labels...)
-		if err != nil {
-			metric = prometheus.NewInvalidMetric(desc, err)
-		}
-		out <- metric
-	}
-	emit(clients, prometheus.GaugeValue, float64(len(status.Clients)))
+	emitter{out: out}.emit(clients, prometheus.GaugeValue, float64(len(status.Clients)))
 	for _, d := range status.Devices {
-		up := 0.0
-		if d.Up {
-			up = 1
-		}
-		emit(info, prometheus.GaugeValue, 1, d.Name, d.Model, d.Link)
-		emit(portUp, prometheus.GaugeValue, up, d.Name)
+		whole := emitter{out, prometheus.Labels{"device": d.Name}}
+		whole.emit(info, prometheus.GaugeValue, 1, d.Model, d.Link)
 		for kind, n := range d.Objects {
-			emit(objects, prometheus.GaugeValue, float64(n), d.Name, kind)
+			whole.emit(objects, prometheus.GaugeValue, float64(n), kind)
 		}
-		for name, n := range d.Counters {
-			if desc, labels := series(name); desc != nil {
-				emit(desc, prometheus.CounterValue, float64(n), append([]string{d.Name}, labels...)...)
-			}
+		if d.Ports == nil {
+			whole.emitPort(d.Up, d.Counters)
+		}
+		for _, p := range d.Ports {
+			emitter{out, prometheus.Labels{"device": d.Name, "port": strconv.Itoa(int(p.Number))}}.emitPort(p.Up, p.Counters)
 		}
 	}
 }
 
-func series(counter string) (*prometheus.Desc, []string) {
+func (e emitter) emitPort(up bool, counters map[string]uint64) {
+	active := 0.0
+	if up {
+		active = 1
+	}
+	e.emit(portUp, prometheus.GaugeValue, active)
+	for name, n := range counters {
+		if f, labels := series(name); f != nil {
+			e.emit(*f, prometheus.CounterValue, float64(n), labels...)
+		}
+	}
+}
+
+func series(counter string) (*family, []string) {
 	for _, s := range sources {
 		if counter == s.counter {
-			return s.desc, s.labels
+			return &s.family, s.labels
 		}
 		if member, ok := strings.CutPrefix(counter, s.counter); ok {
-			return s.desc, append(s.labels[:len(s.labels):len(s.labels)], member)
+			return &s.family, append(s.labels[:len(s.labels):len(s.labels)], member)
 		}
 	}
 	return nil, nil

@@ -39,10 +39,16 @@ func TestCountersBecomeSeries(t *testing.T) {
 				report.PacketsSent: 4, report.NaksReceived + "rnr": 5, report.NaksReceived + "sequence": 6,
 				report.SendsFinished + "success": 7, report.Dropped + "icrc": 8, "unheard_of": 9,
 			},
+		}, {
+			Name: "mlx4_0", Counters: map[string]uint64{report.PacketsSent: 3},
+			Ports: []report.Port{{Number: 1}, {Number: 2, Up: true, Counters: map[string]uint64{report.PacketsSent: 3}}},
 		}},
 	}, nil)
 	for _, want := range []string{
 		`rxed_clients 2`,
+		`rxed_port_up{device="mlx4_0",port="1"} 0`,
+		`rxed_port_up{device="mlx4_0",port="2"} 1`,
+		`rxed_packets_total{device="mlx4_0",direction="sent",port="2"} 3`,
 		`rxed_device_info{device="rxe0",link="udp",model="rxe"} 1`,
 		`rxed_port_up{device="rxe0"} 1`,
 		`rxed_objects{device="rxe0",kind="qp"} 3`,

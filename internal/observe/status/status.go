@@ -30,7 +30,7 @@ func Render(now, before *report.Status) string {
 	v := view{now: now, counters: map[string]map[string]uint64{}, qps: map[roce.QPN]report.QP{}}
 	if before != nil {
 		v.seconds = now.UptimeSeconds - before.UptimeSeconds
-		for _, d := range before.Devices {
+		for _, d := range byPort(before.Devices) {
 			v.counters[d.Name] = d.Counters
 		}
 		for _, c := range before.Clients {
@@ -48,9 +48,35 @@ func Render(now, before *report.Status) string {
 	return strings.Join(slices.DeleteFunc(sections, func(s string) bool { return s == "" }), "\n")
 }
 
+// byPort shows each port of a device that has several as a device of its own.
+func byPort(devices []report.Device) (rows []report.Device) {
+	for _, d := range devices {
+		if d.Ports == nil {
+			rows = append(rows, d)
+		}
+		for _, p := range d.Ports {
+			rows = append(rows, report.Device{
+				Name: portName(d.Name, p.Number), Model: d.Model, Link: p.Link, Up: p.Up, MTU: p.MTU, LID: p.LID,
+				GIDs: p.GIDs, Counters: p.Counters,
+			})
+		}
+	}
+	return rows
+}
+
+func portName(device string, port uint8) string { return fmt.Sprintf("%s/%d", device, port) }
+
+// placeOf names a QP's device, and its port if there is a choice.
+func (v view) placeOf(qp *report.QP) string {
+	if slices.ContainsFunc(v.now.Devices, func(d report.Device) bool { return d.Name == qp.Device && d.Ports != nil }) {
+		return portName(qp.Device, qp.Port)
+	}
+	return qp.Device
+}
+
 func (v view) devices() string {
 	t := table{{"DEVICE", "MODEL", "LINK", "PORT", "MTU", "SENT", "PACKETS", "RECEIVED", "PACKETS"}}
-	for _, d := range v.now.Devices {
+	for _, d := range byPort(v.now.Devices) {
 		port := "down"
 		if d.Up {
 			port = "active"
@@ -66,10 +92,14 @@ func (v view) devices() string {
 // gids gives devices with equal tables one row.
 func (v view) gids() string {
 	t := table{{"DEVICE", "GIDS"}}
-	for _, d := range v.now.Devices {
+	for _, d := range byPort(v.now.Devices) {
 		var slots []string
 		for _, gid := range d.GIDs {
-			slots = append(slots, fmt.Sprintf("[%d] %v", gid.Index, gid.Address))
+			slot := fmt.Sprintf("[%d] %v", gid.Index, gid.Address)
+			if gid.RoCEv1 {
+				slot += " (v1)"
+			}
+			slots = append(slots, slot)
 		}
 		if d.LID != 0 {
 			slots = append(slots, fmt.Sprintf("LID %d", d.LID))
@@ -91,7 +121,7 @@ func (v view) troubles() string {
 		report.SendsFinished + "success", report.ReceivesFinished + "success",
 	}
 	t := table{{"DEVICE", "COUNTER", "TOTAL"}}
-	for _, d := range v.now.Devices {
+	for _, d := range byPort(v.now.Devices) {
 		for _, name := range slices.Sorted(maps.Keys(d.Counters)) {
 			total := d.Counters[name]
 			if total == 0 || slices.Contains(ordinary, name) {
@@ -130,7 +160,7 @@ func (v view) queuePairs() string {
 			// A new QP may have taken the number of the earlier one.
 			sent := qp.BytesSent - min(qp.BytesSent, earlier.BytesSent)
 			received := qp.BytesReceived - min(qp.BytesReceived, earlier.BytesReceived)
-			t.add(number, strconv.Itoa(c.PID), qp.Device, qp.Type, qp.State, peer(qp.Peer),
+			t.add(number, strconv.Itoa(c.PID), v.placeOf(&qp), qp.Type, qp.State, peer(qp.Peer),
 				fill(qp.SendQueue), fill(qp.ReceiveQueue), v.bytes(sent), v.bytes(received))
 			if qp.LastError != "" {
 				failures.add(number, qp.LastError)

@@ -52,6 +52,29 @@ static void small_message_above_the_active_mtu(void)
 	CHECK(next_completion().status == IBV_WC_SUCCESS && page[64] == 7);
 }
 
+static void bad_paths(void)
+{
+	struct ibv_qp *qp = create_qp(small, NULL);
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT, .port_num = 1, .path_mtu = IBV_MTU_1024,
+		.ah_attr = {.is_global = 1, .port_num = 1, .grh.sgid_index = 31},
+	};
+	CHECK(qp && !ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+	int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+		   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	attr.qp_state = IBV_QPS_RTR;
+	CHECK(ibv_modify_qp(qp, &attr, mask) == ENODATA);
+	CHECK(ibv_modify_qp(qp, &attr, mask | IBV_QP_ALT_PATH) == EINVAL);
+}
+
+static void connected_qp_blocks_own_multicast(void)
+{
+	CHECK(ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
+		.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = small, .pd = pd,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS,
+		.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}));
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc == 2);
@@ -62,6 +85,9 @@ int main(int argc, char **argv)
 	unknown_handle();
 	small_message_above_the_active_mtu();
 	empty_region(erdma);
+	bad_paths();
+	if (!strcmp(argv[1], "mlx4"))
+		connected_qp_blocks_own_multicast();
 	if (!erdma)
 		region_under_a_window(strcmp(argv[1], "mlx4") ? EINVAL : EBUSY);
 }

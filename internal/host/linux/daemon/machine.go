@@ -12,8 +12,11 @@ import (
 )
 
 func thisMachine() core.Machine {
-	name, _ := os.Hostname() // without it, GUIDs still differ between devices
-	return core.Machine{Name: name, Addresses: hostAddresses(), InterfaceIndex: hostnet.Index}
+	name, _ := os.Hostname()                                  // without it, GUIDs still differ between devices
+	v6Only, _ := os.ReadFile("/proc/sys/net/ipv6/bindv6only") // absent without IPv6
+	return core.Machine{
+		Name: name, Addresses: hostAddresses(), InterfaceIndex: hostnet.Index, IPv6Only: string(v6Only) == "1\n",
+	}
 }
 
 // hostAddresses returns the machine's own addresses, those of loopback first.

@@ -1,0 +1,66 @@
+package cm
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/wire/roce"
+)
+
+func TestPrivateDataOfAnRNIC(t *testing.T) {
+	long := strings.Repeat("x", 255)
+	for _, c := range []struct {
+		name, server string
+		qpType       ib.QPType
+		sent, want   string
+	}{
+		{"short", "rnic", ib.RC, "hi", "hi"},
+		{"long", "rnic", ib.RC, long, long},
+		{"short, to RoCE", "", ib.RC, "hi", "hi" + strings.Repeat("\x00", 54)},
+		{"long, to RoCE", "", ib.RC, long, long},
+		{"to the Go library", "rnic", 0, "hi", "hi" + strings.Repeat("\x00", 54)},
+	} {
+		w := newWorld(t)
+		server, client := w.addDaemon("a net 192.0.2.1 "+c.server).start(), w.addDaemon("b net rnic 192.0.2.2").start()
+		server.listenOn(server.createAs(abi.PortSpaceTCP, c.qpType), serverAddr, 0)
+		w.must(client.connect(client.routeTo(client.create(), parse(serverAddr)), w.param(c.sent)))
+		if got := connData(server.expect(abi.CMConnectRequest, 0)); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
+func TestRejectionsOnAnRNIC(t *testing.T) {
+	w := newWorld(t)
+	d := w.addDaemon("erdma_0 rnic 192.0.2.1")
+	server, client := d.start(), d.start()
+	client.dial(serverAddr)
+	client.expect(abi.CMRejected, int32(roce.RejectNoListener))
+	client.dialFrom(client.createAs(abi.PortSpaceTCP, ib.RC), serverAddr)
+	if data := connData(client.expect(abi.CMRejected, -104)); data != "" {
+		t.Errorf("private data %q", data)
+	}
+
+	server.listenOn(server.createAs(abi.PortSpaceTCP, ib.RC), serverAddr, 0)
+	active := client.dial(serverAddr)
+	request := server.expect(abi.CMConnectRequest, 0)
+	w.must(server.accept(request.ID, w.param("")))
+	client.destroy(active)
+	server.expect(abi.CMEstablished, 0)
+	server.expect(abi.CMDisconnected, 0)
+}
+
+func FuzzMessage(f *testing.F) {
+	f.Add((&message{roce.CMMessage{Body: new(roce.REQ)}, extent{true, 60, []byte("more")}}).encode())
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		var m message
+		if m.decode(payload) != nil {
+			return
+		}
+		if data := (&connection{iWARP: true}).unpack(make([]byte, 56), m.extent); len(data) > 255 {
+			t.Errorf("%d bytes of private data", len(data))
+		}
+	})
+}
