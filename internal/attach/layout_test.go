@@ -68,6 +68,8 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 		"AT(reply, arg)":         unsafe.Offsetof(reply.Arg),
 		"sizeof(struct bell)":    unsafe.Sizeof(bell),
 		"AT(bell, watched)":      unsafe.Offsetof(bell.Watched),
+		"AT(bell, ring_arms)":    unsafe.Offsetof(bell.RingArms),
+		"AT(bell, publishing)":   unsafe.Offsetof(bell.Publishing),
 		"AT(bell, summary)":      unsafe.Offsetof(bell.Summary),
 		"AT(bell, groups)":       unsafe.Offsetof(bell.Groups),
 		"AT(bell, rung)":         unsafe.Offsetof(bell.Rung),

@@ -39,6 +39,7 @@ func (c *Core) Connect(identity Identity, system node.System) *Client {
 	}
 	client := &Client{core: c, process: c.nodes.NewProcess(owner, system), doorbells: c.doorbells.Attach(system.Bell())}
 	client.objects = c.objects.NewClient(client.process, client.doorbells)
+	client.doorbells.AllowArmBits(c.allowsArmBits())
 	c.clients = append(c.clients, client)
 	return client
 }

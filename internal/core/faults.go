@@ -39,9 +39,20 @@ func (c *Core) AddFaults(texts []string, seed uint64, run *Run) ([]report.Fault,
 	for _, r := range added {
 		c.log.Info("fault rule added", "id", r.ID, "rule", r.Text, "seed", r.Seed)
 	}
-	c.engine.Reconsider()
+	c.rulesChanged()
 	return describeFaults(added), err
 }
+
+func (c *Core) rulesChanged() {
+	c.engine.Reconsider()
+	allowed := c.allowsArmBits()
+	for _, client := range c.clients {
+		client.doorbells.AllowArmBits(allowed)
+	}
+}
+
+// allowsArmBits is false while a rule must see each request to arm a CQ, which only a command shows it.
+func (c *Core) allowsArmBits() bool { return !c.faults.FailsVerb(objects.VerbReqNotifyCQ.String()) }
 
 // AddFault installs one rule for all clients.
 func (c *Core) AddFault(text string, seed uint64) (report.Fault, error) {
@@ -68,7 +79,7 @@ func (c *Core) RemoveFaults(ids ...int) ([]report.Fault, error) {
 		c.faults.Remove(r)
 		c.log.Info("fault rule removed", "id", r.ID, "rule", r.Text, "fired", r.Fired)
 	}
-	c.engine.Reconsider()
+	c.rulesChanged()
 	return describeFaults(found), nil
 }
 

@@ -96,6 +96,8 @@ type CQSpec struct {
 	NoChannel bool
 	// Notify raises a completion event, outside Publish.
 	Notify func()
+	// ArmBit is nil if NoChannel is set.
+	ArmBit *doorbell.ArmBit
 }
 
 // CQ is a completion ring.

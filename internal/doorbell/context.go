@@ -16,10 +16,8 @@ type Poller interface {
 type Context struct {
 	process *Process
 	// poller is nil unless there are doorbells to poll.
-	poller Poller
-	active bool
-	// announces says that the process has used its bell for this context, so the timer can stay slow.
-	announces bool
+	poller    Poller
+	active    bool
 	rescanner *rescanner
 }
 

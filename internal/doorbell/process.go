@@ -8,7 +8,7 @@ import (
 // Prompter is a QP or a CQ that a bell can name.
 type Prompter interface {
 	// Prompt says that the client has announced a post on the QP, or the arming of the CQ.
-	// It only says when and where to look: the queue's own memory is the truth.
+	// But for an [ArmBit], it only says when and where to look: the queue's own memory is the truth.
 	Prompt()
 }
 
@@ -39,7 +39,7 @@ func (t *table) set(handle abi.Handle, e entry) {
 
 func (t table) prompt(handle abi.Handle) {
 	if int(handle) < len(t) && t[handle].queue != nil {
-		t[handle].context.announces = true
+		t[handle].context.rescanner.announced = true
 		t[handle].queue.Prompt()
 	}
 }
@@ -69,7 +69,7 @@ func (p *Process) Collect() {
 	p.bell.Take(p.prompt)
 	for _, c := range p.polled {
 		c.poller.Poll()
-		if !c.announces {
+		if !c.rescanner.announced {
 			c.rescanner.hurry()
 		}
 	}

@@ -17,6 +17,8 @@ const (
 	hurriedSlices = 16
 	// restPerProbe, about ten times a probe's cost, keeps fruitless rescans from slowing a busy queue.
 	restPerProbe = 1500 * time.Nanosecond
+	// A context that announces its posts is rescanned only in case it also stores to doorbells by itself.
+	announcedRestPerProbe = 40 * time.Microsecond
 )
 
 // Queue is a queue that shares a doorbell with others.
@@ -78,6 +80,8 @@ type rescanner struct {
 	// timer takes each step, but not before restUntil.
 	timer     *clock.Timer
 	restUntil clock.Time
+	// announced says that the process has used its bell for this context.
+	announced bool
 
 	probed []Queue
 	spans  []memory.Span
@@ -110,8 +114,12 @@ func (r *rescanner) schedule() {
 
 // step looks at one slice of queues, and rests if that was fruitless.
 func (r *rescanner) step() {
-	if !r.scanSlice() {
-		r.restUntil = r.clock.Now().Add(time.Duration(len(r.spans)) * restPerProbe)
+	found := r.scanSlice()
+	switch probes := time.Duration(len(r.spans)); {
+	case r.announced: // What it finds, the bell is most likely about to name.
+		r.restUntil = r.clock.Now().Add(probes * announcedRestPerProbe)
+	case !found:
+		r.restUntil = r.clock.Now().Add(probes * restPerProbe)
 	}
 	r.schedule()
 }

@@ -140,3 +140,17 @@ func TestAnUnmappedQueueHidesNoOther(t *testing.T) {
 		t.Errorf("%d queues had a look, want 8", s.seen())
 	}
 }
+
+func TestRescansCostAContextThatAnnouncesLittle(t *testing.T) {
+	s := newScan(10000)
+	s.AddQP(0, new(prompts))
+	s.announce(0)
+	s.process.Collect()
+	for range 1000 {
+		s.Rescan(&s.group, nil)
+		s.pass(100 * time.Microsecond)
+	}
+	if s.memory.Reads > 50 {
+		t.Errorf("1,000 posts beside idle queues took %d reads", s.memory.Reads)
+	}
+}

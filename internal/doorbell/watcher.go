@@ -89,7 +89,7 @@ func (w *Watcher) pollOnTimer() {
 		if !c.poller.Poll() {
 			continue
 		}
-		if !c.announces {
+		if !c.rescanner.announced {
 			w.lastFind = now
 		}
 		if !c.active {

@@ -69,6 +69,9 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 		Number: cq.number(), Depth: r.Depth, Timestamps: r.Timestamps, NoChannel: cq.channel == nil,
 		Notify: func() { cq.transport.Signal() },
 	}
+	if cq.channel != nil {
+		spec.ArmBit = c.doorbells.ArmBit(cq.handle)
+	}
 	cq.ring, err = c.model.CreateCQ(spec, driver)
 	if err != nil {
 		return nil, err

@@ -29,3 +29,10 @@ func TestCompletionEvents(t *testing.T) {
 		}
 	}
 }
+
+func TestAFaultRuleSeesEachRequestForAnEvent(t *testing.T) {
+	h := harness.New(t)
+	h.Run(h.CompileC("testdata/events.c", "-ldl"), "only_later_ones", "wrapped").
+		With("--only", "rxe0", "--fault", "fail=req_notify_cq,nth=3").Result().
+		MustFail().MustContain("ibv_req_notify_cq(cq, 0)")
+}

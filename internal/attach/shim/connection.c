@@ -312,6 +312,18 @@ void ring_bell(uint32_t qp)
 		wake_daemon();
 }
 
+bool ring_arms(void)
+{
+	struct shared *shared = connection.shared;
+	return shared && shared->bell.ring_arms;
+}
+
+bool is_publishing(uint32_t place)
+{
+	struct shared *shared = connection.shared;
+	return shared && shared->bell.publishing == place;
+}
+
 uint32_t event_epoch(void)
 {
 	struct shared *shared = connection.shared;

@@ -68,7 +68,7 @@ struct refused_post {
 };
 
 struct bell {
-	_Atomic uint32_t watched;
+	_Atomic uint32_t watched, ring_arms, publishing;
 	_Alignas(64) _Atomic uint64_t summary;
 	_Alignas(64) _Atomic uint64_t groups[64];
 	_Atomic uint64_t rung[64 * 64];

@@ -155,6 +155,9 @@ void report_limit(int error);
 enum bell_state bell_state(uint32_t qp_handle);
 void set_bell_state(uint32_t handle, enum bell_state state);
 void ring_bell(uint32_t qp_handle);
+/* Whether ringing for a CQ arms it, and whether the daemon is publishing entries to the CQ at a place of the bell. */
+bool ring_arms(void);
+bool is_publishing(uint32_t place);
 /* These return the shared words of those names, or 0 without a connection. */
 uint32_t event_epoch(void);
 uint64_t last_pin(void);

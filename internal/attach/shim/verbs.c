@@ -253,11 +253,18 @@ static int wrapped_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only)
 	return error;
 }
 
-/* The rxe provider arms by a command. */
+/* The rxe provider arms by a command, for which the bell can mostly stand in. --strict wants the command's stack. */
 static int wrapped_rxe_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only)
 {
-	set_bell_state(BELL_FIRST_CQ + cq->handle, BELL_ARMED);
-	return real(cq, solicited_only);
+	uint32_t place = BELL_FIRST_CQ + cq->handle;
+	set_bell_state(place, BELL_ARMED);
+	if (solicited_only || cq->handle >= MAX_CQS || strict() || !ring_arms())
+		return real(cq, solicited_only);
+	ring_bell(place);
+	/* Entries that are on their way count as older than this request, so the next poll must find them. */
+	if (is_publishing(place))
+		report_post(place, NULL);
+	return 0;
 }
 
 /*

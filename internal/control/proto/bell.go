@@ -39,12 +39,17 @@ type Bell struct {
 	_ structs.HostLayout
 	// Watched is 1 while the daemon will look at Summary without being woken.
 	Watched atomic.Uint32
-	_       [60]byte
-	Summary atomic.Uint64
-	_       [56]byte
-	Groups  [64]atomic.Uint64
-	Rung    [64 * 64]atomic.Uint64
-	States  [MaxQPs]BellState
+	// RingArms says that ringing for a CQ can stand in for the command that arms it for any completion.
+	RingArms atomic.Bool
+	// Publishing names the CQ that is getting entries, or is 0. A client that has
+	// just rung to arm that one must wait for the daemon, with [OpPosted].
+	Publishing atomic.Uint32
+	_          [52]byte
+	Summary    atomic.Uint64
+	_          [56]byte
+	Groups     [64]atomic.Uint64
+	Rung       [64 * 64]atomic.Uint64
+	States     [MaxQPs]BellState
 }
 
 // Ring announces work on a QP. If it returns true, the client must then write 1 to the eventfd.
@@ -66,4 +71,14 @@ func (b *Bell) Take(rung func(abi.Handle)) {
 			}
 		}
 	}
+}
+
+// TakeOne clears one handle, and reports whether it was in the bitmap.
+func (b *Bell) TakeOne(handle abi.Handle) bool {
+	word, bit := &b.Rung[handle/64], uint64(1)<<(handle%64)
+	if word.Load()&bit == 0 {
+		return false
+	}
+	word.And(^bit)
+	return true
 }

@@ -328,6 +328,11 @@ func (in *Injector) Verb(owner *ib.Owner, port *link.Port, verb string) *ib.Refu
 	return &ib.Refusal{Errno: r.errno, Reason: r.Reason()}
 }
 
+// FailsVerb reports whether a rule names a verb. Only Add and Remove change that.
+func (in *Injector) FailsVerb(verb string) bool {
+	return slices.ContainsFunc(in.rules, func(r *Installed) bool { return r.verb == verb })
+}
+
 // FailsRequests reports whether Request needs to see new send requests. Only Add and Remove change that.
 func (in *Injector) FailsRequests() bool { return in.failsRequests }
 

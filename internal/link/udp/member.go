@@ -130,7 +130,7 @@ func (m *member) layout() []netip.Addr {
 		return link.ArrangeGIDs(m.fixed)
 	}
 	slots := make([]netip.Addr, link.GIDTableSize)
-	for i, gid := range m.port.GIDs() {
+	for i, gid := range m.port.Assigned() {
 		if gid.Interface == m.ifname && m.placementOf(gid.Addr) != nil {
 			slots[i] = gid.Addr
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
+	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
@@ -20,6 +21,8 @@ type completionQueue struct {
 	// wakes is the narrowest scope that the entries since the last Publish meet.
 	wakes  nic.Scope
 	notify func()
+	// armBit may be nil.
+	armBit *doorbell.ArmBit
 
 	// After a resize, the entries in backlog and then those in waiting have yet to reach the ring.
 	backlog backlog
@@ -33,7 +36,9 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 		return nil, err
 	}
 	data.Response = abi.Bytes(new(ring.mapping()))
-	q := &completionQueue{sharedRing: ring, context: c, stamped: spec.Timestamps, notify: spec.Notify}
+	q := &completionQueue{
+		sharedRing: ring, context: c, stamped: spec.Timestamps, notify: spec.Notify, armBit: spec.ArmBit,
+	}
 	q.mover = c.Clock.NewTimer(q.moveLater)
 	return q, nil
 }
@@ -106,6 +111,12 @@ func describeReceive(wc *abi.WC, c *ib.Completion) {
 }
 
 func (q *completionQueue) Publish() bool {
+	if q.armBit != nil {
+		if q.armBit.BeginPublishing() {
+			q.Prompt()
+		}
+		defer q.armBit.EndPublishing()
+	}
 	q.Ring.Publish()
 	notify := q.wakes != nic.Unarmed && q.armed >= q.wakes
 	if notify {
@@ -115,8 +126,8 @@ func (q *completionQueue) Publish() bool {
 	return notify
 }
 
-// Prompt has nothing to do: providers arm this CQ by a command.
-func (*completionQueue) Prompt() {}
+// Prompt implements [doorbell.Prompter]. The ring holds no record of a request, so the bell's bit is the request.
+func (q *completionQueue) Prompt() { q.armed = nic.Any }
 
 func (q *completionQueue) Arm(solicitedOnly bool) error {
 	q.armed = max(q.armed, nic.ScopeOf(solicitedOnly))
