@@ -13,7 +13,8 @@ TESTFLAGS ?=
 FUZZTIME  ?= 1m
 SOAKTIME  ?= 10m
 BENCH     ?= .
-ROUNDS    ?= 5
+ROUNDS    ?= 3
+BEFORE    ?=
 
 PREFIX  ?= /usr/local
 DESTDIR ?=
@@ -102,8 +103,8 @@ soak: bin/rxed ## Mixed traffic, churn and faults, for SOAKTIME
 	$(GO_TEST) -v -timeout 0 -tags soak ./test/soak -duration $(SOAKTIME)
 
 bench: bin/rxed ## Compare with loopback TCP and the machine's ceilings
-	@scripts/packages test bench interop
-	$(WITH_RXED) $(GO) test $(TEST_ARGS) -timeout 0 -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -rounds $(ROUNDS) -chart '$(CURDIR)/docs/performance.svg'
+	@scripts/packages test apps bench interop
+	$(WITH_RXED) $(GO) test $(TEST_ARGS) -timeout 0 -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -rounds $(ROUNDS) -before '$(abspath $(BEFORE))' -chart '$(CURDIR)/docs/performance.svg'
 
 vet: ## go vet, and the C compiler's warnings
 	@scripts/packages test

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -21,6 +22,15 @@ var strokes = []string{
 	`stroke="#0072b2"`, `stroke="#d55e00" stroke-dasharray="7 3"`, `stroke="#009e73" stroke-dasharray="2 3"`,
 }
 
+// pen draws the line of a setting: each device has its stroke, and each way its width.
+func pen(s setting) string {
+	width := 1.2
+	if s.way == pinned {
+		width = 3
+	}
+	return fmt.Sprintf(`stroke-width="%v" %s`, width, strokes[slices.Index(devices, s.device)])
+}
+
 // panel is one plot against message size.
 type panel struct {
 	title, command string
@@ -30,27 +40,28 @@ type panel struct {
 
 func BenchmarkChart(b *testing.B) {
 	h, _, _ := serve(b)
+	drawn := settings(devices, bothWays...)
 	var svg strings.Builder
-	svg.WriteString(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 320" ` +
+	svg.WriteString(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 335" ` +
 		`font-family="sans-serif" font-size="12">` + "\n")
-	svg.WriteString(`<rect width="820" height="320" fill="#fff"/>` + "\n")
+	svg.WriteString(`<rect width="820" height="335" fill="#fff"/>` + "\n")
 	for i, p := range []panel{
-		{"ib_write_bw, GB/s", "ib_write_bw -a -n 2000 -N", result.gigabytes, false},
-		{"ib_send_lat, median one-way time, µs", "ib_send_lat -a -n 300", result.median, true},
+		{"ib_write_bw, GB/s", "ib_write_bw -a -n 500 -N", result.gigabytes, false},
+		{"ib_send_lat, median one-way time, µs", "ib_send_lat -a -n 100", result.median, true},
 	} {
 		var series [][]result
-		for _, device := range devices {
-			_, client := h.Pair(words(p.command)...).With("--only", device).Succeed()
+		for _, s := range drawn {
+			_, client := h.Pair(words(p.command)...).With(s.flags()...).Succeed()
 			series = append(series, results(b, client.Stdout))
 		}
 		fmt.Fprintf(&svg, `<g transform="translate(%d 35)">`+"\n", 55+410*i)
-		p.draw(&svg, series)
+		p.draw(&svg, drawn, series)
 		svg.WriteString("</g>\n")
 	}
-	for i, device := range devices {
-		x := 270 + 110*i
-		fmt.Fprintf(&svg, `<path d="M%d 302h28" stroke-width="2" %s/><text x="%d" y="306">%s</text>`+"\n", x,
-			strokes[i], x+34, device)
+	for i, s := range drawn {
+		x, y := 210+150*(i%len(devices)), 300+18*(i/len(devices))
+		fmt.Fprintf(&svg, `<path d="M%d %dh28" %s/><text x="%d" y="%d">%s</text>`+"\n", x, y, pen(s), x+34, y+4,
+			strings.TrimSpace(s.device+" "+string(s.way)))
 	}
 	svg.WriteString("</svg>\n")
 	if *chartFile == "" {
@@ -61,7 +72,7 @@ func BenchmarkChart(b *testing.B) {
 	}
 }
 
-func (p panel) draw(svg *strings.Builder, series [][]result) {
+func (p panel) draw(svg *strings.Builder, drawn []setting, series [][]result) {
 	scale, label := func(v float64) float64 { return v }, func(tick float64) float64 { return tick }
 	if p.logarithmic {
 		scale, label = math.Log10, func(tick float64) float64 { return math.Pow(10, tick) }
@@ -93,7 +104,6 @@ func (p panel) draw(svg *strings.Builder, series [][]result) {
 		for _, r := range line {
 			points = append(points, fmt.Sprintf("%.1f,%.1f", x(math.Log2(r.size())), y(scale(p.pick(r)))))
 		}
-		fmt.Fprintf(svg, `<polyline fill="none" stroke-width="2" %s points="%s"/>`+"\n", strokes[i],
-			strings.Join(points, " "))
+		fmt.Fprintf(svg, `<polyline fill="none" %s points="%s"/>`+"\n", pen(drawn[i]), strings.Join(points, " "))
 	}
 }

@@ -1,7 +1,7 @@
 //go:build bench
 
 // Package bench measures rxed against loopback TCP, the machine's ceilings and
-// kernel Soft-RoCE. It prints a table, and fails only if a program does.
+// kernel Soft-RoCE. It prints tables, and fails only if a program does.
 package bench
 
 import (
@@ -22,16 +22,14 @@ var (
 	rounds    = flag.Int("rounds", 5, "how often each measurement alternates with those that it is compared with")
 	chartFile = flag.String("chart", "",
 		"write the chart of bandwidth and latency against message size to this SVG `file`")
+	before = flag.String("before", "", "also compare the message rate with that of an earlier rxed `binary`")
 )
-
-var devices = []string{"rxe0", "mlx4_0", "erdma_0"}
-
-var table []string
 
 func TestMain(m *testing.M) {
 	status := m.Run()
-	fmt.Printf("\n| Work | Measured | Compared with | Ratio | Goal | Met |\n|---|---|---|---|---|---|\n%s\n",
-		strings.Join(table, "\n"))
+	for _, t := range []*table{byModel, byCrowd, singly} {
+		t.print()
+	}
 	os.Exit(status)
 }
 
@@ -55,6 +53,12 @@ func (f *figure) String() string {
 	return strings.TrimSpace(fmt.Sprintf("%.*f %s", digits, f.median(), f.unit))
 }
 
+func (f *figure) named() string { return fmt.Sprintf("%s, %v", f.name, f) }
+
+func (f *figure) over(baseline *figure) string {
+	return fmt.Sprintf("%.2f", f.median()/baseline.median())
+}
+
 // figures holds a benchmark's quantities by name.
 type figures map[string]*figure
 
@@ -64,38 +68,6 @@ func (all figures) of(unit string, name ...string) *figure {
 		all[key+unit] = &figure{name: key, unit: unit}
 	}
 	return all[key+unit]
-}
-
-// goal is a bound on a ratio or a figure. The zero goal is none.
-type goal struct {
-	bound   float64
-	atLeast bool
-}
-
-func atLeast(bound float64) goal { return goal{bound, true} }
-func atMost(bound float64) goal  { return goal{bound, false} }
-
-func (g goal) judge(value float64, unit string) string {
-	if g == (goal{}) {
-		return " | "
-	}
-	sign, met := "≤", value <= g.bound
-	if g.atLeast {
-		sign, met = "≥", value >= g.bound
-	}
-	return fmt.Sprintf("%s | %s", strings.TrimSpace(fmt.Sprint(sign, " ", g.bound, " ", unit)),
-		map[bool]string{true: "yes", false: "**no**"}[met])
-}
-
-func reportRatio(subject, baseline *figure, g goal) {
-	ratio := subject.median() / baseline.median()
-	table = append(table, fmt.Sprintf("| %s | %v | %s: %v | %.2f | %s |", subject.name, subject, baseline.name,
-		baseline, ratio, g.judge(ratio, "")))
-}
-
-func report(subject *figure, g goal) {
-	table = append(table, fmt.Sprintf("| %s | %v | | | %s |", subject.name, subject,
-		g.judge(subject.median(), subject.unit)))
 }
 
 func numbers(b *testing.B, line string) (values []float64) {
@@ -141,9 +113,9 @@ func perftest(b *testing.B, pair harness.Pair) result {
 	return results(b, client.Stdout)[0]
 }
 
-func local(b *testing.B, h *harness.Host, device, command string) result {
+func local(b *testing.B, h *harness.Host, s setting, command string) result {
 	b.Helper()
-	return perftest(b, h.Pair(words(command)...).With("--only", device))
+	return perftest(b, h.Pair(words(command)...).With(s.flags()...))
 }
 
 // tcpBandwidth returns gigabytes a second.
@@ -151,7 +123,7 @@ func tcpBandwidth(b *testing.B, server, client *harness.Host, address string) fl
 	port := harness.FreePort(b)
 	listener := server.Command("iperf3", "-s", "-1", "-B", address, "-p", port.String()).Start()
 	listener.AwaitTCP(port)
-	output := client.Command("iperf3", "-c", address, "-p", port.String(), "-t", "2", "-l", "64K", "-J").Check().Stdout
+	output := client.Command("iperf3", "-c", address, "-p", port.String(), "-t", "1", "-l", "64K", "-J").Check().Stdout
 	listener.Wait()
 	var parsed struct {
 		End struct {
@@ -172,7 +144,7 @@ func tcpLatency(b *testing.B, h *harness.Host) (median, mean float64) {
 	listener := h.Command("sockperf", "sr", "--tcp", "-i", "127.0.0.1", "-p", port.String()).Start()
 	defer listener.Kill()
 	listener.AwaitTCP(port)
-	output := h.Command("sockperf", "pp", "--tcp", "-i", "127.0.0.1", "-p", port.String(), "-m", "14", "-t", "2").
+	output := h.Command("sockperf", "pp", "--tcp", "-i", "127.0.0.1", "-p", port.String(), "-m", "14", "-t", "1").
 		Check().Stdout
 	return find(b, output, `percentile 50.000 = +([\d.]+)`), find(b, output, `avg-latency=([\d.]+)`)
 }

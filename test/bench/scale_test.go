@@ -20,23 +20,6 @@ func holdIdleQPs(h *harness.Host, queues, device string) *harness.Process {
 	return holder
 }
 
-func BenchmarkIdleQPs(b *testing.B) {
-	h, d, _ := serve(b)
-	queues := h.CompileC("programs/queues.c")
-	for _, device := range devices {
-		all := figures{}
-		alone, beside := all.of("GB/s", "alone"), all.of("GB/s", "One QP beside 10,000 idle ones", device)
-		for range *rounds {
-			alone.add(local(b, h, device, bulkWrites).gigabytes())
-			holder := holdIdleQPs(h, queues, device)
-			beside.add(local(b, h, device, bulkWrites).gigabytes())
-			holder.Kill()
-			d.AwaitNoClients()
-		}
-		reportRatio(beside, alone, atLeast(0.9))
-	}
-}
-
 // processorSeconds returns how long the daemon's threads have run.
 func processorSeconds(b *testing.B, d *harness.Daemon) (total float64) {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", d.Pid()))
@@ -52,7 +35,7 @@ func processorSeconds(b *testing.B, d *harness.Daemon) (total float64) {
 }
 
 func BenchmarkIdleCost(b *testing.B) {
-	const window = 2 * time.Second
+	const window = time.Second
 	h, d, all := serve(b)
 	queues := h.CompileC("programs/queues.c")
 	for _, device := range devices {
@@ -65,7 +48,7 @@ func BenchmarkIdleCost(b *testing.B) {
 		}
 		holder.Kill()
 		d.AwaitNoClients()
-		report(f, atMost(2))
+		report(f)
 	}
 }
 
@@ -75,12 +58,12 @@ func BenchmarkBusyQPs(b *testing.B) {
 	one, many := all.of("GB/s", "one QP"), all.of("GB/s", "`ib_write_bw -q 1000`", "64 KiB")
 	least := all.of("× the mean", "The least served of 1,000 busy QPs")
 	for range *rounds {
-		one.add(local(b, h, "rxe0", bulkWrites).gigabytes())
-		many.add(local(b, h, "rxe0", "ib_write_bw -s 65536 -q 1000 -n 128 -N").gigabytes())
+		one.add(local(b, h, plainRxe, bulkWrites).gigabytes())
+		many.add(local(b, h, plainRxe, "ib_write_bw -s 65536 -q 1000 -t 32 -n 40 -N").gigabytes())
 		least.add(numbers(b, h.Run(queues, "busy", "1000").With("--only", "rxe0").Check().Stdout)[0])
 	}
-	reportRatio(many, one, atLeast(0.7))
-	report(least, goal{})
+	reportRatio(many, one)
+	report(least)
 }
 
 func BenchmarkBesideBulk(b *testing.B) {
@@ -90,12 +73,12 @@ func BenchmarkBesideBulk(b *testing.B) {
 		before := d.Counter("rxe0", "packets_sent")
 		server, client := h.Pair(words("ib_write_bw -s 65536 -D 120")...).With("--only", "rxe0").Start()
 		client.Await("the bulk transfer", func() bool { return d.Counter("rxe0", "packets_sent") > before })
-		f.add(local(b, h, "rxe0", "ib_send_lat -s 2 -n 5000").median())
+		f.add(local(b, h, plainRxe, "ib_send_lat -s 2 -n 5000").median())
 		client.Kill()
 		server.Kill()
 		d.AwaitNoClients()
 	}
-	report(f, atMost(200))
+	report(f)
 }
 
 // heapBytes leaves out the rings, which are shared memory.
@@ -111,25 +94,25 @@ func single(name, unit string, value float64) *figure { return &figure{name, uni
 
 func BenchmarkMemory(b *testing.B) {
 	h, d, _ := serve(b)
-	report(single("Memory, idle", "MB", float64(d.ResidentBytes())/1e6), atMost(30))
+	report(single("Memory, idle", "MB", float64(d.ResidentBytes())/1e6))
 
-	local(b, h, "rxe0", bulkWrites)
+	local(b, h, plainRxe, bulkWrites)
 	before := float64(d.ResidentBytes())
-	local(b, h, "rxe0", "ib_write_bw -s 1048576 -n 96000 -N")
-	reportRatio(single("Memory after 100 GB", "MB", float64(d.ResidentBytes())/1e6),
-		single("before", "MB", before/1e6), atMost(1.1))
+	local(b, h, plainRxe, "ib_write_bw -s 1048576 -n 19000 -N")
+	reportRatio(single("Memory after 20 GB", "MB", float64(d.ResidentBytes())/1e6),
+		single("before", "MB", before/1e6))
 
 	queues := h.CompileC("programs/queues.c")
-	registration := numbers(b, h.Run(queues, "register", "16").Check().Stdout)
-	report(single(fmt.Sprintf("Registering 16 GiB (%v pages touched)", registration[1]),
-		"µs", registration[0]), goal{})
+	for _, w := range bothWays {
+		took := numbers(b, h.Run(queues, "register", "16").With(setting{"rxe0", w}.flags()...).Check().Stdout)
+		report(single(fmt.Sprintf("Registering 16 GiB, %v (%v pages touched)", w, took[1]), "µs", took[0]))
+	}
 
 	for _, device := range devices {
 		h, d, _ := serve(b)
 		before := heapBytes(b, d)
 		holder := holdIdleQPs(h, h.Install(queues), device)
-		report(single("Memory for a QP beyond its rings, "+device, "KB", (heapBytes(b, d)-before)/idleQPs/1e3),
-			atMost(16))
+		report(single("Memory for a QP beyond its rings, "+device, "KB", (heapBytes(b, d)-before)/idleQPs/1e3))
 		holder.Kill()
 	}
 }

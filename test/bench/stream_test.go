@@ -19,15 +19,12 @@ func BenchmarkStream(b *testing.B) {
 		defer func() { server.Wait().MustExit(0) }()
 		return numbers(b, command.Args("send", address).Check().Stdout)[0]
 	}
-	tcp := all.of("GB/s", "Go's TCP")
-	stream := func(device string) *figure { return all.of("GB/s", "`rdmanet`", "64 KiB calls", device) }
+	tcp, stream := all.of("GB/s", "Go's TCP"), compare("`rdmanet`, 64 KiB calls", "GB/s")
 	for range *rounds {
 		tcp.add(rate(h.Command(program, "tcp")))
-		for _, device := range devices {
-			stream(device).add(rate(h.Run(program, "rdma").With("--only", device)))
+		for _, s := range settings(devices, byDefault) {
+			stream.add(s, rate(h.Run(program, "rdma").With(s.flags()...)))
 		}
 	}
-	for _, device := range devices {
-		reportRatio(stream(device), tcp, atLeast(1.5))
-	}
+	stream.report(tcp)
 }

@@ -1,0 +1,75 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
+)
+
+// crowd is a program that times its steps among a number of objects, which is its last argument.
+type crowd struct {
+	name  string
+	argv  []string
+	usual int
+}
+
+// BenchmarkControl reports the step whose cost grows most when there are ten times as many objects.
+// Everything runs on one core, since a command's time otherwise depends most on where the daemon wakes.
+func BenchmarkControl(b *testing.B) {
+	h, d, _ := serve(b)
+	confine(h, d)
+	objects, burst := h.CompileC("programs/crowd.c"), h.CompileC("programs/burst.c")
+	suppressions := h.WriteFile("suppressions", []byte("memlock\n"))
+	for _, c := range []crowd{
+		{"QPs", []string{objects, "qps"}, 1000},
+		{"MRs", []string{objects, "mrs"}, 1000},
+		{"CQs", []string{objects, "cqs"}, 1000},
+		{"contexts", []string{objects, "contexts"}, 20},
+		{"unread events", []string{objects, "events"}, 1000},
+		{"connections at once", []string{burst}, 700},
+	} {
+		heading := fmt.Sprintf("%d and %d %s", c.usual, 10*c.usual, c.name)
+		byCrowd.addWays([]string{heading}, []way{byDefault, pinned, strict}, func(s setting) string {
+			command := h.Run("taskset", "-c", "0").Args(c.argv...).With(s.flags()...).With("--suppress", suppressions)
+			measure := func(count int) []step {
+				defer d.AwaitNoClients()
+				return steps(b, command.Args(fmt.Sprint(count)))
+			}
+			return steepest(measure(c.usual), measure(10*c.usual))
+		})
+	}
+}
+
+// confine keeps the daemon on the first core.
+func confine(h *harness.Host, d *harness.Daemon) {
+	h.Command("taskset", "-a", "-c", "-p", "0", fmt.Sprint(d.Pid())).Check()
+}
+
+// step is a line of a crowd's output.
+type step struct {
+	name         string
+	microseconds float64
+}
+
+func steps(b *testing.B, command harness.Command) (all []step) {
+	for line := range strings.Lines(command.Result().MustSucceed().Stdout) {
+		name, took, _ := strings.Cut(line, " ")
+		all = append(all, step{name, numbers(b, took)[0]})
+	}
+	return all
+}
+
+func steepest(few, many []step) string {
+	growth := func(i int) float64 { return many[i].microseconds / few[i].microseconds }
+	worst := 0
+	for i := range few {
+		if growth(i) > growth(worst) {
+			worst = i
+		}
+	}
+	return fmt.Sprintf("× %.2f (%s, %.0f µs)", growth(worst), many[worst].name, many[worst].microseconds)
+}
