@@ -25,13 +25,14 @@ are then explained in the daemon's log.`,
 		Args: cobra.NoArgs,
 	}
 	daemon := targetFlag(cmd)
-	only := onlyFlag(cmd)
+	only, pin := onlyFlag(cmd), pinFlag(cmd)
 	plain := cmd.Flags().Bool("plain", false, "print NAME=VALUE lines instead of shell commands")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		attachment, err := attachmentTo(daemon, *only)
 		if err != nil {
 			return err
 		}
+		attachment.Pin = *pin
 		for _, setting := range attachment.Settings(os.Getenv) {
 			name, value, _ := strings.Cut(setting, "=")
 			switch {

@@ -60,3 +60,7 @@ func (l *userList) Type() string   { return "stringArray" }
 func allowUserFlag(cmd *cobra.Command, list *[]int, usage string) {
 	cmd.Flags().Var((*userList)(list), "allow-user", usage)
 }
+
+func pinFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("pin", false, "move registered pages into memory that the daemon shares: faster, and as on a NIC")
+}

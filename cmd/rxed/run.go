@@ -19,6 +19,7 @@ import (
 type runOptions struct {
 	policy
 	private, quiet bool
+	pin            *bool
 	only           *[]string
 	devices        []string
 	allowUsers     []int
@@ -55,7 +56,7 @@ Mistakes in the use of RDMA are explained on standard error.`,
 	o.addFlags(cmd)
 	flags.BoolVar(&o.quiet, "quiet", false, "print no findings")
 	flags.StringVar(&o.report, "report", "", "write the findings and the traffic to `FILE` as JSON")
-	o.only = onlyFlag(cmd)
+	o.only, o.pin = onlyFlag(cmd), pinFlag(cmd)
 	deviceFlag(cmd, &o.devices)
 	allowUserFlag(cmd, &o.allowUsers,
 		"let the command's processes change to this `USER`; may repeat; implies --private")

@@ -18,6 +18,8 @@ type Attachment struct {
 	Socket, Sysfs, Shim string
 	// Token is empty outside a run.
 	Token string
+	// Pin makes the shim move registered memory into pages that the daemon shares.
+	Pin bool
 }
 
 // Settings returns the NAME=VALUE pairs that attach a process. They extend what getenv returns.
@@ -32,9 +34,14 @@ func (a Attachment) Settings(getenv func(string) string) []string {
 	if !strings.Contains(asan, anyOrder) {
 		asan = strings.TrimSuffix(anyOrder+":"+asan, ":")
 	}
+	pin := ""
+	if a.Pin {
+		pin = "1"
+	}
 	return []string{
 		proto.EnvSocket + "=" + a.Socket,
 		proto.EnvToken + "=" + a.Token,
+		proto.EnvPin + "=" + pin,
 		envSysfs + "=" + a.Sysfs,
 		"LD_PRELOAD=" + strings.Join(slices.Insert(preloads, 0, a.Shim), ":"),
 		"ASAN_OPTIONS=" + asan,

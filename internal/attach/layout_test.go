@@ -56,6 +56,13 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 		"BELL_ARMED": uintptr(proto.BellArmed), "POST_RECOVERED": uintptr(proto.PostRecovered),
 		"sizeof(struct refused_post)": unsafe.Sizeof(proto.RefusedPost{}),
 
+		"OP_PIN": uintptr(proto.OpPin), "OP_MOVED": uintptr(proto.OpMoved), "MAX_MOVES": proto.MaxMoves,
+		"MAX_PINNED_MAPPINGS": proto.MaxPinnedMappings, "MOVE_BACK_IN_USE": uintptr(proto.MoveBackInUse),
+		"OBSTACLE_FAILURE":     uintptr(proto.ObstacleFailure),
+		"AT(shared, moves)":    unsafe.Offsetof(proto.Shared{}.Moves),
+		"sizeof(struct moves)": unsafe.Sizeof(proto.Moves{}),
+		"AT(move, moved)":      unsafe.Offsetof(proto.Move{}.Moved),
+
 		"sizeof(struct request)": unsafe.Sizeof(request),
 		"AT(request, op)":        unsafe.Offsetof(request.Op),
 		"AT(request, arg)":       unsafe.Offsetof(request.Arg),
@@ -79,6 +86,7 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 	}
 	for name, text := range map[string]string{
 		"ENV_SOCKET": proto.EnvSocket, "ENV_TOKEN": proto.EnvToken, "ENV_SYSFS": envSysfs, "NODE_CM": proto.NodeCM,
+		"ENV_PIN": proto.EnvPin,
 	} {
 		equations[fmt.Sprintf("__builtin_strcmp(%s, %q)", name, text)] = "0"
 	}

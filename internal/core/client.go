@@ -186,6 +186,11 @@ func (c *Client) ForkedWithForkSupport() { c.objects.ForkedWithForkSupport() }
 // Refuse reports a failure that the host has found for the client, and returns it as a refusal.
 func (c *Client) Refuse(err error) error { return c.process.Refuse("", err) }
 
+// Note tells the client's run of something that the host has found, and that is no mistake.
+func (c *Client) Note(reason ib.Reason) {
+	c.core.report(ib.Finding{Severity: ib.SeverityNote, Owner: c.Owner(), Reason: reason})
+}
+
 // Exit destroys all that the client has made.
 func (c *Client) Exit() {
 	c.process.Exit()

@@ -44,6 +44,13 @@ type DriverData struct {
 	Response []byte
 	// ResponseAddr redirects Response, for a command that has no response of its own.
 	ResponseAddr uint64
+	// Rings is the client's own memory that the queue will use: its ring and its doorbell record.
+	Rings []memory.Range
+}
+
+// Uses adds to Rings.
+func (d *DriverData) Uses(addr uint64, size int) {
+	d.Rings = append(d.Rings, memory.Range{Addr: addr, Length: uint64(size)})
 }
 
 // Env is what a context may use of the daemon.

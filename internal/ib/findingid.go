@@ -88,6 +88,7 @@ const (
 	IDSmallCQ
 	IDUndrainedSRQ
 	IDForkSharedPage
+	IDNotPinned
 	IDNeedsPrivilege
 	IDBeyondLinux
 	IDIgnoredFilter
@@ -170,6 +171,7 @@ var findingNames = [numFindingIDs]string{
 	IDSmallCQ:        "small-cq",
 	IDUndrainedSRQ:   "undrained-srq",
 	IDForkSharedPage: "fork-shared-page",
+	IDNotPinned:      "not-pinned",
 	IDNeedsPrivilege: "needs-privilege",
 	IDBeyondLinux:    "beyond-linux",
 	IDIgnoredFilter:  "ignored-filter",

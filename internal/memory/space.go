@@ -16,6 +16,8 @@ var (
 type Span struct {
 	Addr uint64
 	Data []byte
+	// Pages, where it has the address, is used in place of what the client has mapped there.
+	Pages *Pages
 	// Last asks that the span be moved only after all before it, in this call and earlier ones.
 	Last bool
 }

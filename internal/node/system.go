@@ -33,6 +33,8 @@ type Memory interface {
 	CheckRange(addr, length uint64, write bool) error
 	// Mappings returns the mappings that cover a range, up to its first gap or as far as they are known.
 	Mappings(addr, length uint64) []memory.Mapping
+	// Pin says that the device uses a range, until the result is released. It is nil if the process pins nothing.
+	Pin(r memory.Range, use memory.Use) *memory.Pages
 }
 
 // Inode is the number by which a process names one of its open nodes.

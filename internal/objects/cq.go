@@ -7,6 +7,7 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/transport"
 )
@@ -82,6 +83,7 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 		Owner: c.Owner, Port: c.Device.Ports[0], Ring: cq.ring, Notify: cq.notify, Overrun: cq.overrun,
 	})
 	c.client.cqs.put(cq)
+	cq.pinRanges(memory.Ring, driver.Rings...)
 	c.noteCQDepth(r.Depth)
 	c.doorbells.AddCQ(cq.handle, cq)
 	return cq, nil
@@ -124,7 +126,11 @@ func (c *Context) ResizeCQ(handle abi.Handle, depth uint32, driver *device.Drive
 	}
 	c.engine.Quiesce(c.Owner)
 	c.noteCQDepth(depth)
-	return cq, cq.ring.Resize(depth, driver)
+	if err := cq.ring.Resize(depth, driver); err != nil {
+		return nil, err
+	}
+	cq.pinResized(driver.Rings)
+	return cq, nil
 }
 
 // ModerateCQ makes a CQ's events wait for more completions.

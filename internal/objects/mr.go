@@ -59,6 +59,7 @@ func (c *Context) RegisterMR(pdHandle abi.Handle, r Range, access ib.Access) (*M
 	c.client.mrs.put(mr)
 	pd.users[KindMR]++
 	c.countPinned(extent)
+	mr.pinExtent()
 	mr.watchPages()
 	return mr, nil
 }
@@ -102,6 +103,7 @@ func (c *Context) ReregisterMR(handle abi.Handle, change MRChange) (*MR, error) 
 	before := mr.transport.Access
 	mr.transport.Extent, mr.pd = extent, pd
 	if change.Range != nil || (before^extent.Access)&ib.OnDemand != 0 {
+		mr.pinExtent()
 		mr.watchPages()
 	} else {
 		c.checkAddedAccess(before, extent.Access)

@@ -10,6 +10,7 @@ import (
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -125,6 +126,7 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	}
 	qp := c.addQP(c.newEventSource(place, r.User), shared, uses)
 	qp.join(&r)
+	qp.pinRanges(memory.Ring, driver.Rings...)
 	return qp, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/node"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -88,6 +89,7 @@ func (c *Context) CreateSRQ(r SRQRequest, driver *device.DriverData) (*SRQ, erro
 	srq.transport.Number, srq.transport.Ring = spec.Number, srq.ring
 	c.engine.AddSRQ(&srq.transport)
 	c.client.srqs.put(srq)
+	srq.pinRanges(memory.Ring, driver.Rings...)
 	srq.uses.add(KindSRQ, +1)
 	return srq, nil
 }

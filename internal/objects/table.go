@@ -7,6 +7,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // object is what every object with a handle has.
@@ -14,6 +15,8 @@ type object struct {
 	context *Context
 	handle  abi.Handle
 	serial  uint32
+	// pages is the client's memory that the object has pinned.
+	pages []*memory.Pages
 }
 
 func (o *object) base() *object { return o }
@@ -73,6 +76,7 @@ func (t *table[T]) put(v T) {
 func (t *table[T]) remove(v T) {
 	var none T
 	o := v.base()
+	o.unpin()
 	t.slots[o.handle] = none
 	if uint32(o.handle) >= t.reserved {
 		t.free = append(t.free, o.handle)

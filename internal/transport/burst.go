@@ -65,7 +65,12 @@ func (b *burst) reserve(n int) []byte {
 // the payload: data, or the client's own bytes if the daemon has them mapped.
 func (b *burst) gather(space memory.Space, spans []memory.Span, data []byte, from source) []byte {
 	if len(spans) == len(b.spans)+1 {
-		if view := space.View(spans[len(b.spans)].Addr, len(data)); view != nil {
+		span := &spans[len(b.spans)]
+		view := span.Pages.View(span.Addr, len(data))
+		if span.Pages == nil {
+			view = space.View(span.Addr, len(data))
+		}
+		if view != nil {
 			b.spans = spans[:len(b.spans)]
 			return view
 		}

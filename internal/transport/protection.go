@@ -66,30 +66,30 @@ type denial struct {
 	reason    ib.Reason
 }
 
-// translate checks an access and returns its address in the process.
-func (p *protection) translate(a *access) (uint64, *denial) {
+// translate checks an access and returns its place in the process.
+func (p *protection) translate(a *access) (none memory.Place, _ *denial) {
 	r := p.keys.find(a.key)
 	switch {
 	case r == nil || r.key != a.key || r.WindowType != 0 && (r.parent == nil || !a.remote()):
-		return 0, &denial{ib.BadKey, p.keys.explain(a, r)}
+		return none, &denial{ib.BadKey, p.keys.explain(a, r)}
 	case r.Domain != a.domain:
-		return 0, &denial{ib.BadDomain, explainDomain(a, r)}
+		return none, &denial{ib.BadDomain, explainDomain(a, r)}
 	case r.binder != nil && r.binder != p:
 		reason := because(ib.IDWrongPD, "rkey %#x is a type 2 window that only QP %#x may use", a.key, r.binder.qpn)
-		return 0, &denial{ib.BadDomain, reason}
+		return none, &denial{ib.BadDomain, reason}
 	case r.Access&a.need != a.need:
 		reason := because(ib.IDNoAccess, "%s lacks %v, which the %v needs", a.keyName(), a.need&^r.Access, a.purpose)
-		return 0, &denial{ib.BadRights, reason.Hint("Add the flag where the memory is registered.")}
+		return none, &denial{ib.BadRights, reason.Hint("Add the flag where the memory is registered.")}
 	case r.Covers(a.addr, a.length):
-		addr := r.Addr + (a.addr - r.Start)
-		if pinner := r.pinner(); pinner.losses != nil {
+		addr, pinner := r.Addr+(a.addr-r.Start), r.pinner()
+		if pinner.losses != nil {
 			p.noticeLosses(a, pinner, addr)
 		}
-		return addr, nil
+		return memory.Place{Addr: addr, Pages: pinner.Pages}, nil
 	case a.addr+a.length < a.addr:
-		return 0, &denial{ib.BadWrap, explainBounds(a, r)}
+		return none, &denial{ib.BadWrap, explainBounds(a, r)}
 	}
-	return 0, &denial{ib.BadBounds, explainBounds(a, r)}
+	return none, &denial{ib.BadBounds, explainBounds(a, r)}
 }
 
 func explainDomain(a *access, r *Region) ib.Reason {
@@ -176,11 +176,11 @@ func (p *protection) appendSpans(spans []memory.Span, l sgList, offset uint64, d
 			continue
 		}
 		n := min(uint64(len(data)), uint64(sge.Length)-offset)
-		addr, denied := p.translate(&access{l.domain, sge.Addr + offset, n, sge.Key, l.need(), l.purpose})
+		place, denied := p.translate(&access{l.domain, sge.Addr + offset, n, sge.Key, l.need(), l.purpose})
 		if denied != nil {
 			return spans[:before], denied
 		}
-		spans = append(spans, memory.Span{Addr: addr, Data: data[:n]})
+		spans = append(spans, place.Span(0, data[:n]))
 		data, offset = data[n:], 0
 	}
 	return spans, nil

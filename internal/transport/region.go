@@ -33,7 +33,9 @@ type Extent struct {
 // Region is a memory region or a memory window.
 type Region struct {
 	Extent
-	key roce.Key
+	// Pages is what the host has pinned for a memory region, or nil.
+	Pages *memory.Pages
+	key   roce.Key
 	// WindowType is 0 for a memory region.
 	WindowType uint8
 	// parent is the region that a window is bound to, and binder belongs to the QP that bound one of type 2.

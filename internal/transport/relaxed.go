@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/internal/ib"
-	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -86,14 +85,14 @@ func (r *responder) queuePostponed() *refusal {
 	stores, packets := &r.shared.stores, r.postponed.packets
 	r.postponed.packets = nil
 	for _, w := range packets {
-		addr, denied := r.protection.translate(&w.target)
+		place, denied := r.protection.translate(&w.target)
 		if denied != nil && r.Type.Reliable() {
 			r.expected = w.psn
 			return accessError(denied)
 		}
 		if denied == nil {
 			stores.domain = r.Domain
-			span := memory.Span{Addr: addr, Data: w.data}
+			span := place.Span(0, w.data)
 			stores.add(append(stores.spans, span), origin{psn: w.psn, status: ib.Flushed, purpose: remoteWrite}, false)
 		}
 	}

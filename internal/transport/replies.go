@@ -110,12 +110,12 @@ func (q *replyQueue) fill(b *burst) (refused *refusal, at roce.PSN) {
 func (q *replyQueue) addPackets(b *burst, r *reply) *refusal {
 	var data []byte
 	if r.source.length > 0 {
-		addr, denied := q.protection.translate(&r.source)
+		place, denied := q.protection.translate(&r.source)
 		if denied != nil {
 			return accessError(denied)
 		}
 		data = b.reserve(min(b.room(q.mtu)*q.mtu, int(r.source.length)))
-		span := memory.Span{Addr: addr, Data: data}
+		span := place.Span(0, data)
 		data = b.gather(r.source.domain.Space, append(b.spans, span), data, source{packet: len(b.packets)})
 	}
 	for {

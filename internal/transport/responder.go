@@ -7,7 +7,6 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
-	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -309,7 +308,7 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 	}
 	if m.target.length > 0 {
 		// Each packet is checked, since the memory may have been deregistered after the first.
-		addr, denied := r.protection.translate(&m.target)
+		place, denied := r.protection.translate(&m.target)
 		switch {
 		case denied != nil && immediate && r.Type.Reliable():
 			return &refusal{roce.NakRemoteAccess, status, *denied}
@@ -318,7 +317,7 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 		case len(p.Payload) > 0:
 			postponed := r.watched && !immediate && r.postpone(p)
 			if !postponed {
-				span := memory.Span{Addr: addr + uint64(m.offset), Data: p.Payload}
+				span := place.Span(uint64(m.offset), p.Payload)
 				stores.add(append(stores.spans, span), origin{psn: p.PSN, status: status, purpose: remoteWrite},
 					p.Opcode.Last())
 			}

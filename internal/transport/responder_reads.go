@@ -3,7 +3,9 @@ package transport
 import (
 	"encoding/binary"
 	"slices"
+	"sync/atomic"
 
+	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -81,37 +83,38 @@ func (r *responder) checkFlush(p *roce.Packet, domain *Domain) *refusal {
 }
 
 // translateWord checks the eight bytes of an atomic operation.
-func (r *responder) translateWord(p *roce.Packet, domain *Domain, need ib.Access) (uint64, *refusal) {
+func (r *responder) translateWord(p *roce.Packet, domain *Domain, need ib.Access) (none memory.Place, _ *refusal) {
 	if refused := r.permit(need); refused != nil {
-		return 0, refused
+		return none, refused
 	}
-	addr, denied := r.protection.translate(&access{domain, p.VA, atomicSize, p.RKey, need, remoteAtomic})
+	place, denied := r.protection.translate(&access{domain, p.VA, atomicSize, p.RKey, need, remoteAtomic})
 	switch {
 	case denied != nil:
-		return 0, accessError(denied)
+		return none, accessError(denied)
 	case p.VA%atomicSize != 0:
-		return 0, invalidRequest(because(ib.IDMisaligned, "the atomic's address %#x is misaligned", p.VA).
+		return none, invalidRequest(because(ib.IDMisaligned, "the atomic's address %#x is misaligned", p.VA).
 			Hint("Use an address that is a multiple of 8."))
 	}
-	return addr, nil
+	return place, nil
 }
 
 func (r *responder) writeAtomically(p *roce.Packet, domain *Domain) *refusal {
 	if len(p.Payload) != atomicSize {
 		return invalidRequest(because(ib.IDBadPacket, "an atomic write carries %d bytes instead of 8", len(p.Payload)))
 	}
-	addr, refused := r.translateWord(p, domain, ib.RemoteWrite)
+	place, refused := r.translateWord(p, domain, ib.RemoteWrite)
 	if refused != nil {
 		return refused
 	}
-	stores, span := &r.shared.stores, memory.Span{Addr: addr, Data: p.Payload}
+	stores, span := &r.shared.stores, place.Span(0, p.Payload)
 	stores.add(append(stores.spans, span), origin{psn: p.PSN, status: ib.Flushed, purpose: remoteWrite}, true)
 	return r.commit()
 }
 
 // runAtomic is atomic among all QPs of the daemon, because one loop runs them.
+// On a pinned page it is atomic against the processor too.
 func (r *responder) runAtomic(p *roce.Packet, domain *Domain) (original uint64, refused *refusal) {
-	addr, refused := r.translateWord(p, domain, ib.RemoteAtomic)
+	place, refused := r.translateWord(p, domain, ib.RemoteAtomic)
 	if refused == nil {
 		refused = r.commit()
 	}
@@ -119,28 +122,51 @@ func (r *responder) runAtomic(p *roce.Packet, domain *Domain) (original uint64, 
 		return 0, refused
 	}
 	word, span := r.shared.word[:], r.shared.wordSpan[:]
-	span[0] = memory.Span{Addr: addr, Data: word, Last: true}
+	span[0] = place.Span(0, word)
+	span[0].Last = true
 	_, err := domain.Space.Read(span)
 	original = binary.NativeEndian.Uint64(word)
-	value := original
-	switch {
-	case p.Opcode.Operation() == roce.FetchAdd:
-		value += p.SwapAdd
-	case original == p.Compare:
-		value = p.SwapAdd
-	}
-	if err == nil && value != original {
+	if value := atomicValue(p, original); err == nil && value != original {
 		binary.NativeEndian.PutUint64(word, value)
 		if r.watched {
 			r.watch.storing(domain, span[0], remoteAtomic)
 		}
-		_, err = domain.Space.Write(span)
+		if pinned := place.Pages.View(place.Addr, atomicSize); pinned != nil && place.Addr%atomicSize == 0 {
+			original = runOnProcessor(p, abi.At[atomic.Uint64](pinned, 0))
+		} else {
+			_, err = domain.Space.Write(span)
+		}
 	}
 	if err != nil {
 		return 0, refuse(roce.NakRemoteOperation, ib.Success, memoryFailure(err))
 	}
 	r.results.keep(atomicResult{p.PSN, original}, int(r.attr.MaxDestReads))
 	return original, nil
+}
+
+// atomicValue returns what an atomic operation leaves in a word.
+func atomicValue(p *roce.Packet, original uint64) uint64 {
+	switch {
+	case p.Opcode.Operation() == roce.FetchAdd:
+		return original + p.SwapAdd
+	case original == p.Compare:
+		return p.SwapAdd
+	}
+	return original
+}
+
+// runOnProcessor carries out an atomic operation on a word that the client's threads may be changing.
+func runOnProcessor(p *roce.Packet, word *atomic.Uint64) (original uint64) {
+	if p.Opcode.Operation() == roce.FetchAdd {
+		return word.Add(p.SwapAdd) - p.SwapAdd
+	}
+	// Go does not say what a failed swap found. A client can make this go round only by winning a race each time.
+	for !word.CompareAndSwap(p.Compare, p.SwapAdd) {
+		if found := word.Load(); found != p.Compare {
+			return found
+		}
+	}
+	return p.Compare
 }
 
 // takeDuplicate answers a request that has been carried out, without changing memory again.

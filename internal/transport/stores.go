@@ -47,7 +47,7 @@ func (b *storeBatch) add(spans []memory.Span, from origin, last bool) {
 		if word > end.Addr {
 			tail := end.Data[word-end.Addr:]
 			end.Data = end.Data[:word-end.Addr]
-			spans = append(spans, memory.Span{Addr: word, Data: tail})
+			spans = append(spans, memory.Span{Addr: word, Data: tail, Pages: end.Pages})
 		}
 		spans[len(spans)-1].Last = true
 	}

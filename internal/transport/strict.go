@@ -229,16 +229,15 @@ func (s *Strict) checksum(b *postedBuffer) (sum uint32, err error) {
 			continue
 		}
 		look := access{domain: domain, key: sge.Key, addr: sge.Addr, length: length, purpose: auditedBuffer}
-		addr, denied := b.qp.protection.translate(&look)
+		place, denied := b.qp.protection.translate(&look)
 		if denied != nil {
 			return 0, errDeregistered
 		}
-		b.ranges = append(b.ranges, addressRange{addr, addr + length})
+		b.ranges = append(b.ranges, addressRange{place.Addr, place.Addr + length})
 		front := min(length, summedBytes)
 		back := min(length-front, summedBytes)
 		s.scratch = slices.Grow(s.scratch[:0], int(front+back))[:front+back]
-		ends := []memory.Span{{Addr: addr, Data: s.scratch[:front]},
-			{Addr: addr + length - back, Data: s.scratch[front:]}}
+		ends := []memory.Span{place.Span(0, s.scratch[:front]), place.Span(length-back, s.scratch[front:])}
 		if _, err := domain.Space.Read(ends); err != nil {
 			return 0, err
 		}

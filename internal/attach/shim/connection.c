@@ -210,6 +210,7 @@ static int call(const struct message *m, struct answer *a, bool *out_of_fds)
 		explain_failed_dial(error, a);
 		return error;
 	}
+	carry_out_moves();
 	int socket = connection.lost ? -1 : own_fd(OWN_SOCKET);
 	error = socket < 0 ? ECONNRESET : exchange(socket, m, a, &late);
 	unlock_connection();
@@ -236,6 +237,18 @@ __attribute__((noinline)) static int call_with_stack(struct message m, struct an
 	return call(&m, a, out_of_fds);
 }
 
+/* Kept out of line, so that only a process that pins pays for its stack. */
+__attribute__((noinline)) void finish_moves(void)
+{
+	/* Stops short of the moves of other threads' requests, which may never end. */
+	struct moves *list = listed_moves();
+	for (bool more = true, out_of_fds; list && more && moves_waiting() && connected();) {
+		struct answer a;
+		more = list->more;
+		more &= call(&(struct message){.request.op = OP_MOVED}, &a, &out_of_fds) == 0;
+	}
+}
+
 int call_daemon(const struct message *m, struct answer *a)
 {
 	int saved = errno;
@@ -243,6 +256,8 @@ int call_daemon(const struct message *m, struct answer *a)
 	int error = strict() && !m->stack ? call_with_stack(*m, a, &out_of_fds) : call(m, a, &out_of_fds);
 	if (out_of_fds)
 		report_limit(EMFILE);
+	if (moves_waiting())
+		finish_moves();
 	errno = saved;
 	return error;
 }
@@ -336,6 +351,12 @@ uint64_t last_pin(void)
 	return shared ? shared->last_pin : 0;
 }
 
+struct moves *listed_moves(void)
+{
+	struct shared *shared = connection.shared;
+	return shared ? &shared->moves : NULL;
+}
+
 /* The daemon learns that a process has run exec from its socket closing, so a child must not keep it. */
 static void after_fork_in_child(void)
 {
@@ -352,4 +373,4 @@ static void after_fork_in_child(void)
 	errno = saved;
 }
 
-__attribute__((constructor)) static void watch_forks(void) { at_fork(NULL, after_fork_in_child); }
+__attribute__((constructor)) static void watch_forks(void) { at_fork(NULL, NULL, after_fork_in_child); }

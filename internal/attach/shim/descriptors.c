@@ -11,11 +11,11 @@
 #include <time.h>
 
 /* Changed under the lock. */
-static atomic_int numbers[OWN_FDS] = {-1, -1};
+static atomic_int numbers[OWN_FDS] = {[0 ... OWN_FDS - 1] = -1};
 static atomic_int borrowers;
 
 /* The mark is the signal for O_ASYNC, which is never on. libc keeps 32 and 33 to itself, so no program names them. */
-static long mark(enum own_fd which) { return 32 + which; }
+static long mark(enum own_fd which) { return 32 + which % 2; }
 
 int own_fd(enum own_fd which)
 {
@@ -65,6 +65,8 @@ static int duplicate_high(int fd)
 
 int adopt_fd(enum own_fd which, int fd)
 {
+	if (fd < 0)
+		return EBADF;
 	if (syscall(SYS_fcntl, fd, F_SETSIG, mark(which)) != 0) {
 		int error = errno;
 		raw_close(fd);

@@ -51,7 +51,7 @@ static int open_in(const char *folder, const char *name, int flags)
 }
 
 /* A thread's maps file stops working when the thread ends. The process's is empty if the main thread had ended. */
-static int open_maps(void)
+int open_maps(void)
 {
 	char first;
 	int fd = open_in("/proc/self", "maps", O_RDONLY);

@@ -95,6 +95,7 @@ static int replace_context(struct opened *o)
 		close_passed_fds(&a);
 		return EPROTO;
 	}
+	start_pinning();
 	remap_device_pages(o->context->cmd_fd, a.fds[0]);
 	replace_fd(o->context->async_fd, a.fds[1]);
 	replace_fd(o->context->cmd_fd, a.fds[0]);

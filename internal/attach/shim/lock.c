@@ -15,6 +15,9 @@ static atomic_int state;
 
 /* The signal mask of the thread that holds the lock. */
 static uint64_t saved_signals;
+static _Thread_local bool holding;
+
+bool holds_connection_lock(void) { return holding; }
 
 static void restore_signals(uint64_t mask) { syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask)); }
 
@@ -27,6 +30,7 @@ void lock_connection(void)
 		syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, &before, sizeof(all));
 		if (atomic_compare_exchange_strong(&state, &seen, taken) || atomic_exchange(&state, CONTENDED) == UNLOCKED) {
 			saved_signals = before;
+			holding = true;
 			return;
 		}
 		restore_signals(before);
@@ -39,6 +43,7 @@ void lock_connection(void)
 void unlock_connection(void)
 {
 	uint64_t before = saved_signals;
+	holding = false;
 	if (atomic_exchange(&state, UNLOCKED) == CONTENDED)
 		syscall(SYS_futex, &state, FUTEX_WAKE_PRIVATE, 1);
 	restore_signals(before);

@@ -70,6 +70,7 @@ int open_node(const char *node, int flags)
 	int error = call_daemon(&(struct message){.request.op = OP_OPEN, .payload = name, .length = length}, &a);
 	if (error || a.fd_count != 1)
 		return fail(error ? error : EPROTO);
+	start_pinning();
 	int fd = a.fds[0];
 	if (!(flags & O_CLOEXEC))
 		syscall(SYS_fcntl, fd, F_SETFD, 0L);

@@ -10,8 +10,6 @@
 
 #include <sys/mman.h>
 
-enum { ADVICE_DONTNEED_LOCKED = 24, REMAP_DONTUNMAP = 4 };
-
 /* Keeps a report from causing another. */
 static _Thread_local bool reporting;
 
@@ -26,8 +24,6 @@ __attribute__((noinline)) static void report(enum page_loss how, uintptr_t start
 	call_daemon(&m, &a);
 	reporting = false;
 }
-
-static uintptr_t page_up(uintptr_t n) { return (n + getpagesize() - 1) & -(uintptr_t)getpagesize(); }
 
 /* Where each function's entry led before, if another library had redirected it. */
 static __typeof__(&munmap) their_munmap;
@@ -128,10 +124,8 @@ void watch_pages(void)
 	if (atomic_exchange(&started, true))
 		return;
 	int saved = errno;
-	void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
-	/* A program may have a copy of the variable, which is then the one in use. musl has none, and is left alone. */
-	current_break = dlsym(RTLD_DEFAULT, "__curbrk");
-	if (libc && current_break) {
+	void *libc = find_glibc(&current_break);
+	if (libc) {
 		redirect(dlsym(libc, "munmap"), watched_munmap, (void **)&their_munmap);
 		redirect(dlsym(libc, "mmap"), watched_mmap, (void **)&their_mmap);
 		redirect(dlsym(libc, "mremap"), watched_mremap, (void **)&their_mremap);
@@ -142,7 +136,7 @@ void watch_pages(void)
 	/* ibv_fork_init cannot follow a registration, so this answer is final. With netlink it is always "unneeded". */
 	int (*fork_status)(void) = dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized");
 	if (fork_status && without_netlink(fork_status) == FORK_ENABLED)
-		at_fork(before_fork, NULL);
+		at_fork(before_fork, NULL, NULL);
 	while (dlerror())
 		continue;
 	errno = saved;

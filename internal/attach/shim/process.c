@@ -99,12 +99,12 @@ typedef void fork_handler(void);
 extern int __register_atfork(fork_handler *, fork_handler *, fork_handler *, void *library) __attribute__((weak));
 extern int pthread_atfork(fork_handler *, fork_handler *, fork_handler *) __attribute__((weak));
 
-void at_fork(fork_handler *prepare, fork_handler *child)
+void at_fork(fork_handler *prepare, fork_handler *parent, fork_handler *child)
 {
 	if (__register_atfork)
-		__register_atfork(prepare, NULL, child, NULL);
+		__register_atfork(prepare, parent, child, NULL);
 	else
-		pthread_atfork(prepare, NULL, child);
+		pthread_atfork(prepare, parent, child);
 }
 
 uint64_t soft_limit(int resource)

@@ -7,6 +7,7 @@
 #define ENV_SOCKET "RXED_SOCKET"
 #define ENV_TOKEN "RXED_TOKEN"
 #define ENV_SYSFS "RXED_SYSFS"
+#define ENV_PIN "RXED_PIN"
 #define SHIM_PREFIX "rxed-shim-"
 #define NODE_CM "rdma_cm"
 
@@ -31,6 +32,8 @@ enum op {
 	OP_INHERIT,
 	OP_NETLINK,
 	OP_SYNC_CLOCK,
+	OP_PIN,
+	OP_MOVED,
 };
 
 struct request {
@@ -86,11 +89,28 @@ struct inheritance {
 	char device[64];
 };
 
+enum { MAX_MOVES = 256, MAX_PINNED_MAPPINGS = 8192 };
+enum move_kind { MOVE_IN, MOVE_BACK, MOVE_BACK_IN_USE };
+enum obstacle { OBSTACLE_NONE, OBSTACLE_MAPPINGS, OBSTACLE_UNSUPPORTED, OBSTACLE_FILE_LIMIT, OBSTACLE_FAILURE };
+
+struct move {
+	uint64_t addr, length, offset;
+	uint32_t kind;
+	_Atomic uint32_t obstacle;
+	_Atomic uint64_t moved;
+};
+
+struct moves {
+	_Atomic uint32_t count, done, more;
+	struct move moves[MAX_MOVES];
+};
+
 struct shared {
 	struct bell bell;
 	_Atomic uint32_t event_epoch;
 	_Atomic uint64_t last_pin;
 	_Atomic uint32_t strict;
+	struct moves moves;
 	struct handle_counts handles;
 };
 

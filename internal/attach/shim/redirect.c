@@ -46,14 +46,25 @@ static void *jump_target(const uint8_t *entry)
 	return by_rax || by_r11 ? (void *)word_at(code + 2) : NULL;
 }
 
+long kernel_call(long number, long a, long b, long c, long d, long e, long f)
+{
+	register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+	__asm__ volatile("syscall"
+			 : "+a"(number)
+			 : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+			 : "rcx", "r11", "memory");
+	return number;
+}
+
 #elif defined(__aarch64__)
+
+enum { B = 0x14000000, REACH = 1 << 27 };
 
 /* The length of a "bti c", which must stay. */
 static size_t landing_pad(const uint8_t *code) { return (uint32_t)word_at(code) == 0xd503245f ? 4 : 0; }
 
 static bool make_jump(const uint8_t *entry, const uint8_t *to, struct patch *patch)
 {
-	enum { B = 0x14000000, REACH = 1 << 27 };
 	size_t pad = landing_pad(entry);
 	int64_t distance = to - (entry + pad);
 	uint64_t jump = B | (uint64_t)(distance & (2 * REACH - 1)) >> 2;
@@ -62,11 +73,20 @@ static bool make_jump(const uint8_t *entry, const uint8_t *to, struct patch *pat
 	return -REACH <= distance && distance < REACH && (uintptr_t)entry % sizeof(patch->word) == 0;
 }
 
-/* Other libraries' jumps are not known here, so their functions are left to them. */
+/* Knows only "b TARGET", which is ours. Other libraries' functions are left to them. */
 static void *jump_target(const uint8_t *entry)
 {
-	(void)entry;
-	return NULL;
+	const uint8_t *code = entry + landing_pad(entry);
+	uint32_t instruction = word_at(code);
+	return instruction >> 26 == B >> 26 ? (void *)(code + ((int32_t)(instruction << 6) >> 4)) : NULL;
+}
+
+long kernel_call(long number, long a, long b, long c, long d, long e, long f)
+{
+	register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
+	register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = f;
+	__asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+	return x0;
 }
 
 #else
@@ -100,6 +120,8 @@ void redirect(void *function, void *replacement, void **previous)
 		return;
 	/* What else has changed it, such as a debugger's breakpoint, must not be lost. */
 	if (!is_as_in_file(entry)) {
+		if (!previous)
+			return;
 		*previous = jump_target(entry);
 		if (!*previous)
 			return;
@@ -109,4 +131,11 @@ void redirect(void *function, void *replacement, void **previous)
 	__atomic_store_n((uint64_t *)(entry + patch.offset), patch.word, __ATOMIC_SEQ_CST);
 	__builtin___clear_cache((char *)entry, (char *)entry + ENTRY_BYTES);
 	protect(entry, PROT_READ | PROT_EXEC);
+}
+
+void *find_glibc(void ***current_break)
+{
+	/* A program may have a copy of the variable, which is then the one in use. musl has none, and is left alone. */
+	*current_break = dlsym(RTLD_DEFAULT, "__curbrk");
+	return *current_break ? dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }

@@ -4,8 +4,8 @@
  * wraps a few of libibverbs' functions (verbs.c).
  *
  * It is loaded into every process of a run, so it starts no thread, and opens and
- * maps nothing until a device is touched. It is linked without libc, which leaves
- * its references unversioned: one build serves older glibcs and musl too.
+ * maps nothing until a device is touched, except under --pin. It is linked without libc,
+ * which leaves its references unversioned: one build serves older glibcs and musl too.
  */
 #pragma once
 
@@ -48,8 +48,8 @@ static inline bool attached(void) { return settings()->socket[0] && settings()->
 void complain(const char *first, ...) __attribute__((sentinel));
 /* Lets the daemon reach our memory under Yama. */
 void allow_tracer(pid_t daemon);
-/* pthread_atfork, which glibc's shared library lacks. Either handler may be NULL. */
-void at_fork(void (*prepare)(void), void (*child)(void));
+/* pthread_atfork, which glibc's shared library lacks. Any handler may be NULL. */
+void at_fork(void (*prepare)(void), void (*parent)(void), void (*child)(void));
 /* Returns the soft limit on a resource, such as RLIMIT_NOFILE. */
 uint64_t soft_limit(int resource);
 
@@ -80,6 +80,11 @@ int raw_open(const char *path, int flags);
 /* Joins the strings, up to a NULL. Returns false if they had to be cut short. */
 bool join(char *out, size_t size, ...) __attribute__((sentinel));
 
+/* Older headers lack these. */
+enum { ADVICE_DONTNEED_LOCKED = 24, REMAP_DONTUNMAP = 4 };
+
+static inline uintptr_t page_up(uintptr_t n) { return (n + getpagesize() - 1) & -(uintptr_t)getpagesize(); }
+
 static inline int fail(int error)
 {
 	errno = error;
@@ -90,6 +95,7 @@ static inline int fail(int error)
 
 void lock_connection(void);
 void unlock_connection(void);
+bool holds_connection_lock(void);
 /* For a forked child, in which the holder does not exist. */
 void reset_connection_lock(void);
 
@@ -123,10 +129,11 @@ void close_passed_fds(struct answer *answer);
 int send_greeting(int socket);
 /* For a forked child, which does not inherit the guard page. */
 void forget_guard(void);
+int open_maps(void);
 
 /* descriptors.c: the shim's own descriptors, which live among the program's. */
 
-enum own_fd { OWN_SOCKET, OWN_WAKE, OWN_FDS };
+enum own_fd { OWN_SOCKET, OWN_WAKE, OWN_PIN_FILE, OWN_MAPS, OWN_PAGEMAP, OWN_BARRIER, OWN_FDS };
 
 /* Takes over a descriptor. Needs the lock. Returns 0 or an errno. */
 int adopt_fd(enum own_fd which, int fd);
@@ -161,6 +168,18 @@ bool is_publishing(uint32_t place);
 /* These return the shared words of those names, or 0 without a connection. */
 uint32_t event_epoch(void);
 uint64_t last_pin(void);
+/* NULL without a connection. */
+struct moves *listed_moves(void);
+/* Sees to it that the moves in that list are made, and that the daemon knows. */
+void finish_moves(void);
+
+/* pin.c: --pin. */
+
+/* Follows the opening of a node. */
+void start_pinning(void);
+bool moves_waiting(void);
+/* Comes before each request. Needs the lock. */
+void carry_out_moves(void);
 
 /* stack.c: the calls under way in this thread. */
 
@@ -180,8 +199,15 @@ void watch_pages(void);
 
 /* redirect.c: hooks that libc's own calls meet too. */
 
-/* Does nothing where it cannot be done safely. Sets *previous if the function jumped elsewhere already. */
+/*
+ * Does nothing where it cannot be done safely. If the function jumps elsewhere already,
+ * it sets *previous, or does nothing if previous is NULL.
+ */
 void redirect(void *function, void *replacement, void **previous);
+/* Returns the handle of glibc and finds its record of the end of the heap, or returns NULL. */
+void *find_glibc(void ***current_break);
+/* A system call that passes by even a redirected syscall(). It returns a negative errno on failure. */
+long kernel_call(long number, long a, long b, long c, long d, long e, long f);
 
 /* nodes.c: descriptors that stand for device nodes. */
 

@@ -56,6 +56,7 @@ type Shared struct {
 	LastPin atomic.Uint64
 	// Strict asks for a stack with each request; see [StackShift].
 	Strict atomic.Bool
+	Moves  Moves
 	// Handles is up to date whenever the process has no request under way. A forked child keeps it for [OpInherit].
 	Handles HandleCounts
 }
@@ -144,6 +145,10 @@ const (
 	OpNetlink
 	// OpSyncClock brings the clock that the provider of File has mapped up to date.
 	OpSyncClock
+	// OpPin asks that the process's regions and rings be pinned. The reply carries its pin file; see [Moves].
+	OpPin
+	// OpMoved follows [Moves] that no other request does.
+	OpMoved
 )
 
 // Request starts every message to the daemon. The payload follows.

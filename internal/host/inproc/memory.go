@@ -102,6 +102,9 @@ func (*space) View(uint64, int) []byte { return nil }
 // Mappings knows none: the memory is Go's.
 func (*space) Mappings(uint64, uint64) []memory.Mapping { return nil }
 
+// Pin implements [node.Memory]: Go's memory is shared as it is.
+func (*space) Pin(memory.Range, memory.Use) *memory.Pages { return nil }
+
 func (s *space) CheckRange(addr, length uint64, _ bool) error {
 	if length > math.MaxInt || s.segments.view(addr, int(length)) == nil {
 		return ib.Refuse(syscall.EFAULT, "the range %#x..%#x is not mapped", addr, addr+length).

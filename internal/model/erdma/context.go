@@ -98,5 +98,7 @@ func (c *context) adopt(data *device.DriverData, size uint32) (abi.ErdmaCreateQu
 		return at, ib.Refuse(syscall.EFAULT, "the queue's doorbell record at %#x cannot be written: %v",
 			at.RecordAddr, err)
 	}
+	data.Uses(at.BufferAddr, int(size))
+	data.Uses(at.RecordAddr, erdmaring.RecordSize)
 	return at, nil
 }

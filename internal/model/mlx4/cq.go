@@ -73,8 +73,14 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 	}
 	q.publisher = nic.NewPublisher(c.dma, ringAt(request.BufAddr, q.ring.Shape), q.ring.OwnerOffset())
 	q.startEvents(spec)
+	q.declareMemory(data)
 	data.Response = abi.Bytes(&abi.Mlx4NumberResp{Number: spec.Number})
 	return q, nil
+}
+
+func (q *completionQueue) declareMemory(data *device.DriverData) {
+	data.Uses(q.publisher.Base, q.ring.Size())
+	data.Uses(q.record, mlx4ring.CompletionRecordSize)
 }
 
 // adoptRing checks a new ring, and makes it look empty.
@@ -170,6 +176,7 @@ func (q *completionQueue) Resize(depth uint32, data *device.DriverData) error {
 	q.readArm()
 	q.events.Shift()
 	q.fireNow()
+	q.declareMemory(data)
 	return nil
 }
 

@@ -35,10 +35,12 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 		if err := c.checkRecord(request.DBAddr, mlx4ring.ReceiveRecordSize); err != nil {
 			return nil, err
 		}
+		data.Uses(request.DBAddr, mlx4ring.ReceiveRecordSize)
 	}
 	if err := c.checkBuffer(request.BufAddr, sends.Size()+receives.Size()); err != nil {
 		return nil, err
 	}
+	data.Uses(request.BufAddr, sends.Size()+receives.Size())
 
 	sendOffset, receiveOffset := mlx4ring.Offsets(sends, receives)
 	qp := &queuePair{context: c, qpn: spec.QPN, capacities: sends.SendCapacities(spec.Type)}

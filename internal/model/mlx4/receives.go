@@ -115,6 +115,8 @@ func (c *context) CreateSRQ(spec device.SRQSpec, data *device.DriverData) (devic
 	if err != nil {
 		return nil, err
 	}
+	data.Uses(request.BufAddr, shape.Size())
+	data.Uses(request.DBAddr, mlx4ring.ReceiveRecordSize)
 	data.Response = abi.Bytes(&abi.Mlx4NumberResp{Number: uint32(spec.Number)})
 	ring := c.newReceives(ringAt(request.BufAddr, shape), request.DBAddr, shape.Count-1)
 	return &sharedQueue{receives: ring, shape: shape, sges: spec.SGEs}, nil

@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-// envMode names the variable that makes every "rxed run" of a test harsher: "strict" or "unlucky".
+// envMode names the variable that makes every "rxed run" of a test harsher: "strict", "unlucky" or "pin".
 const envMode = "RXED_TEST_MODE"
 
 //go:embed testdata/known.txt
@@ -20,12 +20,14 @@ func (h *Host) modeFlags() []string {
 	switch mode := os.Getenv(envMode); mode {
 	case "":
 		return nil
+	case "pin":
+		return []string{"--pin"}
 	case "strict":
 		harsher = "--strict"
 	case "unlucky":
 		harsher = "--fault=unlucky"
 	default:
-		h.t.Fatalf("%s is %q, and must be strict or unlucky", envMode, mode)
+		h.t.Fatalf("%s is %q, and must be strict, unlucky or pin", envMode, mode)
 	}
 	return []string{harsher, "--quiet", "--fail-on=error", "--suppress=" + h.WriteFile("known-mistakes", knownMistakes)}
 }

@@ -43,17 +43,9 @@ type Arena struct {
 
 // NewArena returns an empty arena. Its first block will be at offset 0.
 func NewArena(name string, quota *Quota) (*Arena, error) {
-	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	fd, err := newSealedFile(name, 0, 0)
 	if err != nil {
-		return nil, limits.Explain(limits.Daemon, fmt.Errorf("create shared memory: %w", err), 0)
-	}
-	if err := limits.CheckDescriptor(fd); err != nil {
-		_ = unix.Close(fd)
 		return nil, err
-	}
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL); err != nil {
-		_ = unix.Close(fd)
-		return nil, fmt.Errorf("seal shared memory: %w", err)
 	}
 	return &Arena{fd: fd, quota: quota}, nil
 }

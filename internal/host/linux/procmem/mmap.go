@@ -1,6 +1,7 @@
 package procmem
 
 import (
+	"fmt"
 	"sync/atomic"
 	"unsafe"
 
@@ -14,6 +15,27 @@ const largeBytes = 4 << 20
 
 // mapped counts the mappings made for clients. The kernel's limit is on the process, however many daemons it holds.
 var mapped atomic.Int64
+
+// newSealedFile makes a memfd that cannot shrink, and can get no seals but the given ones.
+func newSealedFile(name string, size int64, seals int) (int, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return -1, limits.Explain(limits.Daemon, fmt.Errorf("create shared memory: %w", err), 0)
+	}
+	if err := limits.CheckDescriptor(fd); err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	err = unix.Ftruncate(fd, size)
+	if err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return -1, limits.Explain(limits.Daemon, fmt.Errorf("seal shared memory: %w", err), 0)
+	}
+	return fd, nil
+}
 
 // mapShared avoids [unix.Mmap], which would wait for a slow [unix.Munmap] in another goroutine.
 func mapShared(fd int, offset int64, size int) ([]byte, error) {

@@ -53,7 +53,9 @@ type Process struct {
 
 	shared      []sharedRange
 	sharedBytes uint64
-	fenceWord   atomic.Uint32
+	// pins is nil unless the process has asked for them.
+	pins      *pins
+	fenceWord atomic.Uint32
 }
 
 // NewProcess takes over the files, unless it fails.
@@ -104,6 +106,10 @@ func (p *Process) Forget() { p.gone = true }
 // Close forgets the process and releases what reached it.
 func (p *Process) Close() {
 	p.Forget()
+	if p.pins != nil {
+		p.pins.file.close()
+		p.pins = nil
+	}
 	shared := p.shared
 	release(int(p.sharedBytes), func() {
 		for _, r := range shared {
@@ -153,7 +159,11 @@ func (p *Process) move(spans []memory.Span, d direction) (done int, err error) {
 			continue
 		}
 		var n int
-		n, err = p.movePrivate(spans[done:done+p.privateRun(spans[done:])], d)
+		if partlyPinned(&spans[done]) {
+			n, err = p.moveInParts(spans[done], d)
+		} else {
+			n, err = p.movePrivate(spans[done:done+p.privateRun(spans[done:])], d)
+		}
 		done += n
 	}
 	if errors.Is(err, memory.ErrGone) {
@@ -168,11 +178,12 @@ func (p *Process) move(spans []memory.Span, d direction) (done int, err error) {
 // privateRun returns how many spans, from the first, one system call can take. A fence comes before each call.
 func (p *Process) privateRun(spans []memory.Span) int {
 	spans = spans[:min(len(spans), maxSpans)]
-	if len(p.shared) == 0 && stronglyOrdered {
+	if len(p.shared) == 0 && p.pins == nil && stronglyOrdered {
 		return len(spans)
 	}
 	n := 1
-	for n < len(spans) && p.View(spans[n].Addr, len(spans[n].Data)) == nil && (stronglyOrdered || !spans[n].Last) {
+	for n < len(spans) && p.viewSpan(&spans[n]) == nil && !partlyPinned(&spans[n]) &&
+		(stronglyOrdered || !spans[n].Last) {
 		n++
 	}
 	return n

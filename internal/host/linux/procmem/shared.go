@@ -76,7 +76,12 @@ func (p *Process) Unshare(addr uint64) error {
 
 // View implements [memory.Space].
 func (p *Process) View(addr uint64, length int) []byte {
-	if len(p.shared) == 0 || p.gone {
+	switch {
+	case p.gone:
+		return nil
+	case len(p.shared) == 0 && p.pins != nil:
+		return p.pins.viewRing(addr, length)
+	case len(p.shared) == 0:
 		return nil
 	}
 	i := p.after(addr)
@@ -86,8 +91,43 @@ func (p *Process) View(addr uint64, length int) []byte {
 	return p.shared[i].bytes[addr-p.shared[i].addr:][:length]
 }
 
+func (p *Process) viewSpan(s *memory.Span) []byte {
+	if s.Pages != nil {
+		return s.Pages.View(s.Addr, len(s.Data))
+	}
+	return p.View(s.Addr, len(s.Data))
+}
+
+func partlyPinned(s *memory.Span) bool {
+	run := s.Pages.From(s.Addr)
+	return run != nil && run.Addr < s.Addr+uint64(len(s.Data))
+}
+
+// moveInParts moves one span that no single run of pinned pages holds, and returns 1 if it has.
+func (p *Process) moveInParts(rest memory.Span, d direction) (int, error) {
+	for len(rest.Data) > 0 {
+		n := uint64(len(rest.Data))
+		switch run := rest.Pages.From(rest.Addr); {
+		case run == nil:
+		case run.Addr > rest.Addr:
+			n = min(n, run.Addr-rest.Addr)
+		default:
+			n = min(n, run.End()-rest.Addr)
+		}
+		part := [1]memory.Span{rest}
+		part[0].Data = rest.Data[:n]
+		if !p.moveShared(&part[0], d) {
+			if _, err := p.movePrivate(part[:], d); err != nil {
+				return 0, err
+			}
+		}
+		rest.Addr, rest.Data = rest.Addr+n, rest.Data[n:]
+	}
+	return 1, nil
+}
+
 func (p *Process) moveShared(s *memory.Span, d direction) bool {
-	view := p.View(s.Addr, len(s.Data))
+	view := p.viewSpan(s)
 	switch {
 	case view == nil:
 		return false

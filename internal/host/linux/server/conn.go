@@ -74,7 +74,9 @@ func (c *conn) serve() {
 	case len(message) < header:
 		err = ib.Refuse(unix.EINVAL, "a request of %d bytes is shorter than its header", len(message))
 	case c.process != nil:
+		c.process.memory.TakeMoves()
 		err = c.handleCall(&q, &r)
+		c.process.memory.ListMoves()
 	default:
 		err = c.admit(&q, &r)
 	}

@@ -24,6 +24,7 @@ type process struct {
 	// lastAllocated is the bytes of shared memory that the last command made.
 	lastAllocated int
 	stacks        stackTable
+	notedUnpinned bool
 
 	shared      *proto.Shared
 	sharedArena *procmem.Arena

@@ -72,6 +72,9 @@ func (c *conn) handle(q *request, r *response) error {
 		p.client.PagesLost(ib.PageLoss(q.Arg), lost.Addr, lost.Length, lost.LastPin)
 	case proto.OpForking:
 		p.client.ForkedWithForkSupport()
+	case proto.OpPin:
+		return p.startPinning(r)
+	case proto.OpMoved: // Every request takes note of moves.
 	default:
 		return ib.Refuse(unix.EOPNOTSUPP, "the daemon does not know request %d", q.Op)
 	}
