@@ -18,7 +18,7 @@ func TestBadSpecificationsNameTheirFault(t *testing.T) {
 		"mlx4,port2.mtu=256":                 "port2.mtu needs ports=2",
 		"mlx4,ports=2,port2.addr=x":          `port2.addr is "x"`,
 		"mlx4,ports=2,port2.cqe=32":          "port2.addr, port2.link, port2.mtu",
-		"mlx4,gids=all":                      "default and connectx",
+		"mlx4,gids=all":                      "mlx4 has default, connectx",
 		"mlx4,gids=connectx,mode=infiniband": "a table for RoCE",
 		"mlx4,gids=connectx" + strings.Repeat(",addr=::1", 16): "can have 15 addresses",
 		"rxe,mtu":                            "KEY=VALUE",

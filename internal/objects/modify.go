@@ -106,7 +106,7 @@ func (qp *QP) portAfter(change *QPChange) (*link.Port, error) {
 	}
 	port, err := qp.context.Port(change.Port)
 	if err == nil && port != present && change.State != ib.Init {
-		return nil, ib.Refuse(syscall.EINVAL, "the QP is on port %d, and changes its port only in INIT", present.Number).
+		return nil, ib.Refuse(syscall.EINVAL, "the QP is on port %d, and changes ports only in INIT", present.Number).
 			Hint("Move it to RESET, and connect it again.").WithID(ib.IDQPTransition)
 	}
 	return port, err

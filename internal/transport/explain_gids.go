@@ -12,14 +12,16 @@ import (
 // peer is the QP of this daemon that has the destination's number, or nil.
 func explainSourceGID(from *link.Port, path *link.Path, peer *QP) (ib.Reason, bool) {
 	assigned := func(gid link.GID) bool { return gid.Addr == path.Src }
+	madeUp := from.Layout != nil && path.Src.IsLinkLocalUnicast() && !slices.ContainsFunc(from.Assigned(), assigned)
 	leaves := from.Link != nil && from.IndexOf(path.Dst) < 0
 	switch v1 := path.GIDType == link.RoCEv1; {
 	case v1 && leaves:
 		return because(ib.IDGIDType, "the source GID is RoCE v1, which is not IP, and link=%s carries only RoCE v2",
 			from.LinkName).Hint(useV2(from, path)), true
-	case leaves && from.Layout != nil && path.Src.IsLinkLocalUnicast() && !slices.ContainsFunc(from.Assigned(), assigned):
+	case madeUp && leaves:
 		return because(ib.IDGIDType, "the source GID is %v, a link-local address that link=%s does not have",
-			path.Src, from.LinkName).Hint("Use the RoCE v2 entry of an address that the peer can reach, as rxed status lists."), true
+			path.Src, from.LinkName).
+			Hint("Use the RoCE v2 entry of an address that the peer can reach, as rxed status lists."), true
 	case v1 && peer != nil && peer.Port.LID == 0 && peer.Port.IndexOf(path.Dst) >= 0 && !peer.Port.Accepts(from, path):
 		return because(ib.IDGIDType, "the source GID is RoCE v1, and %v takes only RoCE v2 for %v",
 			peer.Port, path.Dst).Hint(useV2(from, path)), true

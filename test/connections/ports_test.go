@@ -3,6 +3,7 @@
 package connections_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/rxed-project/rxed/test/internal/harness"
@@ -25,8 +26,27 @@ func TestSecondPort(t *testing.T) {
 	h.Rxed("status").Check().
 		MustMatch(`mlx4_0/1 +mlx4 +local +down +4096 +0 B +0 `, `mlx4_0/2 +mlx4 +local +active`, `\[1\] 127\.0\.0\.2`)
 	h.Run("sh", "-c", "p=/sys/class/infiniband/mlx4_0/ports; grep . $p/*/state $p/*/counters/port_xmit_packets").
-Check().
+		Check().
 		MustMatch(`1/state:1: DOWN`, `2/state:4: ACTIVE`, `1/\S+packets:0\n`, `2/\S+packets:[1-9]`)
+}
+
+func TestPortsFollowTheirOwnInterfaces(t *testing.T) {
+	h := harness.NewIsolated(t)
+	h.IP("link add eth0 type veth peer name eth1", "link add eth2 type veth peer name eth3",
+		"link set eth0 up", "link set eth1 up", "link set eth2 up", "link set eth3 up")
+	h.AddAddresses("eth0", "10.9.0.1/24")
+	h.AddAddresses("eth2", "10.9.2.1/24")
+	daemon := h.Serve("--device", "mlx4,ports=2,gids=connectx,link=udp:eth0,port2.link=udp:eth2")
+	h.IP("link set eth1 down")
+	h.AddAddresses("eth2", "10.9.2.2/24")
+	var status harness.Result
+	daemon.Await("the ports to follow", func() bool {
+		status = h.Rxed("status").Check()
+		return strings.Contains(status.Stdout, "10.9.2.2") && strings.Contains(status.Stdout, " down ")
+	})
+	status.MustMatch(`mlx4_0/1 +mlx4 +udp:eth0 +down`, `mlx4_0/2 +mlx4 +udp:eth2 +active`,
+		`mlx4_0/1 .*\[3\] 10\.9\.0\.1`, `mlx4_0/2 .*\[3\] 10\.9\.2\.1 .* 10\.9\.2\.2\n`)
+	pingpong(h, "ibv_rc_pingpong", "-i", "2", "-g", "3").Check()
 }
 
 func TestInfiniBandPortsInSysfs(t *testing.T) {

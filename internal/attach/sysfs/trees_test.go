@@ -32,8 +32,9 @@ func newTrees(t testing.TB) (*Trees, []*device.Device) {
 		port := link.NewPort(name, []link.GID{
 			{Addr: netip.IPv6Loopback(), Interface: "lo"}, {Addr: netip.MustParseAddr("127.0.0.1"), Interface: "lo"},
 		}, 5)
-		devices = append(devices,
-			&device.Device{Name: name, Model: &model{profile: p}, Ports: []*link.Port{port}, GUID: [8]byte{2, 7: byte(len(devices))}})
+		devices = append(devices, &device.Device{
+			Name: name, Model: &model{profile: p}, Ports: []*link.Port{port}, GUID: [8]byte{2, 7: byte(len(devices))},
+		})
 	}
 	add("rxe0", device.Profile{ABIVersion: 2})
 	add("mlx4_0", device.Profile{

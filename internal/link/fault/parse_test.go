@@ -13,7 +13,8 @@ import (
 )
 
 var names = Names{
-	Devices: []string{"a", "b"}, Ports: []int{1, 2}, DoorbellLosers: []string{"b"}, Verbs: []string{"create_qp", "reg_mr"},
+	Devices: []string{"a", "b"}, Ports: []int{1, 2}, DoorbellLosers: []string{"b"},
+	Verbs: []string{"create_qp", "reg_mr"},
 }
 
 var goodRules = map[string]func(Rule) bool{

@@ -118,7 +118,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			whole.emitPort(d.Up, d.Counters)
 		}
 		for _, p := range d.Ports {
-			emitter{out, prometheus.Labels{"device": d.Name, "port": strconv.Itoa(int(p.Number))}}.emitPort(p.Up, p.Counters)
+			place := prometheus.Labels{"device": d.Name, "port": strconv.Itoa(int(p.Number))}
+			emitter{out, place}.emitPort(p.Up, p.Counters)
 		}
 	}
 }

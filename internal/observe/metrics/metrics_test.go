@@ -41,7 +41,9 @@ func TestCountersBecomeSeries(t *testing.T) {
 			},
 		}, {
 			Name: "mlx4_0", Counters: map[string]uint64{report.PacketsSent: 3},
-			Ports: []report.Port{{Number: 1}, {Number: 2, Up: true, Counters: map[string]uint64{report.PacketsSent: 3}}},
+			Ports: []report.Port{
+				{Number: 1}, {Number: 2, Up: true, Counters: map[string]uint64{report.PacketsSent: 3}},
+			},
 		}},
 	}, nil)
 	for _, want := range []string{

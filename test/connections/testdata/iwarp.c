@@ -10,6 +10,7 @@ static struct rdma_cm_id *expect_data(struct rdma_event_channel *channel, enum r
 
 	CHECK(!rdma_get_cm_event(channel, &event));
 	CHECK(event->event == type && event->status == status && event->param.conn.private_data_len == length);
+	CHECK(type != RDMA_CM_EVENT_CONNECT_REQUEST || event->param.conn.initiator_depth == 128);
 	CHECK(!length || !memcmp(event->param.conn.private_data, data, length));
 	struct rdma_cm_id *id = event->id;
 	CHECK(!rdma_ack_cm_event(event));
@@ -57,8 +58,11 @@ static void leave_rts_to_the_driver(void)
 	struct rdma_cm_id *client = route_to("127.0.0.1"), *server;
 	struct ibv_pd *pd = ibv_alloc_pd(client->verbs);
 	struct ibv_qp *active = own_qp(pd), *passive = own_qp(pd);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS };
+	int mask;
 
-	CHECK(ibv_modify_qp(active, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS }, IBV_QP_STATE) == EINVAL);
+	CHECK(!rdma_init_qp_attr(client, &attr, &mask) && !mask && !ibv_modify_qp(active, &attr, mask));
+	CHECK(ibv_modify_qp(active, &attr, IBV_QP_STATE) == EINVAL);
 	CHECK(!rdma_connect(client, &(struct rdma_conn_param){ .qp_num = active->qp_num }));
 	server = expect(servers, RDMA_CM_EVENT_CONNECT_REQUEST);
 	CHECK(!rdma_accept(server, &(struct rdma_conn_param){ .qp_num = passive->qp_num }));
