@@ -75,6 +75,7 @@ type GID struct {
 	Address   netip.Addr `json:"address"`
 	Interface string     `json:"interface"`
 	RoCEv1    bool       `json:"roce_v1,omitempty"`
+	VLAN      roce.VLAN  `json:"vlan,omitempty"`
 }
 
 // Client is a connected process.

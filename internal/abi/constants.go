@@ -101,6 +101,7 @@ const (
 	SendSignaled
 	SendSolicited
 	SendInline
+	SendChecksum
 )
 
 // Opcodes of a completion.

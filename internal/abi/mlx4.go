@@ -98,6 +98,9 @@ const (
 // Mlx4ChecksumsOK is the status of a CQE whose packet is IPv4, with a right header and a right TCP or UDP checksum.
 const Mlx4ChecksumsOK = 1<<22 | 1<<28 | 1<<2
 
+// Mlx4VLANPresent is a flag in the first word of a CQE, and in that of a datagram segment.
+const Mlx4VLANPresent = 1 << 29
+
 // The syndromes of an error CQE.
 const (
 	Mlx4LocalLength      = 0x01

@@ -20,6 +20,7 @@ var _ = register(table{
 		"IBV_DEVICE_UD_IP_CSUM":             uint64(CapUDChecksum),
 		"IBV_DEVICE_RAW_IP_CSUM":            uint64(CapRawChecksum),
 		"IBV_DEVICE_MANAGED_FLOW_STEERING":  uint64(CapFlowSteering),
+		"IBV_SEND_IP_CSUM":                  SendChecksum,
 		"IBV_FLOW_ATTR_NORMAL":              uint64(FlowNormal),
 		"IBV_FLOW_ATTR_ALL_DEFAULT":         uint64(FlowAllDefault),
 		"IBV_FLOW_ATTR_MC_DEFAULT":          uint64(FlowMulticastDefault),

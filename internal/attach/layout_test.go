@@ -108,6 +108,8 @@ func TestShimMirrorsLibibverbs(t *testing.T) {
 		"AT(verbs_qp_ex, complete)":               "AT(ibv_qp_ex, wr_complete)",
 		"AT(verbs_extension, create_qp_ex)":       "AT(verbs_context, create_qp_ex) - AT(verbs_context, query_rt_values)",
 		"AT(verbs_extension, create_cq_ex)":       "AT(verbs_context, create_cq_ex) - AT(verbs_context, query_rt_values)",
+		"AT(verbs_address, gid_index)":            "AT(ibv_ah_attr, grh.sgid_index)",
+		"AT(verbs_address, port)":                 "AT(ibv_ah_attr, port_num)",
 		"AT(verbs_pd, context)":                   "AT(ibv_pd, context)",
 		"AT(verbs_qp_request, srq)":               "AT(ibv_qp_init_attr, srq)",
 		"AT(verbs_qp_request, capacities)":        "AT(ibv_qp_init_attr, cap)",

@@ -15,6 +15,7 @@ type mad struct {
 // send queues a message, because nothing may be sent while a packet is being received.
 func (m *Manager) send(from *link.Port, path link.Path, message *message) {
 	path.SrcPort, path.SenderQP = roce.DatagramSourcePort(roce.ManagementQPN), roce.ManagementQPN
+	path.VLAN = from.VLANOf(path.Src)
 	m.outbox = append(m.outbox, mad{from, path, message.encode()})
 	switch {
 	case len(m.outbox) > 1:

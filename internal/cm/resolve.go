@@ -169,13 +169,20 @@ func (m *Manager) rank(port *link.Port, src, dst netip.Addr) int {
 		return byLocalPeer + int(bit(src.IsLoopback()))
 	case dst.IsMulticast():
 		return byNetwork + int(bit(!src.IsLinkLocalUnicast()))
-	case port.IndexOf(dst) >= 0 || port.Link == nil && len(m.peers(port, dst)) > 0:
+	case m.sharesVLAN(port, src, dst):
 		return byLocalPeer + sharedBits(src, dst)
 	case port.Link != nil && src.IsLoopback() == dst.IsLoopback() &&
 		src.IsLinkLocalUnicast() == dst.IsLinkLocalUnicast():
 		return byNetwork + sharedBits(src, dst)
 	}
 	return unreachable
+}
+
+// sharesVLAN reports whether dst is on the VLAN of a port's address, at that port or at another of the local link.
+func (m *Manager) sharesVLAN(port *link.Port, src, dst netip.Addr) bool {
+	return slices.ContainsFunc(m.peers(port, dst), func(d *devicePort) bool {
+		return (d.Port == port || port.Link == nil) && d.Port.VLANOf(dst) == port.VLANOf(src)
+	})
 }
 
 func bit(set bool) uint8 {
@@ -217,7 +224,7 @@ func (id *endpoint) whyUnreachable(pinned *devicePort) (syscall.Errno, ib.Reason
 	case !id.wildcard():
 		return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: there is no way to it from %v on %s",
 			dst, id.local.IP, id.device.Name).
-			Hint("Leave the source address open, or use one of a device that is on the destination's link.")
+			Hint("Leave the source address open, or use one of a device that is on the destination's link and VLAN.")
 	}
 	return syscall.EHOSTUNREACH, ib.Because("%v cannot be resolved: no device of this daemon has that address, "+
 		"and none has a link that leads there", dst).

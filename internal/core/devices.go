@@ -33,6 +33,7 @@ func (c *Core) addDevice(s *spec, machine Machine) error {
 func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
 	port := link.NewPort(d.Name, nil, cmp.Or(s.config.MTU, ib.MTU4096))
 	port.Number, port.LinkName, port.GUID = uint8(len(d.Ports)+1), s.link, d.GUID
+	port.VLAN = s.vlan
 	// As on a card, the GUIDs of the ports follow that of the node.
 	port.GUID[7] += port.Number
 	own := link.GID{Addr: link.LinkLocal(port.GUID), Interface: LoopbackInterface}

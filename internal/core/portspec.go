@@ -10,6 +10,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 const localLink = "local"
@@ -20,6 +21,7 @@ type portSpec struct {
 	link   string
 	driver link.Driver
 	config link.Config
+	vlan   roce.VLAN
 }
 
 // portPrefix starts the keys of a port. Those of the first have none.
@@ -52,7 +54,9 @@ func takePort(given map[string][]string, prefix string, links link.Drivers) (*po
 	return p, nil
 }
 
-func (p *portSpec) keys() []string { return append([]string{"addr", "link", "mtu"}, p.driver.Keys...) }
+func (p *portSpec) keys() []string {
+	return append([]string{"addr", "link", "mtu", "vlan"}, p.driver.Keys...)
+}
 
 // set takes a key that every port has. Its errors start with the key.
 func (p *portSpec) set(key, value string, links link.Drivers) error {
@@ -67,6 +71,13 @@ func (p *portSpec) set(key, value string, links link.Drivers) error {
 			}
 		}
 		return fmt.Errorf("mtu is %q, and must be 256, 512, 1024, 2048 or 4096", value)
+	case "vlan":
+		const lastVLAN = 4094
+		id, _ := strconv.Atoi(value) // what is no number is out of range
+		if id < 1 || id > lastVLAN {
+			return fmt.Errorf("vlan is %q, and must be from 1 to %d", value, lastVLAN)
+		}
+		p.vlan = roce.VLAN(id)
 	case "link":
 		name, argument, _ := strings.Cut(value, ":")
 		driver, known := links[name]

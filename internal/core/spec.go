@@ -101,6 +101,10 @@ func (s *spec) checkPorts() error {
 			return errors.New("an InfiniBand port works on the local link only")
 		case profile.MACBasedGIDs && (p.link != localLink || len(p.config.Addresses) > 0):
 			return errors.New("a port whose GID is made of its MAC takes no address, and works on the local link only")
+		case profile.InfiniBand && p.vlan != 0:
+			return errors.New("an InfiniBand port has no VLANs")
+		case p.vlan != 0 && p.link != localLink && !p.driver.Tags:
+			return fmt.Errorf("link=%s leaves VLANs to the machine; use an address of a VLAN interface", p.link)
 		case len(p.config.Addresses) > limit:
 			return fmt.Errorf("a port of this device can have %d addresses", limit)
 		}

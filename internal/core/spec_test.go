@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 func TestBadSpecificationsNameTheirFault(t *testing.T) {
@@ -22,6 +24,8 @@ func TestBadSpecificationsNameTheirFault(t *testing.T) {
 		"mlx4,gids=connectx,mode=infiniband": "a table for RoCE",
 		"mlx4,gids=connectx" + strings.Repeat(",addr=::1", 16): "can have 15 addresses",
 		"rxe,mtu":                            "KEY=VALUE",
+		"rxe,vlan=4095":                      "from 1 to 4094",
+		"mlx4,mode=infiniband,vlan=1":        "has no VLANs",
 		"rxe,mtu=1500":                       "must be 256",
 		"rxe,mtu=256,mtu=512":                "given twice",
 		"rxe,addr=localhost":                 "must be an IP address",
@@ -64,5 +68,26 @@ func TestLocalGIDs(t *testing.T) {
 		if got := localGIDs(c.own, gids(c.host)); !slices.Equal(got, gids(c.want)) {
 			t.Errorf("on %s, got %v, want %s", c.host, got, c.want)
 		}
+	}
+}
+
+func TestAnAddressBringsTheVLANOfItsInterface(t *testing.T) {
+	tagged := link.GID{Addr: netip.MustParseAddr("192.0.2.1"), Interface: "eth0.7", VLAN: 7}
+	machine := Machine{Addresses: []link.GID{{Addr: netip.MustParseAddr("127.0.0.1")}, tagged}}
+	for spec, want := range map[string]roce.VLAN{"rxe": 7, "rxe,addr=192.0.2.1": 7, "rxe,vlan=9": 9, "mlx4,mode=infiniband": 0} {
+		c, err := New(Config{Clock: new(clock.Clock), Devices: []string{spec}, Machine: machine})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := c.Devices()[0].Port(1).VLANOf(tagged.Addr); got != want {
+			t.Errorf("%s has the address on %v, want %v", spec, got, want)
+		}
+	}
+}
+
+func TestALinkThatCannotTagRefusesAVLAN(t *testing.T) {
+	links := link.Drivers{"plain": {}, "tagging": {Tags: true}}
+	if CheckDevices([]string{"rxe,link=plain,vlan=1"}, links) == nil || CheckDevices([]string{"rxe,link=tagging,vlan=1"}, links) != nil {
+		t.Error("vlan= does not follow the driver")
 	}
 }

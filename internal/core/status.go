@@ -127,6 +127,7 @@ func (c *Core) describePort(port *link.Port) report.Port {
 		if gid.Addr.IsValid() {
 			described.GIDs = append(described.GIDs, report.GID{
 				Index: i, Address: gid.Addr, Interface: gid.Interface, RoCEv1: gid.Type == link.RoCEv1,
+				VLAN: gid.VLAN,
 			})
 		}
 	}

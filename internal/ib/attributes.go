@@ -62,6 +62,8 @@ type Address struct {
 	PathBits     uint8
 	Rate         uint8
 	Port         uint8
+	// VLAN, if set, takes the place of the source GID's. Only a provider that resolves addresses itself gives one.
+	VLAN roce.VLAN
 }
 
 // GID returns the address that the 16 bytes of a GID stand for.

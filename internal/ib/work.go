@@ -140,7 +140,9 @@ type Completion struct {
 	SLID uint16
 	// PathBits are those of the LID that a message came to.
 	PathBits uint8
-	Length   uint32
+	// VLAN is that of a receive's packets. If it is set, SL is their priority.
+	VLAN   roce.VLAN
+	Length uint32
 	// Immediate is the four bytes read as a big-endian number.
 	Immediate   uint32
 	Invalidated roce.Key

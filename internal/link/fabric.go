@@ -48,6 +48,8 @@ type Config struct {
 type Driver struct {
 	// Keys are the driver's own keys in a device specification.
 	Keys []string
+	// Tags says that the link itself puts its port's VLAN on the wire.
+	Tags bool
 	// Attach sets a port's Link, GIDs and MTU. The port is not yet in the fabric's Ports.
 	Attach func(f *Fabric, port *Port, config Config) error
 }

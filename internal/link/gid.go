@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // GIDTableSize is the number of slots in a port's GID table.
@@ -28,6 +30,7 @@ type GID struct {
 	// Interface is the host interface that sysfs names for it.
 	Interface string
 	Type      GIDType
+	VLAN      roce.VLAN
 }
 
 // GIDLayout makes a port's table from the GIDs that its link has assigned, which it must not change.
@@ -112,6 +115,7 @@ func (p *Port) layOut() {
 	}
 	table := make([]GID, GIDTableSize)
 	copy(table, laidOut)
+	p.tag(table)
 	for _, m := range p.moves {
 		table[m.From], table[m.To] = table[m.To], table[m.From]
 	}

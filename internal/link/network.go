@@ -91,6 +91,7 @@ type Inbox struct {
 	fabric  *Fabric
 	port    *Port
 	first   roce.Envelope
+	tag     roce.Tag
 	path    Path
 	packets []roce.Packet
 }
@@ -113,6 +114,15 @@ func (in *Inbox) Add(at *Port, e *roce.Envelope, p *roce.Packet) {
 	in.packets = append(in.packets, *p)
 }
 
+// AddFrame is [Inbox.Add] for a link that sees VLAN tags.
+func (in *Inbox) AddFrame(at *Port, f *roce.Frame) {
+	if f.Tag != in.tag {
+		in.Flush()
+		in.tag = f.Tag
+	}
+	in.Add(at, &f.Envelope, &f.Packet)
+}
+
 // Flush hands the queued packets to the fabric.
 func (in *Inbox) Flush() {
 	if len(in.packets) == 0 {
@@ -120,7 +130,7 @@ func (in *Inbox) Flush() {
 	}
 	e := &in.first
 	in.path = Path{
-		Src: e.Src, Dst: e.Dst, SrcPort: e.SrcPort, ID: e.ID,
+		Src: e.Src, Dst: e.Dst, SrcPort: e.SrcPort, ID: e.ID, VLAN: in.tag.VLAN(), SL: in.tag.Priority(),
 		FlowLabel: e.FlowLabel, TrafficClass: e.TrafficClass, HopLimit: e.HopLimit,
 	}
 	in.fabric.Arrive(in.port, &in.path, in.packets)

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"syscall"
@@ -30,6 +31,8 @@ type Port struct {
 	LMC      uint8
 	Counters Counters
 	Steering Steering
+	// VLAN, if set, is that of all the port's GIDs. Otherwise each has that of its interface.
+	VLAN roce.VLAN
 
 	// gids is assigned, laid out and then moved.
 	gids, assigned []GID
@@ -118,11 +121,12 @@ func (p *Port) Accepts(via *Port, path *Path) bool {
 	case path.GIDType == RoCEv1 && !p.hearsV1(via):
 		return false
 	case path.Dst.IsMulticast():
-		return true
+		return p.onVLAN(path.VLAN)
 	case p.LID != 0:
 		return p.LID|uint16(p.PathBits(path.DLID)) == path.DLID
 	}
-	return p.find(path.Dst, path.GIDType) >= 0
+	i := p.find(path.Dst, path.GIDType)
+	return i >= 0 && p.gids[i].VLAN == path.VLAN
 }
 
 // Path is the route of packets: what their network headers hold.
@@ -135,6 +139,8 @@ type Path struct {
 	SL           uint8
 	// GIDType is that of the source GID.
 	GIDType GIDType
+	// VLAN is the only one on which the packets arrive.
+	VLAN roce.VLAN
 	// SrcPort is the UDP source port.
 	SrcPort uint16
 	// ID is the IPv4 identification of the first packet that arrived from a network.
@@ -187,6 +193,7 @@ func (p *Port) Resolve(a *ib.Address) (Path, *ib.Refusal) {
 			"source GID %d (%v) and the destination GID (%v) are of different IP versions",
 			a.GIDIndex, path.Src, path.Dst).Hint("Use GID indices of the same kind at both ends.")
 	}
+	path.VLAN = cmp.Or(a.VLAN, p.gids[a.GIDIndex].VLAN)
 	path.FlowLabel, path.TrafficClass, path.HopLimit = a.FlowLabel&0xfffff, a.TrafficClass, a.HopLimit
 	return path, nil
 }

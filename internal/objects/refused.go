@@ -119,6 +119,9 @@ func (qp *QP) whyNoSend(post proto.RefusedPost) (none ib.Reason) {
 			request.ID, length, caps.Inline).Hint(moreInline)
 	case post.QueueFull():
 		return qp.fullForEver()
+	case request.Flags&abi.SendChecksum != 0 && !qp.transport.Type.Connected() && !qp.transport.Checksums:
+		return ib.Because("wr_id %d has IBV_SEND_IP_CSUM, and this QP has no checksum offload", request.ID).
+			Hint("Look for IBV_DEVICE_UD_IP_CSUM or IBV_DEVICE_RAW_IP_CSUM in device_cap_flags.")
 	case atomic && request.RemoteAddr%atomicSize != 0:
 		return ib.Because("the address %#x of the atomic wr_id %d is misaligned", request.RemoteAddr, request.ID).
 			Hint("Use an address that is a multiple of 8.")

@@ -89,10 +89,12 @@ func (r *receiver) takeDatagram(from *link.Path, p *roce.Packet, n uint16) *refu
 	}
 	c := r.finish(p, length)
 	c.GRH, c.SrcQP, c.SLID = global, p.SrcQP, from.SLID
-	c.ChecksumOK = r.checksumsOK(p)
+	c.ChecksumOK, c.VLAN = r.checksumsOK(p), from.VLAN
 	switch {
 	case from.DLID != 0:
 		c.SL, c.PathBits = from.SL, r.Port.PathBits(from.DLID)
+	case from.VLAN != 0:
+		c.SL = from.Tag().Priority()
 	case from.Dst.Is4() && from.GIDType == link.RoCEv2 && r.shared.config.Accommodations.IPv4InSL:
 		c.SL = ipv4SL
 	default:

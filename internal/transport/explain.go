@@ -214,6 +214,9 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 		return ofGID, true
 	case !local && from.Port.Link != nil:
 		return ib.Reason{}, false
+	case peer != nil && peer.Port.IndexOf(path.Dst) >= 0 && peer.Port.VLANOf(path.Dst) != path.VLAN:
+		return because(ib.IDWrongPeer, "the packets are on %v, and %s of QP %#x is on %v",
+			path.VLAN, to, dest, peer.Port.VLANOf(path.Dst)).Hint("Use GIDs of one VLAN at both ends."), true
 	case !local && peer == nil:
 		return because(ib.IDWrongPeer,
 			"%s is not an address of this daemon, and the local link reaches no other machine", to).

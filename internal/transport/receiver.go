@@ -85,7 +85,7 @@ func (r *receiver) finish(p *roce.Packet, length uint32) *ib.Completion {
 	pending.cq = r.release(c)
 	c.Opcode, c.Length, c.Solicited = ib.Send, length, p.Solicited
 	c.SrcQP, c.SLID, c.SL = r.attr.DestQPN, r.path.DLID, r.path.SL
-	c.PathBits = r.Port.PathBits(r.path.SLID)
+	c.PathBits, c.VLAN = r.Port.PathBits(r.path.SLID), r.path.VLAN
 	switch headers := p.Opcode.Headers(); {
 	case headers&roce.IETH != 0:
 		c.Opcode, c.Invalidated = ib.SendInvalidate, p.Invalidate

@@ -9,6 +9,7 @@ import (
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link/ethernet"
 	"github.com/rxed-project/rxed/internal/objects"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 func createFlow(x *exchange, in *abi.CreateFlow, out *abi.FlowHandle) error {
@@ -70,7 +71,7 @@ func decodeFilter(into *ethernet.Fields, t abi.FlowSpecType, b []byte) (known in
 	case abi.FlowSpecEthernet:
 		f := abi.Decode[abi.FlowEthernet](b)
 		into.Dst, into.Src = f.DstMAC, f.SrcMAC
-		into.EtherType, into.Tag = be.Uint16(f.EtherType[:]), be.Uint16(f.VLANTag[:])
+		into.EtherType, into.Tag = be.Uint16(f.EtherType[:]), roce.Tag(be.Uint16(f.VLANTag[:]))
 		return abi.Size[abi.FlowEthernet]()
 	case abi.FlowSpecIPv4:
 		f := abi.Decode[abi.FlowIPv4](b)

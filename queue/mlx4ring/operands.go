@@ -19,7 +19,9 @@ type Datagram struct {
 
 func (d *Datagram) put(segment *abi.Mlx4Datagram, infiniBand bool) {
 	a := &d.Address
-	be.PutUint32(segment.PortPD[:], uint32(a.Port)<<mlx4entry.PortShift|d.PD&low24)
+	be.PutUint32(segment.PortPD[:], uint32(a.Port)<<mlx4entry.PortShift|d.PD&low24|
+		flagIf(a.VLAN != 0, abi.Mlx4VLANPresent))
+	be.PutUint16(segment.VLAN[:], uint16(a.VLAN.Tag(a.SL)))
 	be.PutUint32(segment.DQPN[:], uint32(d.QPN))
 	be.PutUint32(segment.QKey[:], uint32(d.QKey))
 	if infiniBand {

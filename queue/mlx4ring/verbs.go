@@ -14,7 +14,7 @@ type (
 	Access = ib.Access
 	// Capacities has the fields SendDepth, ReceiveDepth, SendSGEs, ReceiveSGEs and Inline.
 	Capacities = ib.Capacities
-	// Address is an address vector. It has the fields LID, SL, PathBits, Rate and Port,
+	// Address is an address vector. It has the fields LID, SL, PathBits, Rate, Port and VLAN,
 	// and, if Global is set, GID, GIDIndex, FlowLabel, HopLimit and TrafficClass.
 	Address = ib.Address
 )

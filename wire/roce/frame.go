@@ -29,6 +29,7 @@ func MulticastMAC(group netip.Addr) MAC {
 // Frame is a packet as it appears on Ethernet, without the frame check sequence.
 type Frame struct {
 	DstMAC, SrcMAC MAC
+	Tag            Tag
 	Envelope       Envelope
 	// UDPChecksum says that the UDP checksum is filled in. RoCE senders usually
 	// leave it zero and receivers ignore it, as Decode does.
@@ -42,8 +43,7 @@ func (f *Frame) Append(b []byte) []byte {
 	if f.Envelope.isIPv4() {
 		etherType, addrLen = etherTypeIPv4, 4
 	}
-	b = append(append(b, f.DstMAC[:]...), f.SrcMAC[:]...)
-	b = be.AppendUint16(b, etherType)
+	b = f.appendEthernet(b, etherType)
 	packetLen := f.Packet.Len()
 	b = f.Envelope.AppendIP(b, packetLen)
 
@@ -58,21 +58,33 @@ func (f *Frame) Append(b []byte) []byte {
 	return b
 }
 
+func (f *Frame) appendEthernet(b []byte, etherType uint16) []byte {
+	b = append(append(b, f.DstMAC[:]...), f.SrcMAC[:]...)
+	if f.Tag != 0 {
+		b = be.AppendUint32(b, etherTypeVLAN<<16|uint32(f.Tag))
+	}
+	return be.AppendUint16(b, etherType)
+}
+
 // Decode sets f from an Ethernet frame and checks its ICRC. The payload refers
 // to b. Other traffic gives [ErrNotRoCE]. After any other error the Ethernet
-// addresses and the envelope are set, so a receiver can tell whose frame it was.
+// header and the envelope are set, so a receiver can tell whose frame it was.
 func (f *Frame) Decode(b []byte) error {
 	if len(b) < ethernetLen {
 		return ErrNotRoCE
 	}
-	f.DstMAC, f.SrcMAC = MAC(b), MAC(b[6:])
+	f.DstMAC, f.SrcMAC, f.Tag = MAC(b), MAC(b[6:]), 0
+	etherType, b := be.Uint16(b[12:]), b[ethernetLen:]
+	if etherType == etherTypeVLAN && len(b) >= tagLen {
+		f.Tag, etherType, b = Tag(be.Uint16(b)), be.Uint16(b[2:]), b[tagLen:]
+	}
 	var udp []byte
 	var n int
-	switch be.Uint16(b[12:]) {
+	switch etherType {
 	case etherTypeIPv4:
-		udp, n = f.Envelope.decodeIPv4(b[ethernetLen:])
+		udp, n = f.Envelope.decodeIPv4(b)
 	case etherTypeIPv6:
-		udp, n = f.Envelope.decodeIPv6(b[ethernetLen:])
+		udp, n = f.Envelope.decodeIPv6(b)
 	}
 	if len(udp) < udpLen || be.Uint16(udp[2:]) != Port {
 		return ErrNotRoCE

@@ -22,8 +22,7 @@ func (e *Envelope) AppendGRH(b []byte, packetLen int) []byte {
 
 // AppendV1 appends the frame to b as RoCE v1 sends it.
 func (f *Frame) AppendV1(b []byte) []byte {
-	b = append(append(b, f.DstMAC[:]...), f.SrcMAC[:]...)
-	b = be.AppendUint16(b, etherTypeRoCEv1)
+	b = f.appendEthernet(b, etherTypeRoCEv1)
 	start := len(b)
 	b = f.Packet.Append(f.Envelope.AppendGRH(b, f.Packet.Len()))
 	grh, packet := b[start:][:ipv6Len], b[start+ipv6Len:]

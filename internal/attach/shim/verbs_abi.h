@@ -116,6 +116,10 @@ struct verbs_public_context {
 
 typedef int read_clock_fn(struct verbs_public_context *context, void *values);
 
+struct verbs_address {
+	uint8_t before_gid_index[20], gid_index, before_port[9], port;
+};
+
 /* The end of the extension, which grows towards lower addresses. */
 struct verbs_extension {
 	read_clock_fn *query_rt_values;

@@ -174,6 +174,10 @@ func stateFiles(p *device.Profile, port *link.Port) files {
 			if !p.InfiniBand && gids[i].Type == link.RoCEv2 {
 				kind = "RoCE v2"
 			}
+			if gids[i].VLAN != 0 {
+				// For the shim. Linux has no such file: programs ask the GID's interface, which ours may lack.
+				set["gid_attrs/vlans/"+slot] = strconv.Itoa(int(gids[i].VLAN))
+			}
 			if gids[i].Interface != "" {
 				set["gid_attrs/ndevs/"+slot] = gids[i].Interface
 			}

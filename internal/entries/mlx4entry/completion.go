@@ -12,6 +12,7 @@ const (
 	HasGRH = 1 << 31
 
 	pathBitsShift = 24
+	vlanShift     = 16
 )
 
 // CompletionFormat is what the content of a CQE depends on.
@@ -19,7 +20,7 @@ type CompletionFormat struct {
 	// Count is that of the ring's slots.
 	Count      uint32
 	InfiniBand bool
-	// Timestamps take the place of the SL and the LID.
+	// Timestamps take the place of the SL, the VLAN and the LID.
 	Timestamps bool
 }
 
@@ -42,7 +43,11 @@ func (f CompletionFormat) Encode(slot []byte, index uint32, c *ib.Completion, ti
 		source |= HasGRH
 	}
 	cqe := CQEOf[abi.Mlx4CQE](slot)
-	be.PutUint32(cqe.VLANMyQPN[:], uint32(c.QPN))
+	receiver := uint32(c.QPN)
+	if c.VLAN != 0 {
+		receiver |= abi.Mlx4VLANPresent
+	}
+	be.PutUint32(cqe.VLANMyQPN[:], receiver)
 	be.PutUint32(cqe.ImmedRSSInvalid[:], operand)
 	be.PutUint32(cqe.GMLPathRQPN[:], source)
 	be.PutUint32(cqe.ByteCnt[:], c.Length)
@@ -54,7 +59,7 @@ func (f CompletionFormat) Encode(slot []byte, index uint32, c *ib.Completion, ti
 		be.PutUint32(cqe.Source[:], uint32(timestamp>>16))
 		cqe.TS158, cqe.TS70 = uint8(timestamp>>8), uint8(timestamp)
 	} else {
-		be.PutUint32(cqe.Source[:], uint32(c.SL)<<SLShift(f.InfiniBand)|uint32(c.SLID))
+		be.PutUint32(cqe.Source[:], uint32(c.SL)<<SLShift(f.InfiniBand)|uint32(c.VLAN)<<vlanShift|uint32(c.SLID))
 	}
 
 	var last uint8

@@ -33,6 +33,9 @@ func decodeDatagram(to *ib.SendDetail, segment *abi.Mlx4Datagram, infiniBand boo
 	if infiniBand {
 		a.LID, a.PathBits = be.Uint16(segment.DLID[:]), segment.GSLID&^GlobalRoute
 	}
+	if !infiniBand && be.Uint32(segment.PortPD[:])&abi.Mlx4VLANPresent != 0 {
+		a.VLAN = roce.Tag(be.Uint16(segment.VLAN[:])).VLAN()
+	}
 	a.Global = segment.GSLID&GlobalRoute != 0
 	if a.Global {
 		a.GID, a.GIDIndex, a.HopLimit = ib.GID(segment.DGID), segment.GIDIndex, segment.HopLimit

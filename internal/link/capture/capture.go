@@ -1,5 +1,5 @@
 // Package capture writes the fabric's packets as pcapng: whole Ethernet frames
-// with a valid ICRC, whichever link they took, and one interface for each device.
+// with a valid ICRC, whichever link they took, and one interface for each port.
 package capture
 
 import (
@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -35,14 +36,15 @@ type Capture struct {
 	fabric *link.Fabric
 	clock  *clock.Clock
 	run    *ib.Run
-	ports  []*link.Port
 	wake   chan struct{}
 	// recipients is scratch space.
 	recipients []link.Recipient
 
 	mu      sync.Mutex
 	backlog batch
-	totals  []Totals // for each port
+	// ports has an entry for each interface, and totals too. Both only grow.
+	ports   []*link.Port
+	totals  []Totals
 	stopped bool
 	// end is the time of the first Stop.
 	end time.Time
@@ -61,10 +63,11 @@ type record struct {
 
 // Start captures the packets with an end in the run, or all if that is nil.
 func Start(f *link.Fabric, now *clock.Clock, run *ib.Run) *Capture {
-	c := &Capture{
-		fabric: f, clock: now, run: run, ports: slices.Clone(f.Ports),
-		wake: make(chan struct{}, 1), totals: make([]Totals, len(f.Ports)),
+	c := &Capture{fabric: f, clock: now, run: run, ports: slices.Clone(f.Ports), wake: make(chan struct{}, 1)}
+	if len(c.ports) == 0 {
+		c.ports = []*link.Port{{Name: "none"}} // pcapgo starts a file with an interface
 	}
+	c.totals = make([]Totals, len(c.ports))
 	f.Taps = append(f.Taps, c)
 	return c
 }
@@ -102,13 +105,13 @@ func (c *Capture) signal() {
 
 // Observe adds a burst to the backlog. It never waits for the writer.
 func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
-	port := slices.Index(c.ports, hop.Port)
-	if port < 0 {
-		return
-	}
 	frame, now := frameOf(hop), c.now().UnixNano()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	port := slices.Index(c.ports, hop.Port)
+	if port < 0 {
+		port, c.ports, c.totals = len(c.ports), append(c.ports, hop.Port), append(c.totals, Totals{})
+	}
 	b := &c.backlog
 	for i := range packets {
 		switch {
@@ -117,12 +120,8 @@ func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
 			c.totals[port].Dropped++
 		default:
 			start := len(b.frames)
-			if hop.Path.Raw {
-				b.frames = append(b.frames, packets[i].Payload...)
-			} else {
-				frame.Packet = packets[i]
-				b.frames = frame.Append(b.frames)
-			}
+			frame.Packet = packets[i]
+			b.frames = appendFrame(b.frames, &frame, hop.Path)
 			b.records = append(b.records, record{now, int32(port), int32(len(b.frames) - start)})
 			c.totals[port].Captured++
 		}
@@ -133,6 +132,16 @@ func (c *Capture) Observe(hop link.Hop, packets []roce.Packet) {
 	if len(b.records) > 0 {
 		c.signal()
 	}
+}
+
+func appendFrame(b []byte, frame *roce.Frame, path *link.Path) []byte {
+	switch {
+	case path.Raw:
+		return append(b, frame.Packet.Payload...)
+	case path.GIDType == link.RoCEv1:
+		return frame.AppendV1(b)
+	}
+	return frame.Append(b)
 }
 
 // covers reports whether a packet has an end in the run. The receiver of a
@@ -170,7 +179,7 @@ func frameOf(hop link.Hop) roce.Frame {
 	if !e.Src.IsValid() || !e.Dst.IsValid() || e.Src.Is4() != e.Dst.Is4() {
 		e.Src, e.Dst = addressOfLID(path.SLID), addressOfLID(path.DLID)
 	}
-	return roce.Frame{SrcMAC: link.MACOf(e.Src), DstMAC: link.MACOf(e.Dst), Envelope: e}
+	return roce.Frame{SrcMAC: link.MACOf(e.Src), DstMAC: link.MACOf(e.Dst), Tag: path.Tag(), Envelope: e}
 }
 
 func addressOfLID(lid uint16) netip.Addr {
@@ -179,7 +188,15 @@ func addressOfLID(lid uint16) netip.Addr {
 
 // Write writes the capture until it has been stopped, and ends with each interface's totals.
 func (c *Capture) Write(w io.Writer) error {
-	file, err := c.writeHeader(w)
+	c.mu.Lock()
+	described := c.ports
+	c.mu.Unlock()
+	options := pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "rxed"}}
+	// pcapgo adopts this buffer in place of its small one.
+	file, err := pcapgo.NewNgWriterInterface(bufio.NewWriterSize(w, 64<<10), interfaceOf(described[0]), options)
+	if err == nil {
+		err = addInterfaces(file, described[1:])
+	}
 	var b batch
 	for stopped := false; err == nil && !stopped; {
 		err = file.Flush()
@@ -188,9 +205,13 @@ func (c *Capture) Write(w io.Writer) error {
 		}
 		<-c.wake
 		c.mu.Lock()
-		b, c.backlog, stopped = c.backlog, batch{b.frames[:0], b.records[:0]}, c.stopped
+		added := c.ports[len(described):]
+		b, c.backlog, described, stopped = c.backlog, batch{b.frames[:0], b.records[:0]}, c.ports, c.stopped
 		c.mu.Unlock()
-		err = b.write(file)
+		err = addInterfaces(file, added)
+		if err == nil {
+			err = b.write(file)
+		}
 	}
 	for port := 0; err == nil && port < len(c.ports); port++ {
 		t := c.totals[port]
@@ -204,25 +225,22 @@ func (c *Capture) Write(w io.Writer) error {
 	return file.Flush()
 }
 
-func (c *Capture) writeHeader(w io.Writer) (file *pcapgo.NgWriter, err error) {
+func interfaceOf(port *link.Port) pcapgo.NgInterface {
 	const nanoseconds = 9
-	options := pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "rxed"}}
-	// pcapgo adopts this buffer in place of its small one.
-	w = bufio.NewWriterSize(w, 64<<10)
-	for i, port := range c.ports {
-		described := pcapgo.NgInterface{
-			Name: port.Name, LinkType: layers.LinkTypeEthernet, TimestampResolution: nanoseconds,
-		}
-		if i == 0 {
-			file, err = pcapgo.NewNgWriterInterface(w, described, options)
-		} else {
-			_, err = file.AddInterface(described)
-		}
-		if err != nil {
-			return nil, err
+	name := port.Name
+	if port.Number > 1 {
+		name += "/" + strconv.Itoa(int(port.Number))
+	}
+	return pcapgo.NgInterface{Name: name, LinkType: layers.LinkTypeEthernet, TimestampResolution: nanoseconds}
+}
+
+func addInterfaces(file *pcapgo.NgWriter, ports []*link.Port) error {
+	for _, port := range ports {
+		if _, err := file.AddInterface(interfaceOf(port)); err != nil {
+			return err
 		}
 	}
-	return file, nil
+	return nil
 }
 
 func (b batch) write(file *pcapgo.NgWriter) error {

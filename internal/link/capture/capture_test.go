@@ -171,3 +171,31 @@ func TestTheClockDecidesEveryTime(t *testing.T) {
 		t.Errorf("the packet has the time %v (%v)", info.Timestamp, err)
 	}
 }
+
+func TestAPortThatComesLaterGetsAnInterface(t *testing.T) {
+	f := newFabric(nil)
+	f.Ports = nil
+	c := Start(f, new(clock.Clock), nil)
+	r, w := io.Pipe()
+	go func() { w.CloseWithError(c.Write(w)) }()
+	// The header is on its way before the port comes.
+	first := make([]byte, 1)
+	if _, err := r.Read(first); err != nil {
+		t.Fatal(err)
+	}
+	late := link.NewPort("late0", nil, ib.MTU4096)
+	late.Number = 2
+	f.Send(late, &link.Path{Src: loopback, Dst: loopback, VLAN: 9, SL: 2}, sends(1, 256))
+	c.Stop()
+	frames, devices, _ := read(t, io.MultiReader(bytes.NewReader(first), r))
+	if !slices.Equal(devices, []string{"late0/2"}) || frames[0].Tag != 2<<13|9 {
+		t.Errorf("got %+v on %q", frames, devices)
+	}
+}
+
+func TestRoCEv1KeepsItsOwnHeaders(t *testing.T) {
+	frame := roce.Frame{Packet: sends(1, 256)[0]}
+	if got := appendFrame(nil, &frame, &link.Path{GIDType: link.RoCEv1}); !bytes.Equal(got[12:14], []byte{0x89, 0x15}) {
+		t.Errorf("got %x", got)
+	}
+}

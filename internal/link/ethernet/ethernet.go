@@ -34,13 +34,13 @@ var be = binary.BigEndian
 func IsMulticast(frame []byte) bool { return len(frame) > 0 && frame[0]&1 != 0 }
 
 // split returns what follows a frame's addresses. tag is 0 if it has none.
-func split(frame []byte) (tag, etherType uint16, payload []byte) {
+func split(frame []byte) (tag roce.Tag, etherType uint16, payload []byte) {
 	if len(frame) < HeaderLen {
 		return 0, 0, nil
 	}
 	etherType, payload = be.Uint16(frame[HeaderLen-2:]), frame[HeaderLen:]
 	if etherType == typeVLAN && len(payload) >= TagLen {
-		return be.Uint16(payload), be.Uint16(payload[2:]), payload[TagLen:]
+		return roce.Tag(be.Uint16(payload)), be.Uint16(payload[2:]), payload[TagLen:]
 	}
 	return 0, etherType, payload
 }
@@ -115,7 +115,8 @@ const (
 // Fields are what flow rules compare, or a mask of that. Those of a header that a frame lacks are zero.
 type Fields struct {
 	Dst, Src         roce.MAC
-	EtherType, Tag   uint16
+	EtherType        uint16
+	Tag              roce.Tag
 	SrcIP, DstIP     uint32
 	SrcPort, DstPort uint16
 	Layers           Layers

@@ -39,7 +39,9 @@ func solicitedNode(addr netip.Addr) netip.Addr {
 // answer handles a frame that is not RoCE.
 func (s *station) answer(frame []byte) {
 	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.NoCopy)
-	all := packet.Layers()
+	all := slices.DeleteFunc(slices.Clone(packet.Layers()), func(l gopacket.Layer) bool {
+		return l.LayerType() == layers.LayerTypeDot1Q
+	})
 	if len(all) < 2 {
 		return
 	}
@@ -234,6 +236,11 @@ func (s *station) emit(to roce.MAC, kind layers.EthernetType, stack ...gopacket.
 	}
 	buffer := gopacket.NewSerializeBuffer()
 	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+	if vlan := s.port.VLAN; vlan != 0 {
+		header.EthernetType = layers.EthernetTypeDot1Q
+		tag := &layers.Dot1Q{VLANIdentifier: uint16(vlan), Type: kind}
+		stack = slices.Insert(stack, 0, gopacket.SerializableLayer(tag))
+	}
 	stack = slices.Insert(stack, 0, gopacket.SerializableLayer(header))
 	if gopacket.SerializeLayers(buffer, options, stack...) == nil {
 		_ = s.transmit(buffer.Bytes())

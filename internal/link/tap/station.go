@@ -44,7 +44,7 @@ func (*station) Budget() int { return budget }
 
 // Send transmits a burst, or holds it while the next hop's MAC address is looked up.
 func (s *station) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
-	frame := roce.Frame{SrcMAC: s.mac, Envelope: path.Outbound()}
+	frame := roce.Frame{SrcMAC: s.mac, Tag: path.Tag(), Envelope: path.Outbound()}
 	var awaited *neighbour
 	if path.Dst.IsMulticast() {
 		frame.DstMAC = roce.MulticastMAC(path.Dst)
@@ -102,9 +102,9 @@ func (s *station) receive(b []byte) {
 	if len(b) < ethernet.HeaderLen || roce.MAC(b[6:]) == s.mac {
 		return
 	}
-	ours := !isUnicast(roce.MAC(b)) || roce.MAC(b) == s.mac
 	var frame roce.Frame
 	err := frame.Decode(b)
+	ours := (!isUnicast(frame.DstMAC) || frame.DstMAC == s.mac) && frame.Tag.VLAN() == s.port.VLAN
 	switch isRoCE := !errors.Is(err, roce.ErrNotRoCE); {
 	case !ours || !isRoCE || !s.owns(frame.Envelope.Dst) && !slices.Contains(s.groups, frame.Envelope.Dst):
 		trapped := s.steer(b)
@@ -114,7 +114,7 @@ func (s *station) receive(b []byte) {
 	case err != nil:
 		s.port.Counters.CountUndecodable(err)
 	default:
-		s.inbox.Add(s.port, &frame.Envelope, &frame.Packet)
+		s.inbox.AddFrame(s.port, &frame)
 	}
 }
 

@@ -193,3 +193,43 @@ func FuzzFrames(f *testing.F) {
 		}
 	})
 }
+
+func TestAStationHearsOnlyItsOwnVLAN(t *testing.T) {
+	for _, family := range [][2]string{{"10.0.0.1", "10.0.0.2"}, {"fd00::1", "fd00::2"}} {
+		var h hub
+		packets := linktest.Write(3000, 1024)
+		a, peer, other, untagged := h.add(t, family[0]), h.add(t, family[1]), h.add(t, family[1]), h.add(t, family[1])
+		a.port.VLAN, peer.port.VLAN, other.port.VLAN = 5, 5, 6
+		path := link.Path{Src: a.addresses()[0], Dst: peer.addresses()[0], VLAN: 5, SL: 3}
+		a.Send(a.port, &path, packets)
+		h.run(time.Second)
+		linktest.MustMatch(t, peer.Arrivals, packets)
+		linktest.MustMatch(t, slices.Concat(other.Arrivals, untagged.Arrivals), nil)
+		if got := peer.Arrivals[0].Path.Tag(); got != path.Tag() || len(h.carried) != len(packets)+2 {
+			t.Errorf("the packets came with the tag %#x, among %d frames", got, len(h.carried))
+		}
+	}
+}
+
+func TestOnlyANormalFlowKeepsFramesFromTheStation(t *testing.T) {
+	for rank, answered := range map[link.Rank]bool{0: false, link.Attached: true, link.AllDefault: true, link.Sniffer: true} {
+		var h hub
+		a, b := h.add(t, "10.0.0.1/24"), h.add(t, "10.0.0.2/24")
+		b.port.Steering.Add(&link.Flow{Rank: rank, QPN: 7})
+		a.solicit(b.addresses()[0])
+		h.run(0)
+		if len(b.Arrivals) != 1 || !b.Arrivals[0].Path.Raw || (len(h.carried) == 2) != answered {
+			t.Errorf("at rank %d, %d frames were steered and %d carried", rank, len(b.Arrivals), len(h.carried))
+		}
+	}
+}
+
+func TestFramesMustFitTheInterface(t *testing.T) {
+	var h hub
+	a := h.add(t, "10.0.0.1/24")
+	a.mtu = 1500
+	a.SendFrames([]roce.Packet{link.FramePacket(make([]byte, 1518), 0), link.FramePacket(make([]byte, 1519), 1)})
+	if len(h.queue) != 1 || a.port.Counters.Drops[link.DropLength] != 1 {
+		t.Errorf("%d frames left, and the drops are %v", len(h.queue), a.port.Counters.Drops)
+	}
+}

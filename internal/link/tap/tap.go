@@ -27,8 +27,8 @@ const (
 // Driver returns the driver of link=tap:NAME, whose interfaces the loop watches.
 func Driver(l *loop.Loop) link.Driver {
 	keys := []string{"mac", "gateway", "gateway6"}
-	return link.Driver{Keys: keys, Attach: func(f *link.Fabric, port *link.Port, config link.Config) error {
-		return attach(l, f, port, config)
+	return link.Driver{Keys: keys, Tags: true, Attach: func(f *link.Fabric, port *link.Port, c link.Config) error {
+		return attach(l, f, port, c)
 	}}
 }
 

@@ -99,6 +99,9 @@ func (v view) gids() string {
 			if gid.RoCEv1 {
 				slot += " (v1)"
 			}
+			if gid.VLAN != 0 {
+				slot += " on " + gid.VLAN.String()
+			}
 			slots = append(slots, slot)
 		}
 		if d.LID != 0 {

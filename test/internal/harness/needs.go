@@ -158,7 +158,7 @@ var hasRDMAHeaders = sync.OnceValue(func() bool {
 })
 
 // tools are the programs that only some tests use. Those of perftest begin with "ib_".
-var tools = []string{"bridge", "gdb", "ip", "nft", "ping", "qperf", "strace", "tshark", "valgrind"}
+var tools = []string{"bridge", "dumpcap", "gdb", "ip", "nft", "ping", "qperf", "strace", "tshark", "valgrind"}
 
 // needTool skips the test if program is a tool that is missing or cannot work.
 func (h *Host) needTool(program string) {

@@ -6,9 +6,12 @@ import (
 	"os"
 	"slices"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/hostnet"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 func thisMachine() core.Machine {
@@ -23,11 +26,13 @@ func thisMachine() core.Machine {
 func hostAddresses() []link.GID {
 	all := []link.GID{{Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: core.LoopbackInterface}}
 	interfaces, _ := net.Interfaces() // without them, loopback still serves
+	links, _ := netlink.LinkList()    // without them, no address is on a VLAN
+	vlans := vlansOf(links)
 	for _, in := range interfaces {
 		addresses, _ := in.Addrs()
 		for _, address := range addresses {
 			prefix, err := netip.ParsePrefix(address.String())
-			gid := link.GID{Addr: prefix.Addr().Unmap(), Interface: in.Name}
+			gid := link.GID{Addr: prefix.Addr().Unmap(), Interface: in.Name, VLAN: vlans[in.Index]}
 			switch {
 			case err != nil || gid.Addr.IsLinkLocalUnicast():
 			case gid.Addr == netip.IPv6Loopback():
@@ -38,4 +43,15 @@ func hostAddresses() []link.GID {
 		}
 	}
 	return all
+}
+
+// vlansOf returns the id of each VLAN interface by its index.
+func vlansOf(links []netlink.Link) map[int]roce.VLAN {
+	vlans := map[int]roce.VLAN{}
+	for _, l := range links {
+		if vlan, ok := l.(*netlink.Vlan); ok {
+			vlans[vlan.Index] = roce.VLAN(vlan.VlanId)
+		}
+	}
+	return vlans
 }
