@@ -85,7 +85,7 @@ func (q *request) answerPort(d Device, port *link.Port) {
 			e.Uint64(abi.NldevAttrSubnetPrefix, linkLocalPrefix)
 			e.Uint32(abi.NldevAttrLID, uint32(port.LID))
 			e.Uint32(abi.NldevAttrSMLID, link.SubnetManagerLID)
-			e.Uint8(abi.NldevAttrLMC, 0)
+			e.Uint8(abi.NldevAttrLMC, port.LMC)
 		} else if name := d.Interface(port); name != "" {
 			e.Uint32(abi.NldevAttrNdevIndex, q.system.InterfaceIndex(name))
 			e.String(abi.NldevAttrNdevName, name)

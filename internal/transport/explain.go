@@ -167,9 +167,12 @@ func (x *Explainer) explainSilence(qp *QP) ib.Reason {
 	case peer.path.GIDType != qp.path.GIDType:
 		return explainMixedTypes(qp, peer)
 	case !peer.isPeer(&qp.path):
+		remedy := "Send the peer the GID of the index that this end uses."
+		if qp.Port.LID != 0 {
+			remedy = "Send the peer this port's LID, with the src_path_bits that this end uses."
+		}
 		return because(ib.IDWrongPeer, "QP %#x is connected to %s, and these packets come from %s", dest,
-			place(peer.path.Dst, peer.path.DLID), place(qp.path.Src, qp.path.SLID)).
-			Hint("Send the peer the GID of the index that this end uses.")
+			place(peer.path.Dst, peer.path.DLID), place(qp.path.Src, qp.path.SLID)).Hint(remedy)
 	case peer.attr.DestQPN != qp.QPN:
 		return because(ib.IDWrongPeer, "QP %#x is connected to QP %#x, not to this one", dest, peer.attr.DestQPN).
 			Hint("Check the dest_qp_num of both ends.")

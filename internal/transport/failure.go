@@ -108,6 +108,7 @@ func (qp *QP) failSend(reason ib.Reason) {
 	flushed := qp.flushSends(int(qp.Capacities.SendDepth))
 	// The PSNs of the packets that were never sent go to the requests after the recovery.
 	qp.outstanding.assigned = qp.outstanding.next
+	qp.requester.unsignalled = 0 // the failure's completion frees their slots
 	qp.watch.notice(Incident{Kind: QPFailed, Reason: reason, Severity: ib.SeverityError, Flushed: flushed})
 }
 

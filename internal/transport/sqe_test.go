@@ -59,6 +59,17 @@ func TestAFailedUnreliableSendStopsOnlyTheSendQueue(t *testing.T) {
 	}
 }
 
+func TestAFailureEndsARunOfUnsignalledSends(t *testing.T) {
+	s := newSim(t, 1)
+	a := s.newEnd(0, ib.UC, 100, nil, func(c *transport.QPConfig) { c.Quirks.HasSQE, c.SignalAll = true, false })
+	s.connect(a, a, nil)
+	a.post(a.request(ib.Write, a, 0, 1), a.request(ib.Write, a, 0, 101))
+	s.rest()
+	if a.State() != ib.SQE || a.Unsignalled() != 0 {
+		t.Errorf("the QP is in %v after %d unsignalled sends", a.State(), a.Unsignalled())
+	}
+}
+
 func TestOtherFailedSendsLeadToERR(t *testing.T) {
 	for kind, quirks := range map[ib.QPType]transport.Quirks{ib.RC: {HasSQE: true}, ib.UC: {}, ib.UD: {}} {
 		a, b := newSim(t, 1).quirkyPair(kind, 100, quirks, 0)

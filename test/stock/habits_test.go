@@ -40,6 +40,7 @@ func TestHabits(t *testing.T) {
 		{"mlx4", "direct_verbs", "mlx4", ""},
 		{"mlx4", "blueflame", "mlx4", ""},
 		{"mlx4", "only_sends_stop_in_sqe", "mlx4 " + infiniBand, "The QP is in SQE"},
+		{"mlx4", "reregistration", "mlx4", "REM_ACCESS_ERR"},
 		{"mlx4", "vendor_codes", "mlx4", "LOC_PROT_ERR"},
 		{"mlx4", "moderation_delays_events", "mlx4", "attr_mask must be"},
 		{"mlx4", "timestamps_follow_the_clock", "mlx4", ""},

@@ -12,8 +12,10 @@ static void queries_agree(void)
 
 	struct ibv_qp *qp = plain_qp(IBV_QPT_RC);
 	struct ibv_qp_attr a = query(qp);
-	CHECK(a.qp_state == IBV_QPS_RTS && a.dest_qp_num == qp->qp_num && a.path_mtu == IBV_MTU_1024 && a.timeout == 18);
-	CHECK(a.max_rd_atomic == 2 && a.cap.max_recv_wr >= plain.max_recv_wr && !memcmp(&a.ah_attr.grh.dgid, &route.grh.dgid, 16));
+	CHECK(a.qp_state == IBV_QPS_RTS && a.dest_qp_num == qp->qp_num && a.path_mtu == IBV_MTU_1024 &&
+	      a.timeout == 18);
+	CHECK(a.max_rd_atomic == 2 && a.cap.max_recv_wr >= plain.max_recv_wr &&
+	      !memcmp(&a.ah_attr.grh.dgid, &route.grh.dgid, 16));
 	CHECK(ibv_destroy_cq(cq) == EBUSY && ibv_dealloc_pd(pd) == EBUSY);
 	CHECK(!ibv_destroy_qp(qp) && !ibv_destroy_cq(cq) && !ibv_dereg_mr(mr) && !ibv_dealloc_pd(pd));
 	CHECK(!ibv_close_device(context));
@@ -39,7 +41,8 @@ static void signalling(void)
 	struct ibv_qp *some = plain_qp(IBV_QPT_RC);
 	CHECK(!post_write(some, 1, 0) && !post_write(some, 2, IBV_SEND_SIGNALED));
 	expect(2, IBV_WC_SUCCESS);
-	CHECK(!post_write(looped((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_RC, .cap = plain, .sq_sig_all = 1}), 3, 0));
+	struct ibv_qp *all = looped((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_RC, .cap = plain, .sq_sig_all = 1});
+	CHECK(!post_write(all, 3, 0));
 	expect(3, IBV_WC_SUCCESS);
 }
 
@@ -116,7 +119,8 @@ static void srq_limit(void)
 static void extended_polling(void)
 {
 	struct ibv_poll_cq_attr attr = {0};
-	struct ibv_cq_ex *x = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 8, .wc_flags = IBV_WC_STANDARD_FLAGS});
+	struct ibv_cq_ex *x = ibv_create_cq_ex(context,
+		&(struct ibv_cq_init_attr_ex){.cqe = 8, .wc_flags = IBV_WC_STANDARD_FLAGS});
 	CHECK(x && ibv_start_poll(x, &attr) == ENOENT);
 	cq = ibv_cq_ex_to_cq(x);
 	struct ibv_qp *from = plain_qp(IBV_QPT_UD), *to = plain_qp(IBV_QPT_UD);
@@ -124,7 +128,8 @@ static void extended_polling(void)
 	struct ibv_ah *ah = ibv_create_ah(pd, &route);
 	stock(to, 1);
 	CHECK(ah && !post(from, (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_IMM, .imm_data = htonl(0x01020304),
-						     .sg_list = RANGE(64, 5), .num_sge = 1, .wr.ud = {ah, to->qp_num, QKEY}}));
+						     .sg_list = RANGE(64, 5), .num_sge = 1,
+						     .wr.ud = {ah, to->qp_num, QKEY}}));
 	stock(to, 2);
 	CHECK(!move(to, IBV_QPS_ERR) && !ibv_destroy_ah(ah));
 
@@ -149,7 +154,8 @@ static void each_bind_has_the_next_key(void)
 	CHECK(region && mw);
 	for (int i = 1; i <= 3; i++) {
 		old_key = mw->rkey;
-		CHECK(!ibv_bind_mw(qp, mw, &(struct ibv_mw_bind){i, IBV_SEND_SIGNALED, {region, (uintptr_t)buffer, 8, IBV_ACCESS_REMOTE_WRITE}}));
+		struct ibv_mw_bind_info range = {region, (uintptr_t)buffer, 8, IBV_ACCESS_REMOTE_WRITE};
+		CHECK(!ibv_bind_mw(qp, mw, &(struct ibv_mw_bind){i, IBV_SEND_SIGNALED, range}));
 		CHECK(expect(i, IBV_WC_SUCCESS).opcode == IBV_WC_BIND_MW && mw->rkey == ibv_inc_rkey(old_key));
 		buffer[64] = i;
 		post_rdma(qp, IBV_WR_RDMA_WRITE, RANGE(64, 1), (uintptr_t)buffer, mw->rkey);

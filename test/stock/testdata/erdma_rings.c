@@ -18,10 +18,13 @@ static void every_length_of_entry(void)
 		for (int kind = 0; kind < 4; kind++) {
 			bool is_send = kind & 1;
 			memset(buffer, 0, 128);
-			CHECK(!is_send || !post_receive(qp, (struct ibv_recv_wr){.sg_list = RANGE(0, n), .num_sge = 1}));
+			if (is_send)
+				CHECK(!post_receive(qp, (struct ibv_recv_wr){.sg_list = RANGE(0, n), .num_sge = 1}));
 			CHECK(!post(qp, (struct ibv_send_wr){
-				.opcode = is_send ? IBV_WR_SEND : IBV_WR_RDMA_WRITE, .sg_list = pieces, .num_sge = count,
-				.send_flags = IBV_SEND_SIGNALED | (kind & 2 ? IBV_SEND_INLINE : 0), .wr.rdma = {(uintptr_t)buffer, mr->rkey}}));
+				.opcode = is_send ? IBV_WR_SEND : IBV_WR_RDMA_WRITE, .sg_list = pieces,
+				.num_sge = count,
+				.send_flags = IBV_SEND_SIGNALED | (kind & 2 ? IBV_SEND_INLINE : 0),
+				.wr.rdma = {(uintptr_t)buffer, mr->rkey}}));
 			for (int i = 0; i <= is_send; i++)
 				expect(0, IBV_WC_SUCCESS);
 			CHECK(!memcmp(buffer, buffer + 1024, n) && !buffer[n]);
@@ -35,7 +38,8 @@ static void posts_that_are_refused(void)
 	struct ibv_sge sges[7] = {*RANGE(0, 97)};
 	CHECK(abs(post(qp, (struct ibv_send_wr){.opcode = IBV_WR_BIND_MW})) == EINVAL);
 	CHECK(abs(post(qp, (struct ibv_send_wr){.opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 7})) == EINVAL);
-	CHECK(abs(post(qp, (struct ibv_send_wr){.opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 1, .send_flags = IBV_SEND_INLINE})) == EINVAL);
+	struct ibv_send_wr long_inline = {.sg_list = sges, .num_sge = 1, .send_flags = IBV_SEND_INLINE};
+	CHECK(abs(post(qp, long_inline)) == EINVAL);
 	CHECK(abs(post_receive(qp, (struct ibv_recv_wr){.sg_list = sges, .num_sge = 2})) == EINVAL);
 	stock(qp, 0);
 	CHECK(abs(post_receive(qp, (struct ibv_recv_wr){0})) == ENOMEM);
@@ -44,7 +48,8 @@ static void posts_that_are_refused(void)
 	CHECK(abs(post_write(qp, 4, 0)) == ENOMEM);
 	for (int id = 0; id < 4; id++)
 		expect(id, IBV_WC_SUCCESS);
-	CHECK(!move(qp, IBV_QPS_ERR) && abs(post_write(qp, 5, 0)) == EIO && abs(post_receive(qp, (struct ibv_recv_wr){0})) == EIO);
+	CHECK(!move(qp, IBV_QPS_ERR) && abs(post_write(qp, 5, 0)) == EIO &&
+	      abs(post_receive(qp, (struct ibv_recv_wr){0})) == EIO);
 }
 
 struct cqe {

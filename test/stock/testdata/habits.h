@@ -40,9 +40,9 @@ static inline struct ibv_qp *connect_to(struct ibv_qp *qp, uint32_t qpn)
 {
 	CHECK(qp);
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = EVERY_ACCESS, .qkey = QKEY, .ah_attr = route,
-		.path_mtu = IBV_MTU_1024, .dest_qp_num = qpn, .max_rd_atomic = 2, .max_dest_rd_atomic = 2,
-		.min_rnr_timer = 1, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
+		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = EVERY_ACCESS, .qkey = QKEY,
+		.ah_attr = route, .path_mtu = IBV_MTU_1024, .dest_qp_num = qpn, .max_rd_atomic = 2,
+		.max_dest_rd_atomic = 2, .min_rnr_timer = 1, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
 	};
 	int init = IBV_QP_QKEY, rtr = 0, rts = IBV_QP_SQ_PSN;
 	if (qp->qp_type != IBV_QPT_UD) {
@@ -100,10 +100,12 @@ static inline int post_write(struct ibv_qp *qp, uint64_t id, unsigned flags)
 }
 
 /* Posts a signalled write or read. */
-static inline void post_rdma(struct ibv_qp *qp, enum ibv_wr_opcode opcode, struct ibv_sge *sge, uint64_t addr, uint32_t rkey)
+static inline void post_rdma(struct ibv_qp *qp, enum ibv_wr_opcode opcode, struct ibv_sge *sge, uint64_t addr,
+	uint32_t rkey)
 {
-	CHECK(!post(qp, (struct ibv_send_wr){.opcode = opcode, .send_flags = IBV_SEND_SIGNALED, .sg_list = sge, .num_sge = 1,
-					     .wr.rdma = {addr, rkey}}));
+	struct ibv_send_wr wr = {.opcode = opcode, .send_flags = IBV_SEND_SIGNALED, .sg_list = sge, .num_sge = 1,
+				 .wr.rdma = {addr, rkey}};
+	CHECK(!post(qp, wr));
 }
 
 /* Posts an unsignalled send. A datagram goes along the route, to the QP itself or to a group. */
@@ -111,7 +113,8 @@ static inline void post_send(struct ibv_qp *qp, uint64_t id, struct ibv_sge *sge
 {
 	struct ibv_send_wr wr = {.wr_id = id, .opcode = IBV_WR_SEND, .sg_list = sge, .num_sge = 1};
 	if (qp->qp_type == IBV_QPT_UD) {
-		wr.wr.ud = (typeof(wr.wr.ud)){ibv_create_ah(pd, &route), route.grh.dgid.raw[0] == 0xff ? 0xffffff : qp->qp_num, QKEY};
+		uint32_t qpn = route.grh.dgid.raw[0] == 0xff ? 0xffffff : qp->qp_num;
+		wr.wr.ud = (typeof(wr.wr.ud)){ibv_create_ah(pd, &route), qpn, QKEY};
 		CHECK(wr.wr.ud.ah);
 	}
 	CHECK(!post(qp, wr));
@@ -165,7 +168,7 @@ struct habit {
 
 #define HABIT(name) {#name, name}
 #define MAIN(...) \
-	int main(int argc, char **argv) { return run_habit((struct habit[]){__VA_ARGS__, {0}}, argc == 2 ? argv[1] : ""); }
+	int main(int argc, char **argv) { return run_habit((struct habit[]){__VA_ARGS__, {0}}, argv[argc - 1]); }
 
 static inline int run_habit(const struct habit *habit, const char *name)
 {

@@ -22,7 +22,8 @@ static void slots_return_on_polling(void)
 	struct mlx4dv_qp rings = rings_of(qp);
 	uint32_t depth = query(qp).cap.max_send_wr;
 	/* 2 KiB and one slot stay spare. All slots start as not posted, or the device would have failed on them. */
-	CHECK(depth == rings.sq.wqe_cnt - (2048 >> rings.sq.wqe_shift) - 1 && be32toh(wqe_of(rings, 0)->owner_opcode) >> 31);
+	CHECK(depth == rings.sq.wqe_cnt - (2048 >> rings.sq.wqe_shift) - 1 &&
+	      be32toh(wqe_of(rings, 0)->owner_opcode) >> 31);
 	for (uint32_t id = 1; id <= depth; id++)
 		CHECK(!post_write(qp, id, id == depth ? IBV_SEND_SIGNALED : 0));
 	settle(qp);
@@ -40,8 +41,9 @@ static void every_inline_length(void)
 		for (uint32_t i = 0; i < n; i++)
 			data[i] = (i + n) | 1;
 		struct ibv_sge pieces[] = {{(uintptr_t)data, n / 3, 0}, {(uintptr_t)data + n / 3, n - n / 3, 0}};
-		CHECK(!post(qp, (struct ibv_send_wr){.wr_id = n, .opcode = IBV_WR_RDMA_WRITE, .sg_list = pieces, .num_sge = 2,
-						     .send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED, .wr.rdma = {(uintptr_t)buffer, mr->rkey}}));
+		CHECK(!post(qp, (struct ibv_send_wr){
+			.wr_id = n, .opcode = IBV_WR_RDMA_WRITE, .sg_list = pieces, .num_sge = 2,
+			.send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED, .wr.rdma = {(uintptr_t)buffer, mr->rkey}}));
 		expect(n, IBV_WC_SUCCESS);
 		CHECK(!memcmp(buffer, data, n) && !buffer[n]);
 	}
@@ -58,7 +60,8 @@ static void reset_and_destroy_take_completions_away(void)
 		expect(id, IBV_WC_SUCCESS);
 		expect(id + 1, IBV_WC_SUCCESS);
 	}
-	CHECK(!post_write(reused, 999, IBV_SEND_SIGNALED) && !post_write(other, 1, IBV_SEND_SIGNALED) && !ibv_destroy_qp(reused));
+	CHECK(!post_write(reused, 999, IBV_SEND_SIGNALED) && !post_write(other, 1, IBV_SEND_SIGNALED) &&
+	      !ibv_destroy_qp(reused));
 	expect(1, IBV_WC_SUCCESS);
 	expect_nothing();
 }
@@ -100,8 +103,9 @@ static void blueflame(void)
 		int count = round < 2 ? 1 : QPS;
 		for (int i = 0; i < count; i++)
 			CHECK(!post(qps[i], (struct ibv_send_wr){
-				.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE, .num_sge = 1,
-				.sg_list = &(struct ibv_sge){(uintptr_t)&round, 1, 0}, .wr.rdma = {(uintptr_t)&buffer[i], mr->rkey}}));
+				.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
+				.sg_list = &(struct ibv_sge){(uintptr_t)&round, 1, 0}, .num_sge = 1,
+				.wr.rdma = {(uintptr_t)&buffer[i], mr->rkey}}));
 		for (int i = 0; i < count; i++)
 			expect(0, IBV_WC_SUCCESS);
 		CHECK(buffer[count - 1] == round);
@@ -125,7 +129,8 @@ static void fail_and_recover(enum ibv_qp_type type)
 	expect(3, IBV_WC_WR_FLUSH_ERR);
 	CHECK(!post(peer, from_peer));
 	expect(10, IBV_WC_SUCCESS);
-	CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE}, IBV_QP_STATE | IBV_QP_CUR_STATE));
+	CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE},
+	      IBV_QP_STATE | IBV_QP_CUR_STATE));
 	post_send(qp, 4, RANGE(64, 8));
 	expect(11, IBV_WC_SUCCESS);
 }
@@ -134,6 +139,20 @@ static void only_sends_stop_in_sqe(void)
 {
 	fail_and_recover(IBV_QPT_UD);
 	fail_and_recover(IBV_QPT_UC);
+}
+
+static void reregistration(void)
+{
+	struct ibv_mr *moved = ibv_reg_mr(ibv_alloc_pd(context), buffer, 8, IBV_ACCESS_LOCAL_WRITE);
+	const int all = IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS;
+	CHECK(moved && !ibv_rereg_mr(moved, all, pd, buffer + 64, 8, ACCESS));
+	struct ibv_qp *peer, *qp = paired(&peer);
+	buffer[0] = 7;
+	post_rdma(qp, IBV_WR_RDMA_WRITE, RANGE(0, 1), (uintptr_t)buffer + 64, moved->rkey);
+	expect(0, IBV_WC_SUCCESS);
+	post_rdma(qp, IBV_WR_RDMA_WRITE, RANGE(0, 1), (uintptr_t)buffer + 1, moved->rkey);
+	expect(0, IBV_WC_REM_ACCESS_ERR);
+	CHECK(buffer[64] == 7 && !buffer[1] && !ibv_dereg_mr(moved));
 }
 
 static void vendor_codes(void)
@@ -153,11 +172,13 @@ static void moderation_delays_events(void)
 	enum { PERIOD = 20000 };
 	struct ibv_device_attr_ex device;
 	struct ibv_comp_channel *channel = ibv_create_comp_channel(context);
-	CHECK(!ibv_query_device_ex(context, NULL, &device) && device.cq_mod_caps.max_cq_period >= PERIOD && device.cq_mod_caps.max_cq_count >= 2);
+	CHECK(!ibv_query_device_ex(context, NULL, &device) && device.cq_mod_caps.max_cq_period >= PERIOD &&
+	      device.cq_mod_caps.max_cq_count >= 2);
 	int64_t start = nanoseconds();
 	CHECK(channel && (cq = ibv_create_cq(context, 8, NULL, channel, 0)));
 	CHECK(ibv_modify_cq(cq, &(struct ibv_modify_cq_attr){0}) == EINVAL);
-	CHECK(!ibv_modify_cq(cq, &(struct ibv_modify_cq_attr){IBV_CQ_ATTR_MODERATE, {.cq_count = 2, .cq_period = PERIOD}}));
+	CHECK(!ibv_modify_cq(cq,
+	      &(struct ibv_modify_cq_attr){IBV_CQ_ATTR_MODERATE, {.cq_count = 2, .cq_period = PERIOD}}));
 	CHECK(!ibv_req_notify_cq(cq, 0) && !post_write(plain_qp(IBV_QPT_RC), 1, IBV_SEND_SIGNALED));
 	CHECK(next_event(channel) == cq && nanoseconds() - start >= PERIOD * 1000);
 	expect(1, IBV_WC_SUCCESS);
@@ -211,5 +232,5 @@ static void the_clock_is_precise(void)
 }
 
 MAIN(HABIT(slots_return_on_polling), HABIT(every_inline_length), HABIT(reset_and_destroy_take_completions_away),
-     HABIT(direct_verbs), HABIT(blueflame), HABIT(only_sends_stop_in_sqe), HABIT(vendor_codes),
+     HABIT(direct_verbs), HABIT(blueflame), HABIT(only_sends_stop_in_sqe), HABIT(reregistration), HABIT(vendor_codes),
      HABIT(moderation_delays_events), HABIT(timestamps_follow_the_clock), HABIT(the_clock_is_precise))

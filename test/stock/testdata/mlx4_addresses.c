@@ -13,7 +13,8 @@ static struct mlx4_wqe_datagram_seg send_and_look(void)
 	post_send(qp, 0, RANGE(64, 8));
 	expect(1, IBV_WC_SUCCESS);
 	CHECK(!mlx4dv_init_obj(&(struct mlx4dv_obj){.qp = {qp, &rings}}, MLX4DV_OBJ_QP));
-	return *(struct mlx4_wqe_datagram_seg *)((char *)rings.buf.buf + rings.sq.offset + sizeof(struct mlx4_wqe_ctrl_seg));
+	struct mlx4_wqe_ctrl_seg *control = (void *)((char *)rings.buf.buf + rings.sq.offset);
+	return *(struct mlx4_wqe_datagram_seg *)(control + 1);
 }
 
 static void handles_name_their_port_and_pd(void)
@@ -57,7 +58,8 @@ static void path_bits(void)
 			stock(qp, 1);
 			post_send(qp, 0, RANGE(64, 8));
 			struct ibv_wc wc = expect(1, IBV_WC_SUCCESS);
-			CHECK(wc.dlid_path_bits == bits && wc.slid == port.lid + route.src_path_bits && wc.sl == route.sl);
+			CHECK(wc.dlid_path_bits == bits && wc.slid == port.lid + route.src_path_bits &&
+			      wc.sl == route.sl);
 		}
 	}
 	struct ibv_qp *qp = plain_qp(IBV_QPT_UD);
@@ -75,8 +77,10 @@ static void static_rates_slow_a_sender(void)
 	route.static_rate = IBV_RATE_2_5_GBPS;
 	for (int datagram = 0; datagram < 2; datagram++) {
 		int64_t start = nanoseconds();
-		struct ibv_qp *qp = looped((struct ibv_qp_init_attr_ex){.qp_type = datagram ? IBV_QPT_UD : IBV_QPT_RC, .cap = {COUNT, 1, 1, 1, 0}});
-		struct ibv_send_wr wr = {.opcode = IBV_WR_RDMA_WRITE, .sg_list = RANGE(SIZE, SIZE), .num_sge = 1, .wr.rdma = {(uintptr_t)buffer, mr->rkey}};
+		struct ibv_qp *qp = looped((struct ibv_qp_init_attr_ex){
+			.qp_type = datagram ? IBV_QPT_UD : IBV_QPT_RC, .cap = {COUNT, 1, 1, 1, 0}});
+		struct ibv_send_wr wr = {.opcode = IBV_WR_RDMA_WRITE, .sg_list = RANGE(SIZE, SIZE), .num_sge = 1,
+			.wr.rdma = {(uintptr_t)buffer, mr->rkey}};
 		if (datagram) {
 			wr.opcode = IBV_WR_SEND;
 			wr.wr.ud = (typeof(wr.wr.ud)){ibv_create_ah(pd, &route), qp->qp_num, QKEY};
@@ -95,7 +99,8 @@ static void static_rates_slow_a_sender(void)
 static struct ibv_qp *member(uint32_t flags, uint64_t id)
 {
 	struct ibv_qp *qp = looped((struct ibv_qp_init_attr_ex){
-		.qp_type = IBV_QPT_UD, .cap = plain, .create_flags = flags, .comp_mask = IBV_QP_INIT_ATTR_CREATE_FLAGS});
+		.qp_type = IBV_QPT_UD, .cap = plain, .create_flags = flags,
+		.comp_mask = IBV_QP_INIT_ATTR_CREATE_FLAGS});
 	CHECK(!ibv_attach_mcast(qp, &route.grh.dgid, 0));
 	stock(qp, id);
 	return qp;

@@ -6,24 +6,28 @@
 
 static struct ibv_xrcd *open_domain(int file, int flags)
 {
-	return ibv_open_xrcd(context, &(struct ibv_xrcd_init_attr){IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, file, flags});
+	return ibv_open_xrcd(context,
+		&(struct ibv_xrcd_init_attr){IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, file, flags});
 }
 
 static struct ibv_qp *create_target(struct ibv_xrcd *domain)
 {
 	CHECK(domain);
-	return ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain});
+	return ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
+		.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain});
 }
 
 static struct ibv_qp *open_target(struct ibv_xrcd *domain, uint32_t qpn)
 {
 	return ibv_open_qp(context, &(struct ibv_qp_open_attr){
-		.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE, .qp_num = qpn, .xrcd = domain, .qp_type = IBV_QPT_XRC_RECV});
+		.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE, .qp_num = qpn,
+		.xrcd = domain, .qp_type = IBV_QPT_XRC_RECV});
 }
 
 static struct ibv_qp *create_initiator(void)
 {
-	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.qp_type = IBV_QPT_XRC_SEND, .send_cq = cq, .cap = {8, 0, 1, 0, 0}});
+	struct ibv_qp *qp = ibv_create_qp(pd,
+		&(struct ibv_qp_init_attr){.qp_type = IBV_QPT_XRC_SEND, .send_cq = cq, .cap = {8, 0, 1, 0, 0}});
 	CHECK(qp);
 	return qp;
 }
@@ -31,7 +35,8 @@ static struct ibv_qp *create_initiator(void)
 static struct ibv_srq *create_srq(enum ibv_srq_type type, struct ibv_xrcd *domain)
 {
 	struct ibv_srq *srq = ibv_create_srq_ex(context, &(struct ibv_srq_init_attr_ex){
-		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
+			     IBV_SRQ_INIT_ATTR_CQ,
 		.attr = {.max_wr = 4, .max_sge = 1}, .srq_type = type, .pd = pd, .xrcd = domain, .cq = cq});
 	CHECK(srq);
 	return srq;
@@ -42,7 +47,8 @@ static void send_to(struct ibv_qp *initiator, struct ibv_srq *srq, uint64_t id)
 {
 	struct ibv_send_wr send = {.opcode = IBV_WR_SEND, .sg_list = RANGE(100, 5), .num_sge = 1};
 	memcpy(buffer + 100, "hello", 5);
-	CHECK(!ibv_post_srq_recv(srq, &(struct ibv_recv_wr){.wr_id = id, .sg_list = RANGE(0, 64), .num_sge = 1}, &(struct ibv_recv_wr *){0}));
+	CHECK(!ibv_post_srq_recv(srq, &(struct ibv_recv_wr){.wr_id = id, .sg_list = RANGE(0, 64), .num_sge = 1},
+	      &(struct ibv_recv_wr *){0}));
 	CHECK(!ibv_get_srq_num(srq, &send.qp_type.xrc.remote_srqn) && !post(initiator, send));
 }
 
@@ -50,7 +56,8 @@ static void domains_go_by_file_and_flags(void)
 {
 	int file = fileno(tmpfile());
 	CHECK(!open_domain(file, 0) && errno == EAGAIN);
-	struct ibv_xrcd *first = open_domain(file, O_CREAT | O_EXCL), *second = open_domain(file, 0), *own = open_domain(-1, O_CREAT);
+	struct ibv_xrcd *first = open_domain(file, O_CREAT | O_EXCL), *second = open_domain(file, 0),
+		*own = open_domain(-1, O_CREAT);
 	CHECK(second && own && !open_domain(file, O_CREAT | O_EXCL) && errno == EINVAL);
 	struct ibv_qp *target = create_target(first), *opened;
 	CHECK(target && (opened = open_target(second, target->qp_num)) && !open_target(own, target->qp_num));
@@ -75,7 +82,8 @@ static void each_send_names_its_srq(void)
 	expect(3, IBV_WC_SUCCESS);
 	expect_nothing();
 
-	struct ibv_qp *qp = looped((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_RC, .cap = plain, .srq = create_srq(IBV_SRQT_BASIC, NULL)});
+	struct ibv_qp *qp = looped((struct ibv_qp_init_attr_ex){
+		.qp_type = IBV_QPT_RC, .cap = plain, .srq = create_srq(IBV_SRQT_BASIC, NULL)});
 	stock(qp, 4);
 	post_send(qp, 0, RANGE(100, 5));
 	CHECK(expect(4, IBV_WC_SUCCESS).sl == 5);

@@ -4,8 +4,8 @@
 enum {
 	UD_OPS = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
 	UC_OPS = UD_OPS | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_BIND_MW,
-	RC_OPS = UC_OPS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
-		 IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV,
+	RC_OPS = UC_OPS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+		 IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV,
 	SOURCE = 1024,
 };
 
@@ -39,8 +39,10 @@ static bool refused(struct ibv_qp_init_attr_ex init)
 static void flags_that_are_refused(void)
 {
 	struct ibv_device_attr_ex device;
-	CHECK(!ibv_query_device_ex(context, NULL, &device) && device.completion_timestamp_mask && device.hca_core_clock == 1000000);
-	CHECK(!ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG}) && errno == EOPNOTSUPP);
+	CHECK(!ibv_query_device_ex(context, NULL, &device) && device.completion_timestamp_mask &&
+	      device.hca_core_clock == 1000000);
+	CHECK(!ibv_create_cq_ex(context,
+	      &(struct ibv_cq_init_attr_ex){.cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG}) && errno == EOPNOTSUPP);
 	CHECK(refused((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_RC, .send_ops_flags = IBV_QP_EX_WITH_TSO}));
 	CHECK(refused((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_UC, .send_ops_flags = RC_OPS}));
 	CHECK(refused((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_UD, .send_ops_flags = UC_OPS}));
@@ -91,8 +93,9 @@ static void every_kind_of_payload(void)
 	CHECK(!strcmp((char *)buffer, "95012inline"));
 
 	/* Older providers do not add up an inline list: they take one that is too long, and send each as empty. */
+	struct ibv_data_buf too_long[] = {{buffer, query(qp).cap.max_inline_data}, {buffer, 1}};
 	ibv_wr_start(x);
-	write_to(64), ibv_wr_set_inline_data_list(x, 2, (struct ibv_data_buf[]){{buffer, query(qp).cap.max_inline_data}, {buffer, 1}});
+	write_to(64), ibv_wr_set_inline_data_list(x, 2, too_long);
 	bool adds_up = ibv_wr_complete(x) == ENOSPC;
 	stock(qp, 1);
 	BATCH(ibv_wr_send(x), ibv_wr_set_inline_data_list(x, 2, (struct ibv_data_buf[]){{"li", 2}, {"st", 2}}));
@@ -117,7 +120,8 @@ static void every_operation(void)
 
 	/* A bound window cannot be bound again, so each bind proves the invalidation before it. */
 	struct ibv_mw *mw = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
-	struct ibv_mw_bind_info range = {ibv_reg_mr(pd, buffer, 8, ACCESS | IBV_ACCESS_MW_BIND), (uintptr_t)buffer, 8, IBV_ACCESS_REMOTE_WRITE};
+	struct ibv_mw_bind_info range = {ibv_reg_mr(pd, buffer, 8, ACCESS | IBV_ACCESS_MW_BIND), (uintptr_t)buffer, 8,
+		IBV_ACCESS_REMOTE_WRITE};
 	CHECK(mw && range.mr);
 	uint32_t first = ibv_inc_rkey(mw->rkey), second = ibv_inc_rkey(first), third = ibv_inc_rkey(second);
 	BATCH(ibv_wr_bind_mw(x, mw, first, &range), ibv_wr_local_inv(x, first));
@@ -126,7 +130,8 @@ static void every_operation(void)
 	BATCH(ibv_wr_bind_mw(x, mw, second, &range), ibv_wr_send_inv(x, second));
 	CHECK(expect(3, IBV_WC_SUCCESS).invalidated_rkey == second);
 	mw->rkey = second;
-	BATCH(ibv_wr_bind_mw(x, mw, third, &range), ibv_wr_rdma_write(x, third, (uintptr_t)buffer), set_sge(SOURCE + 7, 1));
+	BATCH(ibv_wr_bind_mw(x, mw, third, &range), ibv_wr_rdma_write(x, third, (uintptr_t)buffer),
+		set_sge(SOURCE + 7, 1));
 	CHECK(buffer[0] == '7' && !ibv_dealloc_mw(mw));
 	expect_nothing();
 }
