@@ -24,7 +24,8 @@ type Span struct {
 
 // Space is the address space of one client. Package memorytest checks its contract.
 type Space interface {
-	// Read fills the spans in order. It returns how many it filled, and why it stopped short.
+	// Read fills the spans in order, or those of one page at once.
+	// It returns how many it filled, and why it stopped short.
 	// It acquires: what it reads is at least as new as what earlier calls have seen.
 	Read(spans []Span) (int, error)
 	// Write stores the spans in order. It returns how many it stored, and why it stopped short.

@@ -23,7 +23,7 @@ func BenchmarkControl(b *testing.B) {
 	h, d, _ := serve(b)
 	confine(h, d)
 	objects, burst := h.CompileC("programs/crowd.c"), h.CompileC("programs/burst.c")
-	suppressions := h.WriteFile("suppressions", []byte("memlock\n"))
+	suppressions := h.WriteFile("suppressions", []byte("memlock\n")) // the limit is the machine's
 	for _, c := range []crowd{
 		{"QPs", []string{objects, "qps"}, 1000},
 		{"MRs", []string{objects, "mrs"}, 1000},

@@ -24,12 +24,26 @@ func NewPrefetch(dma *DMA, ring Ring) Prefetch { return Prefetch{Ring: ring, dma
 // Load replaces the copy, in one read, with the n entries from first on. It takes
 // fewer, but at least one, if they exceed the ring or 4 KiB. A failure leaves it empty.
 func (p *Prefetch) Load(first, n uint32) error {
+	p.dma.spans = p.dma.spans[:0]
+	return p.load(first, n)
+}
+
+// ProbeAndLoad is Load, and in the same read returns what the first entry's first byte was before it was copied.
+func (p *Prefetch) ProbeAndLoad(first, n uint32) (probed byte, err error) {
+	d := p.dma
+	d.spans = append(d.spans[:0], memory.Span{Addr: p.Addr(first), Data: d.record[:1]})
+	err = p.load(first, n)
+	return d.record[0], err
+}
+
+// load reads after the spans that the DMA has already.
+func (p *Prefetch) load(first, n uint32) error {
 	n = max(min(n, p.Count, prefetchBytes/p.Stride), 1)
 	size, split := int(n*p.Stride), int(p.beforeEnd(first, n)*p.Stride)
 	p.first, p.bytes = first, slices.Grow(p.bytes[:0], size)[:size]
 
 	d := p.dma
-	d.spans = append(d.spans[:0], memory.Span{Addr: p.Addr(first), Data: p.bytes[:split]})
+	d.spans = append(d.spans, memory.Span{Addr: p.Addr(first), Data: p.bytes[:split], Last: len(d.spans) > 0})
 	if split < size {
 		d.spans = append(d.spans, memory.Span{Addr: p.Base, Data: p.bytes[split:]})
 	}

@@ -439,3 +439,15 @@ func TestAReadWithAnEmptySGEFails(t *testing.T) {
 		t.Errorf("the read has the status %v and the write %v", read.More().Status, write.More().Status)
 	}
 }
+
+func TestALoneWQECostsOneRead(t *testing.T) {
+	r := newRig(t, 1<<16, nil)
+	q := r.newQP(ib.RC, small)
+	q.post(1)
+	r.memory.Reads = 0
+	r.Poll()
+	q.expectSends(0, 1)
+	if r.memory.Reads != 1 {
+		t.Errorf("it took %d", r.memory.Reads)
+	}
+}

@@ -15,7 +15,7 @@ const leastLookAhead = 2
 
 // sendQueue finds WQEs by their owner bits, since the doorbell carries no index.
 // One read may see a new owner bit beside an old body, so a WQE is taken only
-// from a later read than the one that found it. Each read also looks further ahead.
+// from a later copy than the one that found it. Each read also looks further ahead.
 type sendQueue struct {
 	shape    mlx4ring.Shape
 	format   mlx4entry.SendFormat
@@ -30,7 +30,7 @@ type sendProgress struct {
 	// ended says that the slot at found was not posted, and that no doorbell has rung since.
 	// It is false until the transport first reads the queue, so no rescan looks at one in RESET.
 	ended bool
-	// batch is how many WQEs the last read copied.
+	// batch is how many WQEs the last fruitful read held.
 	batch uint32
 	// lost says that the ring could not be read.
 	lost bool
@@ -61,14 +61,11 @@ func (q *sendQueue) Probed(data []byte) bool {
 
 // read copies the WQEs that have been found, as far as they fit the prefetch, and looks for more.
 func (q *sendQueue) read() error {
-	known := q.found - q.next
-	if err := q.prefetch.Load(q.next, known+max(2*q.batch, leastLookAhead)); err != nil {
+	if err := q.load(); err != nil {
 		return err
 	}
-	if known > 0 {
-		q.batch = min(known, uint32(len(q.prefetch.From(q.next)))/q.shape.Stride)
-		q.copied = q.next + q.batch
-	}
+	fetched := uint32(len(q.prefetch.From(q.next))) / q.shape.Stride
+	q.copied = q.next + min(q.found-q.next, fetched)
 	for rest := q.prefetch.From(q.found); len(rest) > 0; rest = rest[q.shape.Stride:] {
 		q.ended = !q.shape.Posted(rest[0], q.found)
 		if q.ended {
@@ -76,7 +73,23 @@ func (q *sendQueue) read() error {
 		}
 		q.found++
 	}
+	if q.found != q.next {
+		q.batch = min(q.found-q.next, fetched)
+	}
 	return nil
+}
+
+// load fills the prefetch. If no WQE has been found, it first looks for one, which spares a lone WQE a second read.
+func (q *sendQueue) load() error {
+	known, ahead := q.found-q.next, max(2*q.batch, leastLookAhead)
+	if known > 0 {
+		return q.prefetch.Load(q.next, known+ahead)
+	}
+	owner, err := q.prefetch.ProbeAndLoad(q.next, ahead)
+	if err == nil && q.shape.Posted(owner, q.next) {
+		q.found++
+	}
+	return err
 }
 
 func (q *sendQueue) NextSend(r *ib.SendRequest) bool {

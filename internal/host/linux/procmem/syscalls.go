@@ -32,11 +32,20 @@ type crossMemory struct {
 	word   [guardSize]byte
 	local  []unix.Iovec
 	remote []unix.RemoteIovec
+	pages  pagewise
 }
 
-// transfer moves spans in one call and returns how many bytes it moved. The
-// kernel pins pages once for each remote range, so neighbours are merged.
+// transfer moves spans in one call and returns how many bytes it moved.
 func (v *crossMemory) transfer(spans []memory.Span, d direction) (int, error) {
+	if d == writing || len(spans) < 2 {
+		return v.transferRanges(spans, d)
+	}
+	read, err := v.transferRanges(v.pages.join(spans), d)
+	return v.pages.split(spans, read), err
+}
+
+// transferRanges merges neighbours, since the kernel pins pages once for each remote range.
+func (v *crossMemory) transferRanges(spans []memory.Span, d direction) (int, error) {
 	binary.NativeEndian.PutUint64(v.word[:], v.guard)
 	local, remote := v.local[:0], v.remote[:0]
 	local = append(local, unix.Iovec{Base: &v.word[0], Len: guardSize})
