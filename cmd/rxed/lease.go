@@ -31,6 +31,7 @@ func (o *runOptions) begin() (*lease, error) {
 	l := &lease{session: session{private: o.private || len(o.allowUsers) > 0, quiet: o.quiet}}
 	options := admin.RunOptions{Only: *o.only, Strict: o.strict, Sysfs: true, Private: l.private}
 	l.attachment.Pin = *o.pin
+	options.Mounted = o.mountSysfs
 	var err error
 	if len(o.allowUsers) == 0 {
 		l.attachment.Shim, err = attach.InstallShim()

@@ -69,7 +69,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		runCommand(), serveCommand(), envCommand(), stopCommand(),
 		statusCommand(), faultCommand(), captureCommand(),
-		demoCommand(), doctorCommand(), versionCommand(),
+		demoCommand(), doctorCommand(), versionCommand(), mountCommand(),
 	)
 	return root
 }

@@ -20,6 +20,7 @@ type runOptions struct {
 	policy
 	private, quiet bool
 	pin            *bool
+	mountSysfs     bool
 	only           *[]string
 	devices        []string
 	allowUsers     []int
@@ -57,6 +58,8 @@ Mistakes in the use of RDMA are explained on standard error.`,
 	flags.BoolVar(&o.quiet, "quiet", false, "print no findings")
 	flags.StringVar(&o.report, "report", "", "write the findings and the traffic to `FILE` as JSON")
 	o.only, o.pin = onlyFlag(cmd), pinFlag(cmd)
+	flags.BoolVar(&o.mountSysfs, "mount-sysfs", false,
+		"show the devices in /sys to programs that bypass libc, in a namespace of their own")
 	deviceFlag(cmd, &o.devices)
 	allowUserFlag(cmd, &o.allowUsers,
 		"let the command's processes change to this `USER`; may repeat; implies --private")
@@ -98,11 +101,11 @@ func (o *runOptions) run(argv []string) error {
 		run.note("%s", obstacle)
 	}
 
-	exit, launchErr := attach.Launch(program, argv, run.attachment.Settings(os.Getenv))
+	exit, launchErr := o.launch(program, argv, run.attachment.Settings(os.Getenv))
 	found := findings.end()
 	err = finishFeatures()
 	if launchErr != nil {
-		return cannotExecute(argv[0], launchErr)
+		return launchErr
 	}
 	outcome := runReport{Command: argv, ExitStatus: exit.Code}
 	var aboutTheRun []report.Finding
@@ -116,6 +119,21 @@ func (o *runOptions) run(argv []string) error {
 		err = errors.Join(err, outcome.write(reportFile))
 	}
 	return verdict(exit, o.judge(outcome.Findings), err)
+}
+
+func (o *runOptions) launch(program string, argv, settings []string) (attach.Exit, error) {
+	if o.mountSysfs {
+		exit, err := attach.LaunchMounted(program, argv, settings)
+		if err != nil {
+			return exit, cannotMount(err)
+		}
+		return exit, nil
+	}
+	exit, err := attach.Launch(program, argv, settings)
+	if err != nil {
+		return exit, cannotExecute(argv[0], err)
+	}
+	return exit, nil
 }
 
 // verdict keeps a program's own failure, and otherwise lets ours count.

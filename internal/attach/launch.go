@@ -37,6 +37,10 @@ func FindProgram(name string) (string, error) {
 // group, and with the settings added to our environment. Signals are passed
 // on, and the program does not outlive us.
 func Launch(path string, argv, settings []string) (Exit, error) {
+	return launch(path, argv, settings, syscall.SysProcAttr{})
+}
+
+func launch(path string, argv, settings []string, attr syscall.SysProcAttr) (Exit, error) {
 	// The kernel sends Pdeathsig when the starting thread ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -51,10 +55,15 @@ func Launch(path string, argv, settings []string) (Exit, error) {
 	terminal := watchTerminal()
 	defer terminal.close()
 
-	cmd, err := start(path, argv, settings)
-	if errors.Is(err, unix.ENOEXEC) && !isELF(path) { // a script without a #! line
-		cmd, err = start("/bin/sh", append([]string{"sh", path}, argv[1:]...), settings)
-	}
+	attr.Pdeathsig = unix.SIGKILL
+	var cmd *exec.Cmd
+	err := orAsScript(path, argv, func(path string, argv []string) error {
+		cmd = &exec.Cmd{
+			Path: path, Args: argv, Env: append(os.Environ(), settings...),
+			Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &attr,
+		}
+		return cmd.Start()
+	})
 	if err != nil {
 		return Exit{}, err
 	}
@@ -78,13 +87,13 @@ func Launch(path string, argv, settings []string) (Exit, error) {
 	}
 }
 
-func start(path string, argv, settings []string) (*exec.Cmd, error) {
-	cmd := &exec.Cmd{
-		Path: path, Args: argv, Env: append(os.Environ(), settings...),
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
+// orAsScript starts a program, and hands it to the shell if it is a script without a #! line.
+func orAsScript(path string, argv []string, start func(path string, argv []string) error) error {
+	err := start(path, argv)
+	if errors.Is(err, unix.ENOEXEC) && !isELF(path) {
+		return start("/bin/sh", append([]string{"sh", path}, argv[1:]...))
 	}
-	return cmd, cmd.Start()
+	return err
 }
 
 // Repeat ends this process in the same way, so that a shell says "Segmentation

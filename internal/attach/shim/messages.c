@@ -26,12 +26,7 @@ int connect_to(int socket, const char *path)
 		file = raw_open(path, O_PATH);
 		if (file < 0)
 			return errno;
-		char digits[12] = "", *number = digits + sizeof(digits) - 1;
-		int rest = file;
-		do
-			*--number = '0' + rest % 10;
-		while (rest /= 10);
-		join(addr.sun_path, sizeof(addr.sun_path), "/proc/thread-self/fd/", number, NULL);
+		fd_path(file, addr.sun_path);
 	}
 	do
 		error = syscall(SYS_connect, socket, &addr, sizeof(addr)) ? errno : 0;

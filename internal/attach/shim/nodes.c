@@ -34,13 +34,15 @@ static bool marked(int fd, mode_t mode)
 	return S_ISFIFO(mode) && connected() && syscall(SYS_fcntl, fd, F_GETSIG) == MARKER_SIGNAL;
 }
 
+bool is_node(int fd, mode_t mode) { return marked(fd, mode) && attached(); }
+
 uint64_t file_of(int fd)
 {
 	int saved = errno;
 	struct stat st;
-	bool is_node = raw_fstat(fd, &st) == 0 && marked(fd, st.st_mode) && attached();
+	bool found = raw_fstat(fd, &st) == 0 && is_node(fd, st.st_mode);
 	errno = saved;
-	return is_node ? st.st_ino : 0;
+	return found ? st.st_ino : 0;
 }
 
 /* Returns the length of the name of the device behind uverbsN, or -1. */
@@ -254,7 +256,7 @@ EXPORT int close(int fd)
 	EXPORT int name parameters                                        \
 	{                                                                 \
 		int result = NEXT(name) arguments;                        \
-		if (result == 0 && marked(fd, st->st_mode) && attached()) \
+		if (result == 0 && is_node(fd, st->st_mode))              \
 			st->st_mode = S_IFCHR | 0666;                     \
 		return result;                                            \
 	}

@@ -116,6 +116,17 @@ uint64_t soft_limit(int resource)
 
 int raw_open(const char *path, int flags) { return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0); }
 
+const char *fd_path(int fd, char out[FD_PATH_SIZE])
+{
+	char digits[12] = "", *number = digits + sizeof(digits) - 1;
+	unsigned rest = fd;
+	do
+		*--number = '0' + rest % 10;
+	while (rest /= 10);
+	join(out, FD_PATH_SIZE, "/proc/thread-self/fd/", number, NULL);
+	return out;
+}
+
 /* A process names one tracer. MPI libraries name "any", and need that to stay. */
 static atomic_bool program_named_tracer;
 

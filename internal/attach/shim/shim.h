@@ -77,6 +77,9 @@ void *find_next(struct hidden_function *function);
 static inline void raw_close(int fd) { syscall(SYS_close, fd); }
 static inline int raw_fstat(int fd, struct stat *st) { return syscall(SYS_fstat, fd, st); }
 int raw_open(const char *path, int flags);
+enum { FD_PATH_SIZE = 40 };
+/* Returns out, which it has filled with the descriptor's path in /proc. */
+const char *fd_path(int fd, char out[FD_PATH_SIZE]);
 /* Joins the strings, up to a NULL. Returns false if they had to be cut short. */
 bool join(char *out, size_t size, ...) __attribute__((sentinel));
 
@@ -219,6 +222,8 @@ int open_node(const char *name, int flags);
 void note_node(int fd);
 /* Says that the descriptors from first to last, if they were nodes, no longer are. */
 void forget_nodes(unsigned first, unsigned last);
+/* Takes the mode that fstat gives. */
+bool is_node(int fd, mode_t mode);
 /* Returns the daemon's name for the descriptor, or 0 if it is no node. */
 uint64_t file_of(int fd);
 
@@ -230,6 +235,27 @@ void note_context(struct verbs_public_context *context);
 void disown_contexts(const struct handle_counts *handles);
 /* Comes before a command on a node, and changes *file if the context was the parent's. Returns 0 or an errno. */
 int take_over_context(int fd, uint64_t *file);
+
+/* tree.c: the paths that lie in the daemon's tree. */
+
+#define NODES "/dev/infiniband"
+/* From <linux/magic.h>. */
+enum { SYSFS_MAGIC = 0x62656572, TMPFS_MAGIC = 0x01021994 };
+
+/* Returns what follows the prefix, or NULL. A run of slashes and "./" counts as one slash. */
+const char *after(const char *path, const char *prefix);
+/* Returns the room that the path's replacement needs, or 1 if it cannot have one. It makes no system call. */
+size_t room_for(const char *path);
+/* Returns moved, which it has filled with the path's place in the tree, or else the path. */
+const char *locate(int dir, const char *path, char *moved, size_t size);
+/* Leaves the absolute path of a descriptor, or of AT_FDCWD, in out. Returns false if it has none that fits. */
+bool name_folder(int dir, char *out, size_t size);
+
+/* Replaces the variable "path" for the rest of the block. It equals "moved" if it is one of ours. */
+#define REDIRECT(dir, path)         \
+	char moved[room_for(path)]; \
+	if (sizeof(moved) > 1)      \
+		path = locate(dir, path, moved, sizeof(moved));
 
 /* netlink.c: the RDMA netlink socket. */
 

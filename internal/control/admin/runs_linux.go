@@ -25,6 +25,8 @@ type RunOptions struct {
 	Strict bool     `json:"strict"`
 	// Sysfs asks for a sysfs tree; Go programs need none.
 	Sysfs bool `json:"sysfs"`
+	// Mounted says that the tree is read without the shim, which would ask for fresh counters first.
+	Mounted bool `json:"mounted"`
 	// Private says that the daemon serves this run alone.
 	Private bool `json:"private"`
 }

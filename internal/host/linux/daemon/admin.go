@@ -6,8 +6,10 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -69,6 +71,9 @@ func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun adm
 		if err != nil {
 			return err
 		}
+		if options.Mounted {
+			d.refreshCountersDuring(r)
+		}
 		s.OnClose(func() {
 			r.Findings.End()
 			_ = d.loop.Do(func() { c.ForgetRun(r) })
@@ -79,6 +84,19 @@ func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun adm
 		begun.Sysfs, err = d.view(options.Only)
 	}
 	return begun, err
+}
+
+// counterPeriod is how old the counter files may be for a run that reads them without the shim.
+const counterPeriod = 250 * time.Millisecond
+
+func (d *Daemon) refreshCountersDuring(r *core.Run) {
+	var timer *clock.Timer
+	timer = d.loop.Clock.NewTimer(func() {
+		if _, err := d.core.Run(r.Token); err == nil {
+			d.trees.SyncCounters(func() { d.loop.Post(func() { timer.Set(counterPeriod) }) })
+		}
+	})
+	timer.Set(0)
 }
 
 // view returns the sysfs tree of the named devices, which it writes off the event loop.
