@@ -1,4 +1,4 @@
-//go:build linux && conformance
+//go:build linux
 
 package conformance
 
@@ -32,7 +32,7 @@ func readList(t *testing.T, paths ...string) (l list) {
 	t.Helper()
 	for _, file := range paths {
 		var outcomes []outcome
-		for line := range strings.Lines(string(readFile(t, file))) {
+		for line := range strings.Lines(string(testdata(t, file))) {
 			switch text := strings.TrimSpace(line); {
 			case text == "" || text[0] == '#':
 			case line[0] == '\t' && outcomes != nil:
