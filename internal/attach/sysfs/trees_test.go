@@ -189,3 +189,34 @@ func BenchmarkFirstView(b *testing.B) {
 		trees.Close()
 	}
 }
+
+func TestDevicesComeAndGo(t *testing.T) {
+	trees, devices := newTrees(t)
+	all, some := view(t, trees), view(t, trees, "mlx4_0")
+	nodes := trees.Named(filepath.Base(all))
+	kept, freed := nodes.Node(devices[1]), nodes.Node(devices[0])
+	again := *devices[0]
+	again.GUID[7] = 9
+	const card = "../net/lo/device/vendor"
+	for _, step := range []struct {
+		change func(*device.Device) func() error
+		device *device.Device
+		want   map[string]string
+	}{
+		{trees.Remove, devices[0], map[string]string{"rxe0/node_guid": "", card: ""}},
+		{trees.Remove, devices[2], map[string]string{card: "0x15b3"}},
+		{trees.Add, &again, map[string]string{
+			"rxe0/node_guid": "0200:0000:0000:0009", card: "", "../net/lo/device/infiniband/rxe0/parent": "lo",
+		}},
+	} {
+		if err := step.change(step.device)(); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, all, step.want)
+		expect(t, some, map[string]string{"rxe0/node_guid": "", card: "0x15b3"})
+	}
+	left, _ := filepath.Glob(filepath.Join(all, verbsClass, "uverbs*"))
+	if nodes.Node(devices[1]) != kept || nodes.Node(devices[0]) != "" || nodes.Node(&again) > freed || len(left) != 2 {
+		t.Errorf("the nodes are %v, of which rxe0 has %q", left, nodes.Node(&again))
+	}
+}
