@@ -20,6 +20,8 @@ const chunkSize = 64 << 10
 type Conn struct {
 	queues  *queues
 	timeout time.Duration
+	// inProcess says that the device is an emulator in this process.
+	inProcess bool
 	// stop ends the goroutine that serves the connection, and released is closed once that has freed its resources.
 	stop     context.CancelFunc
 	released chan struct{}
@@ -28,6 +30,7 @@ type Conn struct {
 
 	mu   sync.Mutex
 	flow flow
+	poller
 	// watchdog ticks, and ticks counts since the peer's last message, or since Close.
 	watchdog *time.Timer
 	ticks    int
@@ -41,7 +44,8 @@ func newConn(q *queues, timeout time.Duration, r role) *Conn {
 	c := &Conn{
 		queues: q, timeout: timeout, stop: stop, released: make(chan struct{}),
 		reader: newDirection(q.ring.Bytes()), writer: newDirection(q.local.Bytes()[:q.size]),
-		flow: newFlow(uint64(q.size), q.peer.Length, r),
+		flow: newFlow(uint64(q.size), q.peer.Length, r), poller: poller{recalled: make(chan struct{}, 1)},
+		inProcess: q.conn.PD().Device().Host().InProcess != nil,
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,7 +94,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		case c.err != nil:
 			return 0, c.opError("read", c.err)
 		}
-		r.wait(&c.mu)
+		c.await(r)
 	}
 }
 
@@ -121,7 +125,7 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 			c.flow.now.written += uint64(len(to))
 			c.flush()
 		} else if written < len(p) {
-			w.wait(&c.mu)
+			c.await(w)
 		}
 		if written == len(p) {
 			return written, nil
@@ -171,12 +175,12 @@ func (c *Conn) Close() error {
 	}
 	c.closed = true
 	c.flow.now.flags |= lastingFlags
-	c.reader.wake()
-	c.writer.wake()
+	c.wakeCalls()
 	c.flush()
+	c.recall()
 	// From here on, the watchdog counts the time that the peer takes to confirm.
 	c.ticks = 0
-	if c.queues.conn.PD().Device().Host().InProcess != nil {
+	if c.inProcess {
 		return nil
 	}
 

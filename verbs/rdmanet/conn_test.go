@@ -134,7 +134,7 @@ func TestConnOnOneHost(t *testing.T) {
 	address := *hostAddress
 	var config rdmanet.Config
 	if address == "" {
-		address, config.Host = "127.0.0.1", new(verbstest.NewFabric(t).Host())
+		address, config.Host = "127.0.0.1", new(verbstest.Config{InProcess: true}.NewFabric(t).Host())
 	}
 	testConn(t, config, config, net.JoinHostPort(address, "0"))
 }
@@ -305,7 +305,7 @@ func TestHTTP(t *testing.T) {
 			},
 		}}
 		peers := map[string]bool{}
-		for _, body := range [][]byte{nil, noise(100), noise(1 << 20)} {
+		for _, body := range [][]byte{nil, noise(100), noise(3 << 20)} {
 			response := must(client.Post("http://"+serverAddress, "", bytes.NewReader(body)))
 			if !bytes.Equal(must(io.ReadAll(response.Body)), body) {
 				t.Errorf("a body of %d bytes came back changed", len(body))

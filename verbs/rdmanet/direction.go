@@ -38,9 +38,12 @@ func (d *direction) span(position, n uint64) []byte {
 func (d *direction) expired() bool { return !d.deadline.IsZero() && time.Until(d.deadline) <= 0 }
 
 // wake makes the holder of the turn look at the connection again.
-func (d *direction) wake() {
+func (d *direction) wake() { raise(d.woken) }
+
+// raise wakes the goroutine that waits on a channel with room for one, now or when it comes.
+func raise(signal chan struct{}) {
 	select {
-	case d.woken <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }

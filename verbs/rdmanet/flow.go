@@ -66,9 +66,11 @@ func (f *flow) due() bool {
 	if f.mute || f.incomplete == credits || left == 0 || left == 1 && returned == 0 || f.told.flags&flagClosed != 0 {
 		return false
 	}
-	return f.owed || f.now.written != f.told.written || f.now.flags != f.told.flags ||
-		returned >= credits/2 || f.now.read-f.told.read >= f.size/4
+	return f.owed || f.behind() || returned >= credits/2 || f.now.read-f.told.read >= f.size/4
 }
+
+// behind reports whether bytes or flags wait for a message.
+func (f *flow) behind() bool { return f.now.written != f.told.written || f.now.flags != f.told.flags }
 
 // tell returns the message that is due, and the position from which the stream must be written before it.
 func (f *flow) tell() (m message, from uint64) {

@@ -22,7 +22,7 @@ import (
 const (
 	network = "rdma"
 
-	defaultBufferSize = 256 << 10
+	defaultBufferSize = 1 << 20
 	defaultTimeout    = 15 * time.Second
 )
 
@@ -35,7 +35,7 @@ type Config struct {
 	Device    string
 	LocalAddr netip.Addr
 	// BufferSize is the size of each of a connection's two registered buffers, from 4 KiB to 1 GiB. The peer can
-	// write that much ahead of Read. It is 256 KiB if 0.
+	// write that much ahead of Read. It is 1 MiB if 0.
 	BufferSize int
 	// Timeout bounds a handshake, a Close, and the silence of a peer. An idle peer is probed, and answers
 	// without its program's help. It is 15 s if 0.

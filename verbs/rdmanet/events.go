@@ -2,7 +2,6 @@ package rdmanet
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net"
 	"slices"
@@ -14,24 +13,16 @@ import (
 // A silent peer is probed halfway through the time-out.
 const ticksPerTimeout, ticksBeforeProbe = 4, 2
 
-// serve takes the connection's completions until it ends. It runs whether or not the program reads, so that the
-// peer gets its credits and answers.
-func (c *Conn) serve(ctx context.Context) {
-	defer c.release()
-	var completions [16]verbs.Completion
-	for ctx.Err() == nil {
-		n, err := c.queues.conn.CQ().Wait(ctx, completions[:])
-		c.mu.Lock()
-		for i := 0; i < n && c.err == nil; i++ {
-			c.handle(&completions[i])
-		}
-		c.flush()
-		if err != nil {
-			c.end(err)
-		} else if c.flow.ended() {
-			c.end(net.ErrClosed)
-		}
-		c.mu.Unlock()
+// take handles what a poll of the CQ has returned. Like most of this file, it is called with the lock.
+func (c *Conn) take(completions []verbs.Completion, err error) {
+	for i := 0; i < len(completions) && c.err == nil; i++ {
+		c.handle(&completions[i])
+	}
+	c.flush()
+	if err != nil {
+		c.end(err)
+	} else if c.flow.ended() {
+		c.end(net.ErrClosed)
 	}
 }
 
@@ -79,10 +70,13 @@ func (c *Conn) receive(done *verbs.Completion) error {
 	return nil
 }
 
-// flush sends the message that is due, if any. It is called with the lock, after each change to the flow.
+// flush sends the message that is due, if any. It follows each change to the flow.
 func (c *Conn) flush() {
 	if c.sendErr == nil && c.flow.due() {
 		c.posted(c.queues.send(c.flow.tell()))
+	}
+	if c.flow.behind() {
+		c.recall() // the program may make no further call
 	}
 }
 
@@ -125,14 +119,18 @@ func (c *Conn) reset() {
 	<-c.released
 }
 
-// end stops the connection for good. It is called with the lock, and the first cause stands.
+// end stops the connection for good. The first cause stands.
 func (c *Conn) end(cause error) {
 	c.err = cmp.Or(c.err, cause)
 	c.sendErr = c.err
 	c.watchdog.Stop()
+	c.wakeCalls()
+	c.stop()
+}
+
+func (c *Conn) wakeCalls() {
 	c.reader.wake()
 	c.writer.wake()
-	c.stop()
 }
 
 // release disconnects and frees the registered memory, once no call is copying. What is unread moves to Go's heap.
