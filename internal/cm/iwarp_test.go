@@ -52,7 +52,7 @@ func TestRejectionsOnAnRNIC(t *testing.T) {
 	server.expect(abi.CMDisconnected, 0)
 }
 
-func FuzzMessage(f *testing.F) {
+func FuzzExtent(f *testing.F) {
 	f.Add((&message{roce.CMMessage{Body: new(roce.REQ)}, extent{true, 60, []byte("more")}}).encode())
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		var m message
