@@ -25,7 +25,7 @@ func (l *deviceList) Type() string   { return "stringArray" }
 func deviceFlag(cmd *cobra.Command, list *[]string) {
 	cmd.Flags().Var((*deviceList)(list), "device",
 		"emulate this device instead of the default three; may repeat\n"+
-			"`SPEC` is MODEL[,name=NAME][,addr=IP[/BITS]]...[,link=local|udp|tap:IFNAME][,mtu=N]")
+			"`SPEC` is MODEL[,name=NAME][,addr=IP[/BITS]]...[,link=local|udp|tap:IFNAME][,mtu=N][,vlan=ID]")
 	_ = cmd.RegisterFlagCompletionFunc("device", // It fails only for an unknown flag.
 		cobra.FixedCompletions([]string{"rxe", "mlx4", "erdma"},
 			cobra.ShellCompDirectiveNoFileComp|cobra.ShellCompDirectiveNoSpace))

@@ -52,7 +52,8 @@ func (c *Core) linkSpec(asked device.SoftLink) (*spec, error) {
 	model, err := kind.Configure(nil)
 	// The text makes the GUID, by which librdmacm must tell the device from an earlier one of its name.
 	text := fmt.Sprint(kind.Name, c.nextIndex)
-	return &spec{text: text, name: asked.Name, kind: kind, model: model, ports: []*portSpec{{link: localLink}}}, err
+	ports := []*portSpec{{link: localLink, vlan: asked.VLAN}}
+	return &spec{text: text, name: asked.Name, kind: kind, model: model, ports: ports}, err
 }
 
 // SetLinkAddresses gives a device from [Core.AddLink] the present addresses of its interface.

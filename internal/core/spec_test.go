@@ -1,12 +1,14 @@
 package core
 
 import (
+	"log/slog"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/clock"
+	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -75,12 +77,16 @@ func TestAnAddressBringsTheVLANOfItsInterface(t *testing.T) {
 	tagged := link.GID{Addr: netip.MustParseAddr("192.0.2.1"), Interface: "eth0.7", VLAN: 7}
 	machine := Machine{Addresses: []link.GID{{Addr: netip.MustParseAddr("127.0.0.1")}, tagged}}
 	for spec, want := range map[string]roce.VLAN{"rxe": 7, "rxe,addr=192.0.2.1": 7, "rxe,vlan=9": 9, "mlx4,mode=infiniband": 0} {
-		c, err := New(Config{Clock: new(clock.Clock), Devices: []string{spec}, Machine: machine})
+		c, err := New(Config{Clock: new(clock.Clock), Log: slog.New(slog.DiscardHandler), Devices: []string{spec}, Machine: machine})
 		if err != nil {
 			t.Fatal(err)
 		}
 		if got := c.Devices()[0].Port(1).VLANOf(tagged.Addr); got != want {
 			t.Errorf("%s has the address on %v, want %v", spec, got, want)
+		}
+		added, err := c.AddLink(device.SoftLink{Name: "soft0", Type: "rxe", Interface: "eth0.7", VLAN: 7}, []netip.Addr{tagged.Addr})
+		if err != nil || added.Port(1).VLANOf(tagged.Addr) != 7 {
+			t.Errorf("an added device is not on its interface's VLAN: %v", err)
 		}
 	}
 }

@@ -4,10 +4,15 @@ import (
 	"cmp"
 
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // SoftLink is what "rdma link add NAME type TYPE netdev INTERFACE" asks for. A client chose the words.
-type SoftLink struct{ Name, Type, Interface string }
+type SoftLink struct {
+	Name, Type, Interface string
+	// VLAN is that of the interface, which the host looks up.
+	VLAN roce.VLAN
+}
 
 // Interface names the network interface of one of the device's ports: the one that it was added on,
 // or else that of its first address.

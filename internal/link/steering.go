@@ -8,8 +8,13 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// MaxFlowMasks bounds the different masks among a port's flows. A frame costs one lookup for each.
-const MaxFlowMasks = 256
+// These bound the work that a frame costs.
+const (
+	// MaxFlowMasks bounds the different masks among a port's flows, each of which takes one lookup.
+	MaxFlowMasks = 64
+	// MaxEqualFlows bounds the flows of a port that have one filter.
+	MaxEqualFlows = 256
+)
 
 // Rank orders the flows that match a frame: those of the lowest get it. A flow's priority is its rank.
 type Rank uint32
@@ -51,8 +56,13 @@ func (s *Steering) tableOf(f *Flow) int {
 	return slices.IndexFunc(s.tables, func(t flowTable) bool { return t.mask == f.Mask })
 }
 
-// HasRoom reports whether adding a flow would keep the port within [MaxFlowMasks].
-func (s *Steering) HasRoom(f *Flow) bool { return len(s.tables) < MaxFlowMasks || s.tableOf(f) >= 0 }
+// HasRoom reports whether adding a flow would keep the port within [MaxFlowMasks] and [MaxEqualFlows].
+func (s *Steering) HasRoom(f *Flow) bool {
+	if i := s.tableOf(f); i >= 0 {
+		return len(s.tables[i].flows[f.Value.And(f.Mask)]) < MaxEqualFlows
+	}
+	return len(s.tables) < MaxFlowMasks
+}
 
 // Add installs a flow.
 func (s *Steering) Add(f *Flow) {

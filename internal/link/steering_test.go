@@ -8,7 +8,7 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-func TestMasksAreLimitedAndFlowsOfOneMaskAreNot(t *testing.T) {
+func TestMasksAndEqualFlowsAreLimited(t *testing.T) {
 	var s Steering
 	var flows []*Flow
 	for i := range 2 * MaxFlowMasks {
@@ -21,6 +21,14 @@ func TestMasksAreLimitedAndFlowsOfOneMaskAreNot(t *testing.T) {
 	}
 	if s.HasRoom(&Flow{Mask: ethernet.Fields{SrcIP: 1}}) {
 		t.Error("there is room for one mask too many")
+	}
+	for i := 0; i < 2*MaxEqualFlows && s.HasRoom(flows[0]); i++ {
+		twin := *flows[0]
+		s.Add(&twin)
+		flows = append(flows, &twin)
+	}
+	if got := len(s.tables[0].flows[ethernet.Fields{}]); got != MaxEqualFlows {
+		t.Errorf("%d flows have one filter", got)
 	}
 	for _, f := range flows {
 		s.Remove(f)

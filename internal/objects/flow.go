@@ -65,7 +65,8 @@ func (c *Context) CreateFlow(r FlowRequest) (*Flow, error) {
 		return nil, err
 	}
 	if !port.Steering.HasRoom(&rule) {
-		return nil, ib.Refuse(syscall.ENOMEM, "the flows of a port may have %d different masks", link.MaxFlowMasks)
+		return nil, ib.Refuse(syscall.ENOMEM, "the flows of a port may have %d masks, and %d may have one filter",
+			link.MaxFlowMasks, link.MaxEqualFlows)
 	}
 	if r.Type == abi.FlowNormal && rule.Mask != r.Mask {
 		c.noteRisk(qp.Number(), ib.Because("%s ignores part of a flow's filter, so more frames will match",

@@ -265,7 +265,9 @@ static void host(void)
 	struct frame udp = frame_for(f->eth.ether_dhost, "10.9.0.1", IPPROTO_UDP, 4001),
 		     tcp = frame_for(f->eth.ether_dhost, "10.9.0.1", IPPROTO_TCP, 4001);
 	transmit(s, &udp, sizeof(udp), IBV_SEND_IP_CSUM);
-	CHECK(await_packet(s, IPPROTO_ICMP) && icmp->type == ICMP_DEST_UNREACH && !(s->wc.wc_flags & IBV_WC_IP_CSUM_OK));
+	while (await_packet(s, IPPROTO_ICMP) && icmp->type == ICMP_ECHO) /* on a slow machine, ping asks again */
+		continue;
+	CHECK(icmp->type == ICMP_DEST_UNREACH && !(s->wc.wc_flags & IBV_WC_IP_CSUM_OK));
 	transmit(s, &tcp, sizeof(tcp), IBV_SEND_IP_CSUM);
 	CHECK(await_packet(s, IPPROTO_TCP)->packet.tcp.rst && s->wc.wc_flags & IBV_WC_IP_CSUM_OK);
 }

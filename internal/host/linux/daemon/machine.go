@@ -26,13 +26,12 @@ func thisMachine() core.Machine {
 func hostAddresses() []link.GID {
 	all := []link.GID{{Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Interface: core.LoopbackInterface}}
 	interfaces, _ := net.Interfaces() // without them, loopback still serves
-	links, _ := netlink.LinkList()    // without them, no address is on a VLAN
-	vlans := vlansOf(links)
+	vlans := machineVLANs()
 	for _, in := range interfaces {
 		addresses, _ := in.Addrs()
 		for _, address := range addresses {
 			prefix, err := netip.ParsePrefix(address.String())
-			gid := link.GID{Addr: prefix.Addr().Unmap(), Interface: in.Name, VLAN: vlans[in.Index]}
+			gid := link.GID{Addr: prefix.Addr().Unmap(), Interface: in.Name, VLAN: vlans[in.Name]}
 			switch {
 			case err != nil || gid.Addr.IsLinkLocalUnicast():
 			case gid.Addr == netip.IPv6Loopback():
@@ -45,12 +44,17 @@ func hostAddresses() []link.GID {
 	return all
 }
 
-// vlansOf returns the id of each VLAN interface by its index.
-func vlansOf(links []netlink.Link) map[int]roce.VLAN {
-	vlans := map[int]roce.VLAN{}
+func machineVLANs() map[string]roce.VLAN {
+	links, _ := netlink.LinkList() // without them, nothing is on a VLAN
+	return vlansOf(links)
+}
+
+// vlansOf returns the id of each VLAN interface by its name.
+func vlansOf(links []netlink.Link) map[string]roce.VLAN {
+	vlans := map[string]roce.VLAN{}
 	for _, l := range links {
 		if vlan, ok := l.(*netlink.Vlan); ok {
-			vlans[vlan.Index] = roce.VLAN(vlan.VlanId)
+			vlans[vlan.Name] = roce.VLAN(vlan.VlanId)
 		}
 	}
 	return vlans

@@ -11,10 +11,10 @@ import (
 
 func TestOnlyVLANInterfacesHaveAVLAN(t *testing.T) {
 	got := vlansOf([]netlink.Link{
-		&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 2}},
-		&netlink.Vlan{LinkAttrs: netlink.LinkAttrs{Index: 3, ParentIndex: 2}, VlanId: 100},
+		&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "eth0"}},
+		&netlink.Vlan{LinkAttrs: netlink.LinkAttrs{Name: "storage"}, VlanId: 100},
 	})
-	if !maps.Equal(got, map[int]roce.VLAN{3: 100}) {
+	if !maps.Equal(got, map[string]roce.VLAN{"storage": 100}) {
 		t.Errorf("got %v", got)
 	}
 }

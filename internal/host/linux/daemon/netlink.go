@@ -83,6 +83,7 @@ func (s *netlinkSystem) AddLink(asked device.SoftLink, done func(error)) {
 		return
 	}
 	go func() {
+		asked.VLAN = machineVLANs()[asked.Interface]
 		interfaces, err := hostnet.Read()
 		s.loop.Post(func() {
 			if err != nil {
