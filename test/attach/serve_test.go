@@ -117,3 +117,14 @@ func TestConfigurationFile(t *testing.T) {
 	h.Serve("--device", "erdma")
 	mustPrint(t, h.Run("sh", "-c", listDevices).Check(), "erdma_0\n")
 }
+
+func TestSocketsThatDifferInTheirEndingsKeepTheirOwnDevices(t *testing.T) {
+	h := harness.New(t)
+	for _, name := range []string{"a", "b"} {
+		h.Rxed("serve", "--detach", "--socket", h.Dir+"/s."+name, "--device", "rxe,name=rxe_"+name).Result().MustSucceed()
+		defer h.Rxed("stop", "--socket", h.Dir+"/s."+name).Result()
+	}
+	for _, name := range []string{"a", "b"} {
+		h.Run("ibv_devinfo").Env("RXED_SOCKET="+h.Dir+"/s."+name).Check().MustContain("rxe_" + name)
+	}
+}

@@ -5,7 +5,6 @@ package daemon
 import (
 	"errors"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -102,7 +101,7 @@ func (d *Daemon) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	d.trees = sysfs.New(strings.TrimSuffix(d.socket.path, filepath.Ext(d.socket.path))+".sysfs", d.core.Devices())
+	d.trees = sysfs.New(strings.TrimSuffix(d.socket.path, ".sock")+".sysfs", d.core.Devices())
 	d.server, err = server.Listen(d.socket.path, server.Config{
 		Loop: d.loop, Core: d.core, Log: d.config.Log, AllowUsers: d.config.AllowUsers, Memory: d.config.Memory,
 		SyncCounters: d.trees.SyncCounters, Admin: d.administer, Netlink: d.openNetlink, Left: d.noteDeparture,
