@@ -76,8 +76,6 @@ type Profile struct {
 	LinuxMaxCQDepth      uint32
 	LinuxMaxGroupMembers int
 
-	// GlobalAtomics says that the driver reports IBV_ATOMIC_GLOB, not IBV_ATOMIC_HCA.
-	GlobalAtomics bool
 	// ZeroReadDepthIsOne says that the driver stores the logarithm of a read depth, which cannot express 0.
 	ZeroReadDepthIsOne bool
 	// RefusesEmptyRegions refuses every MR of length 0. Linux itself refuses only those that start a page.

@@ -17,7 +17,7 @@ func getContext(x *exchange, _ *abi.ResponseOnly, out *abi.GetContextResp) (err 
 }
 
 func queryDevice(x *exchange, _ *abi.ResponseOnly, out *abi.QueryDeviceResp) error {
-	const atomicHCA, atomicGlobal, ackDelay, everyPageSize = 1, 2, 15, 0xfffff000
+	const atomicHCA, ackDelay, everyPageSize = 1, 15, 0xfffff000
 	p := x.Profile
 	*out = abi.QueryDeviceResp{
 		FWVer: p.Firmware, NodeGUID: x.Device.GUID, SysImageGUID: x.Device.GUID,
@@ -29,9 +29,6 @@ func queryDevice(x *exchange, _ *abi.ResponseOnly, out *abi.QueryDeviceResp) err
 		MaxQPRdAtom: uint32(p.MaxResponderReads), MaxQPInitRdAtom: uint32(p.MaxInitiatorReads),
 		MaxResRdAtom: uint32(p.MaxResponderReads) * objects.KindQP.Limit(), AtomicCap: atomicHCA, MaxPKeys: p.PKeys(),
 		LocalCAAckDelay: ackDelay, PhysPortCnt: uint8(len(x.Device.Ports)),
-	}
-	if p.GlobalAtomics {
-		out.AtomicCap = atomicGlobal
 	}
 	if p.Caps&abi.CapWindows != 0 {
 		out.MaxMW = objects.KindMW.Limit()

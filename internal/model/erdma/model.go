@@ -78,7 +78,7 @@ func profile(rnic bool) device.Profile {
 		MaxSendSGEs: erdmaring.MaxSGEs, MaxReceiveSGEs: 1, MaxReadSGEs: 1, MaxInline: erdmaring.MaxInline,
 		MaxCQDepth: 1 << 20, MaxInitiatorReads: 128, MaxResponderReads: 128, MaxMessage: 1 << 31,
 		// One of the adapter's 32 interrupts is for its commands.
-		CompletionVectors: 31, RefusesEmptyRegions: true, GlobalAtomics: true,
+		CompletionVectors: 31, RefusesEmptyRegions: true,
 	}
 }
 
