@@ -27,7 +27,7 @@ type outcome struct {
 
 // checkPrograms runs programs against a private daemon, as "rxed run" would.
 func (d *doctor) checkPrograms() {
-	daemon, err := (&runOptions{private: true, only: new([]string)}).begin()
+	daemon, err := (&runOptions{private: true, only: new([]string), pin: new(bool)}).begin()
 	if err != nil {
 		d.report(gradeFail, "emulator", "%v", err)
 		return

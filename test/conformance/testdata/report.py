@@ -3,6 +3,8 @@
 usage: report.py tests/run_tests.py [its arguments]
 """
 
+import atexit
+import gc
 import json
 import os
 import runpy
@@ -33,6 +35,9 @@ class Result(unittest.TextTestResult):
             json.dump(outcomes, file)
 
 
+# When Python 3.13 collects a cycle, pyverbs 56 closes a context before its CQs, and then uses it after it is freed.
+gc.disable()
+atexit.register(gc.freeze)
 unittest.TextTestRunner.resultclass = Result
 del sys.argv[0]
 sys.path[0] = os.path.dirname(sys.argv[0])
