@@ -123,6 +123,7 @@ const (
 const (
 	WCWithGRH        = 1 << 0
 	WCWithImmediate  = 1 << 1
+	WCChecksumOK     = 1 << 2
 	WCWithInvalidate = 1 << 3
 )
 

@@ -149,6 +149,8 @@ const (
 	OpPin
 	// OpMoved follows [Moves] that no other request does.
 	OpMoved
+	// OpCounters returns the counters of port Arg of the device that the payload names, as a JSON object.
+	OpCounters
 )
 
 // Request starts every message to the daemon. The payload follows.

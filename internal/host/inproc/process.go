@@ -80,6 +80,15 @@ func (p *Process) Devices() ([]proto.Device, error) {
 	return p.client.Devices(), nil
 }
 
+// Counters is [core.Client.Counters].
+func (p *Process) Counters(device string, port uint8) (map[string]uint64, error) {
+	if !p.enter() {
+		return nil, ErrStopped
+	}
+	defer p.host.leave()
+	return p.client.Counters(device, port)
+}
+
 // Posting says that the caller is about to post sends on a QP.
 func (p *Process) Posting(qp abi.Handle) {
 	if p.strict && p.enter() {

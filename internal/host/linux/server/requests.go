@@ -44,6 +44,8 @@ func (c *conn) handle(q *request, r *response) error {
 		p.client.SyncClock(file)
 	case proto.OpList:
 		return p.list(r)
+	case proto.OpCounters:
+		return p.counters(string(q.payload), uint8(q.Arg), r)
 	case proto.OpShare:
 		if len(q.fds) != 1 {
 			return ib.Refuse(unix.EBADF, "sharing a buffer takes its descriptor")
@@ -120,6 +122,14 @@ func (p *process) list(r *response) error {
 		return ib.Refuse(unix.E2BIG, "the list of devices is too long for one message; hide some with --only")
 	}
 	r.data = data
+	return err
+}
+
+func (p *process) counters(device string, port uint8, r *response) error {
+	counters, err := p.client.Counters(device, port)
+	if err == nil {
+		r.data, err = json.Marshal(counters)
+	}
 	return err
 }
 
