@@ -5,7 +5,7 @@ TEST_BASE := -trimpath -vet=off -count=1 -timeout 20m
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 WARNINGS := -Wall -Wextra -Werror
 # Tests behind these build tags have targets of their own.
-TAGS     := apps,bench,compat,conformance,interop,platforms,soak
+TAGS     := apps,bench,compat,conformance,interop,libibverbs,platforms,soak
 
 # Narrow a target with, for example, PKGS=./verbs/... or TESTFLAGS='-v -run Pingpong'.
 PKGS      ?= ./...
@@ -30,7 +30,7 @@ SUMMARY   := $(GO) run -trimpath ./test/internal/summary
 GO_TEST    = $(WITH_RXED) $(SUMMARY) $(GO) test $(TEST_ARGS)
 
 .PHONY: all bin/rxed install uninstall dist demo test race conformance test-apps test-strict test-unlucky compat interop platforms
-.PHONY: fuzz soak bench vet lint cross packages clean help
+.PHONY: test-libibverbs fuzz soak bench vet lint cross packages clean help
 
 all: bin/rxed ## Build bin/rxed
 
@@ -69,6 +69,10 @@ conformance: bin/rxed ## rdma-core's own test suite, on every device
 test-apps: bin/rxed ## libfabric, UCX, Open MPI and fio
 	@scripts/packages test apps
 	$(GO_TEST) -tags apps ./test/apps
+
+test-libibverbs: bin/rxed ## The Go library through libibverbs and the stock providers
+	@scripts/packages test
+	$(GO_TEST) -tags libibverbs -run Libibverbs ./test/library
 
 # Of these packages' tests, those that run correct programs to their end.
 HARSHER = $(GO_TEST) -tags apps ./test/stock ./test/connections ./test/apps -run \
@@ -109,12 +113,14 @@ bench: bin/rxed ## Compare with loopback TCP and the machine's ceilings
 vet: ## go vet, and the C compiler's warnings
 	@scripts/packages test
 	CGO_ENABLED=0 $(GO) vet -trimpath -tags $(TAGS) $(PKGS)
+	CGO_ENABLED=1 $(GO) vet -trimpath -tags libibverbs ./verbs/internal/libibverbs
 	find . -name '*.c' -not -path '*/testdata/*' -not -path './.*' -print0 | \
 		xargs -0 -r -n 1 $(CC) -D_GNU_SOURCE= -O2 $(WARNINGS) -c -o /dev/null
 
 # The linter's cache holds paths, and gives false findings once another checkout that shared it has gone.
 lint: ## golangci-lint, at the pinned version
-	GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' scripts/golangci-lint run --build-tags $(TAGS) $(PKGS)
+	@scripts/packages test
+	CGO_ENABLED=1 GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' scripts/golangci-lint run --build-tags $(TAGS) $(PKGS)
 
 cross: ## Build for linux/arm64, and the portable packages for macOS and Windows
 	@scripts/packages cross

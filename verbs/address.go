@@ -15,6 +15,8 @@ const (
 	defaultHopLimit = 64
 	// multicastLID serves every group, there being no subnet manager to assign one.
 	multicastLID = 0xc000
+	// nextHeaderBTH marks the GRH of InfiniBand and RoCE v1, where v2 has UDP.
+	nextHeaderBTH = 0x1b
 )
 
 // Address is the way to a port or a multicast group.
@@ -27,10 +29,15 @@ type Address struct {
 	// HopLimit is 64 if 0.
 	HopLimit, TrafficClass, SL uint8
 	FlowLabel                  uint32
+	// RoCEv1 asks for that version, which the peer must use too. Otherwise it is v2, if the port has that.
+	RoCEv1 bool
+	// Port is the local port of an address handle, which must be that of the QPs that use it. If 0, it is the
+	// first that has Source, or else 1. The address of a QP is always on the QP's port.
+	Port int
 }
 
-func (a Address) resolve(gids []netip.Addr) (ib.Address, error) {
-	resolved := ib.Address{LID: a.LID, SL: a.SL, Port: portNumber}
+func (a Address) resolve(table gidTable) (ib.Address, error) {
+	resolved, gids := ib.Address{LID: a.LID, SL: a.SL, Port: uint8(table.port)}, table.addresses()
 	if !a.GID.IsValid() {
 		return resolved, nil
 	}
@@ -45,11 +52,11 @@ func (a Address) resolve(gids []netip.Addr) (ib.Address, error) {
 				destination)
 		}
 	}
-	index := slices.Index(gids, source)
-	if index < 0 {
-		return resolved, invalid("the source %v is not among the port's GIDs %v", source, present(gids))
+	index, err := table.index(source, a.RoCEv1)
+	if err != nil {
+		return resolved, err
 	}
-	resolved.Global, resolved.GID, resolved.GIDIndex = true, destination, uint8(index)
+	resolved.Global, resolved.GID, resolved.GIDIndex = true, destination, index
 	resolved.HopLimit = cmp.Or(a.HopLimit, defaultHopLimit)
 	resolved.TrafficClass = a.TrafficClass
 	resolved.FlowLabel = a.FlowLabel
@@ -97,12 +104,13 @@ func qpDest(a ib.Address) abi.QPDest {
 	return dest
 }
 
-func addressOf(dest *abi.QPDest, gids []netip.Addr) Address {
+func addressOf(dest *abi.QPDest, table gidTable) Address {
 	a := Address{LID: dest.DLID, SL: dest.SL}
 	if gid := ib.GID(dest.DGID); dest.IsGlobal != 0 && !gid.IsUnspecified() {
 		a.GID, a.HopLimit, a.TrafficClass, a.FlowLabel = gid, dest.HopLimit, dest.TrafficClass, dest.FlowLabel
-		if int(dest.SGIDIndex) < len(gids) {
-			a.Source = gids[dest.SGIDIndex]
+		if int(dest.SGIDIndex) < len(table.slots) {
+			source := table.slots[dest.SGIDIndex]
+			a.Source, a.RoCEv1 = source.Addr, source.RoCEv1
 		}
 	}
 	return a
@@ -130,11 +138,11 @@ func (ah *AH) address() ib.Address {
 func (pd *PD) CreateAH(to Address) (*AH, error) {
 	d, ah := pd.device, new(AH)
 	return create(d, "create an address handle", kindAH, ah, func() error {
-		gids, err := d.gids()
+		table, err := d.gidTable(d.choosePort(to.Port, to.Source))
 		if err != nil {
 			return err
 		}
-		address, err := to.resolve(gids)
+		address, err := to.resolve(table)
 		if err != nil {
 			return err
 		}
@@ -170,10 +178,11 @@ func (c Completion) Sender(received []byte) Address {
 	switch ipv4 := header[20:]; {
 	case !c.GRH:
 		a.SL = c.SL
-	case header[0]>>4 == 6:
+	case header[0]>>4 == 6 && !isIPv4Header(ipv4):
 		first := binary.BigEndian.Uint32(header[:])
 		a.GID, a.Source = ib.GID([16]byte(header[8:])), ib.GID([16]byte(header[24:]))
 		a.TrafficClass, a.FlowLabel = uint8(first>>20), first&(1<<20-1)
+		a.RoCEv1 = header[6] == nextHeaderBTH && c.SLID == 0
 	default:
 		a.GID, a.Source = netip.AddrFrom4([4]byte(ipv4[12:])), netip.AddrFrom4([4]byte(ipv4[16:]))
 		a.TrafficClass = ipv4[1]
@@ -182,4 +191,13 @@ func (c Completion) Sender(received []byte) Address {
 		a.Source = netip.Addr{}
 	}
 	return a
+}
+
+// isIPv4Header goes by the checksum, since a NIC may leave anything in the bytes before an IPv4 header.
+func isIPv4Header(header []byte) bool {
+	sum := uint32(0)
+	for word := range slices.Chunk(header, 2) {
+		sum += uint32(binary.BigEndian.Uint16(word))
+	}
+	return header[0] == 0x45 && sum%0xffff == 0
 }

@@ -2,6 +2,7 @@ package verbs_test
 
 import (
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/rxed-project/rxed/verbs"
@@ -12,6 +13,9 @@ const foreignKey = 0x7eadbeef
 
 // unsent is the status of a request that fails before its first packet. The kernel flushes it with the rest.
 func unsent(status verbs.Status) verbs.Status { return orOnKernel(status, verbs.StatusFlushed) }
+
+// hasStock reports whether the peer posts through a model's stock provider. docs/go.md lists what those refuse.
+func (p *peer) hasStock(model string) bool { return onStock && p.info.Model == model }
 
 func failures() []behaviour {
 	return slices.Concat(localFailures(), remoteFailures(), receiveFailures(), connectionFailures())
@@ -91,7 +95,10 @@ func remoteFailures() (all []behaviour) {
 				sameBytes(s, mr.Bytes(), make([]byte, 4096))
 				a.reachesError()
 				b.reachesError()
-				if !*onKernel {
+				switch {
+				case b.info.Model == "erdma":
+					b.hears(verbs.EventQPFatal, b.QP)
+				case !*onKernel:
 					b.hears(verbs.EventQPAccessError, b.QP)
 				}
 			}})
@@ -107,8 +114,15 @@ func remoteFailures() (all []behaviour) {
 		})
 	}
 	return append(all,
-		behaviour{name: "remote invalid: misaligned atomic", run: func(_ *scene, a, b *peer) {
-			a.refused(verbs.SendWR{Op: verbs.OpFetchAdd, Local: a.MR.SGE(0, 8), Remote: b.MR.Remote(4, 8), Value: 1}, verbs.StatusRemoteInvalid)
+		behaviour{name: "remote invalid: misaligned atomic", run: func(s *scene, a, b *peer) {
+			add := verbs.SendWR{Op: verbs.OpFetchAdd, Local: a.MR.SGE(0, 8), Remote: b.MR.Remote(4, 8), Value: 1}
+			if a.hasStock("rxe") {
+				wantError(s, a.QP.PostSend(verbs.SendWR{ID: 1, Op: verbs.OpWrite}, add), syscall.EINVAL, "posted 1 of 2")
+				a.completes(1, verbs.OpWrite)
+				a.do(verbs.SendWR{Op: verbs.OpWrite})
+				return
+			}
+			a.refused(add, verbs.StatusRemoteInvalid)
 			b.holds(0, make([]byte, 16))
 			b.reachesError()
 		}},
@@ -185,11 +199,15 @@ func connectionFailures() []behaviour {
 			a.fails(3, verbs.StatusFlushed)
 			b.holds(100, nil)
 		}},
-		{name: "flushed: moving to the error state", alone: true, run: func(_ *scene, a, _ *peer) {
+		{name: "flushed: moving to the error state", alone: true, run: func(s *scene, a, _ *peer) {
 			a.send(verbs.SendWR{ID: 1}, verbs.SendWR{ID: 2, Flags: verbs.Unsignaled})
 			a.moveTo(verbs.StateError)
 			a.fails(1, verbs.StatusFlushed)
 			a.fails(2, verbs.StatusFlushed)
+			if a.hasStock("erdma") {
+				wantError(s, a.QP.PostSend(verbs.SendWR{}), syscall.EINVAL, "in ERR")
+				return
+			}
 			a.refused(verbs.SendWR{}, verbs.StatusFlushed)
 		}},
 		{name: "flushed: receives", alone: true, run: func(_ *scene, a, _ *peer) {
@@ -199,8 +217,12 @@ func connectionFailures() []behaviour {
 			a.fails(1, verbs.StatusFlushed)
 			a.fails(2, verbs.StatusFlushed)
 		}},
-		{name: "flushed: a receive posted after the failure", alone: true, notOnKernel: true, run: func(_ *scene, a, _ *peer) {
+		{name: "flushed: a receive posted after the failure", alone: true, notOnKernel: true, run: func(s *scene, a, _ *peer) {
 			a.moveTo(verbs.StateError)
+			if a.hasStock("erdma") {
+				wantError(s, a.QP.PostRecv(verbs.RecvWR{}), syscall.EINVAL, "in ERR")
+				return
+			}
 			a.receive(3, 0, 8)
 			a.fails(3, verbs.StatusFlushed)
 		}},

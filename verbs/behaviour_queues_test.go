@@ -75,6 +75,23 @@ func workQueues() []behaviour {
 				a.completes(uint64(len(batch)), verbs.OpWrite)
 			}
 		}},
+		{name: "a poll takes more than a batch of libibverbs", alone: true, config: verbs.QPConfig{SendDepth: 600}, run: func(s *scene, a, _ *peer) {
+			a.send(emptyWrites(0, 600)...)
+			for next, all := uint64(0), make([]verbs.Completion, 1000); next < 600; {
+				for _, c := range all[:must(a.CQ.Wait(s.ctx, all))(s)] {
+					equal(s, "the ID", c.ID, next)
+					next++
+				}
+			}
+		}},
+		{name: "a QP without room for inline data", config: verbs.QPConfig{Inline: verbs.NoInline}, alone: true, run: func(s *scene, a, b *peer) {
+			remote := b.MR.Remote(0, 8)
+			equal(s, "the region's key", b.MR.Key(), remote.Key)
+			a.do(a.writeTo(remote))
+			if a.info.Model == "rxe" && a.QP.Config().Inline >= 64 {
+				s.Errorf("it has room for %d bytes", a.QP.Config().Inline)
+			}
+		}},
 		{name: "sends and receives complete on their own queues", alone: true, manual: true, run: func(s *scene, a, b *peer) {
 			receives := must(a.Device.CreateCQ(4))(s)
 			a = a.with(verbs.QPConfig{RecvCQ: receives})
@@ -297,6 +314,16 @@ func sharedQueues() []behaviour {
 				a.do(verbs.SendWR{})
 				b.completes(i, verbs.OpRecv)
 			}
+		}},
+		{name: "closing a QP frees the places of its unread receives", alone: true, manual: true, b: hasSRQ, run: func(s *scene, a, b *peer) {
+			used, srq := share(s, a, b, 3)
+			stock(s, srq, 0, srq.Depth())
+			for range srq.Depth() {
+				a.do(verbs.SendWR{})
+			}
+			check(s, used.QP.Close())
+			must(b.CQ.Poll(make([]verbs.Completion, srq.Depth())))(s) // they may be there or not
+			stock(s, srq, 0, srq.Depth())
 		}},
 		{name: "a failed QP leaves an SRQ's receives", alone: true, manual: true, b: hasSRQ, run: func(s *scene, a, b *peer) {
 			b, srq := share(s, a, b, 4)

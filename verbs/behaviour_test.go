@@ -45,14 +45,14 @@ func (c capability) admits(d verbs.DeviceInfo, t verbs.QPType) bool {
 }
 
 func behaviours() []behaviour {
-	return slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc(), corners(), commands())
+	return slices.Concat(operations(), failures(), memory(), queues(), datagrams(), xrc(), corners(), commands(), frames())
 }
 
 // TestBehaviour runs each behaviour on every pair of devices that claims it.
 func TestBehaviour(t *testing.T) {
 	onEachHost(t, func(t *testing.T, host verbs.Host) {
 		for _, name := range playAll(t, host, behaviours()) {
-			if !*onKernel {
+			if !outside() {
 				t.Errorf("no device claims %q", name)
 			}
 		}
@@ -61,6 +61,9 @@ func TestBehaviour(t *testing.T) {
 
 // TestVariants runs the behaviours on the modes of each model that are not its default.
 func TestVariants(t *testing.T) {
+	if outside() {
+		t.Skip("whoever starts the tests chooses the devices")
+	}
 	for _, spec := range []string{"rxe,mtu=1024", "mlx4,mode=infiniband,cqe=32", "erdma,mode=roce,doorbell=shared"} {
 		t.Run(spec, func(t *testing.T) {
 			onEachHost(t, func(t *testing.T, host verbs.Host) { playAll(t, host, behaviours()) }, spec)
@@ -70,8 +73,8 @@ func TestVariants(t *testing.T) {
 
 // TestVirtualTime runs the behaviours inside synctest bubbles.
 func TestVirtualTime(t *testing.T) {
-	if *onKernel {
-		t.Skip("the kernel has no virtual time")
+	if outside() {
+		t.Skip("only an emulator in the process has virtual time")
 	}
 	for _, d := range devicesOf(t, defaultHost(t)) {
 		for _, behaviour := range behaviours() {

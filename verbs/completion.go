@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -49,6 +50,8 @@ type Completion struct {
 	SL    uint8
 	SLID  uint16
 	SrcQP QPN
+	// ChecksumOK says that the device has found the IP and TCP or UDP checksums of a frame or a datagram right.
+	ChecksumOK bool
 	// QPN is the local QP's number.
 	QPN QPN
 	// Length counts the bytes that were received, written by the peer, or read.
@@ -96,23 +99,44 @@ func (c *Completion) fill(e *provider.Completion, d *Device) {
 		c.Op = OpRecv
 	}
 	c.GRH, c.SL, c.SLID, c.SrcQP = e.Flags&abi.WCWithGRH != 0, e.SL, e.SLID, e.SrcQP
+	c.ChecksumOK = e.Flags&abi.WCChecksumOK != 0
+	if !d.infiniBand {
+		c.SLID = 0 // some providers leave part of a MAC there
+	}
 }
 
 // Err returns nil on success, and otherwise an [*OpError] that wraps the Status.
 // While the QP is open, it asks the daemon for the reason.
-func (c Completion) Err() error {
+func (c Completion) Err() error { return c.ErrContext(context.Background()) }
+
+// ErrContext is like [Completion.Err], but does without the reason if ctx ends before the daemon has answered.
+func (c Completion) ErrContext(ctx context.Context) error {
 	if c.Status == StatusSuccess {
 		return nil
 	}
 	err := &OpError{Op: fmt.Sprintf("work request %d on QP %#x", c.ID, c.QPN), Err: c.Status}
 	if c.failedOn != nil {
-		err.Reason = c.failedOn.explain(c.QPN)
+		err.Reason = c.failedOn.explainUntil(ctx, c.QPN)
 		// The daemon names the request that failed the QP. If that is this one, Op has said so.
 		if _, cause, found := strings.Cut(err.Reason, " failed with "+c.Status.Error()+": "); found {
 			err.Reason = cause
 		}
 	}
 	return err
+}
+
+func (d *Device) explainUntil(ctx context.Context, number QPN) string {
+	if ctx.Done() == nil || d.host.Socket == "" {
+		return d.explain(number) // only a daemon can keep the caller waiting
+	}
+	answer := make(chan string, 1)
+	go func() { answer <- d.explain(number) }()
+	select {
+	case reason := <-answer:
+		return reason
+	case <-ctx.Done():
+		return ""
+	}
 }
 
 func (d *Device) explain(number QPN) string {

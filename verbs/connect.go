@@ -30,7 +30,7 @@ func (qp *QP) Endpoint() Endpoint { return qp.endpoint }
 // the same. The peer gets every remote right that a region grants, lost packets
 // are resent 7 times after 67 ms, and a send waits for a receive for ever.
 // Each tune function may change these or any other attributes first.
-// A UD QP has no peer; after a reset, pass the zero Endpoint.
+// A UD or raw packet QP has no peer; after a reset, pass the zero Endpoint.
 func (qp *QP) Connect(peer Endpoint, tune ...func(*QPAttr)) error {
 	current, err := qp.Query()
 	if err != nil {
@@ -41,7 +41,7 @@ func (qp *QP) Connect(peer Endpoint, tune ...func(*QPAttr)) error {
 	}
 	attr := qp.defaults()
 	if current.State == StateInit {
-		attr.Access, attr.QKey = current.Access, current.QKey
+		attr.Access, attr.QKey, attr.PKeyIndex = current.Access, current.QKey, current.PKeyIndex
 	}
 	attr.Address = Address{GID: peer.GID, LID: peer.LID}
 	if qp.endpoint.GID.BitLen() == plain(peer.GID).BitLen() {
@@ -62,11 +62,14 @@ func (qp *QP) defaults() QPAttr {
 		MaxDestReads: qp.endpoint.MaxReads, Timeout: defaultTimeout, Retries: 7, RNRWait: defaultRNRWait,
 		RNRRetries: RetryForever,
 	}
-	if qp.config.Type == UD {
+	if !qp.config.Type.connected() {
 		attr.QKey = qp.config.QKey
 		return attr
 	}
-	attr.Access = RemoteWrite | RemoteRead | RemoteAtomic
+	attr.Access = RemoteWrite | RemoteRead
+	if qp.device.atomics {
+		attr.Access |= RemoteAtomic
+	}
 	if qp.device.ops&(1<<OpFlush) != 0 {
 		attr.Access |= FlushGlobal | FlushPersistent
 	}

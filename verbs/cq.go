@@ -24,6 +24,8 @@ type CQ struct {
 	ring  provider.CQ
 	entry provider.Completion
 	armed arming
+	// broken is why the ring could not be read.
+	broken error
 
 	overrun              atomic.Bool
 	forAny, forSolicited waiters
@@ -32,7 +34,10 @@ type CQ struct {
 // CreateCQ creates a queue for at least depth unread completions.
 func (d *Device) CreateCQ(depth int, options ...CQOption) (*CQ, error) {
 	cq := &CQ{forAny: newWaiters(armedAny), forSolicited: newWaiters(armedSolicited)}
-	spec := provider.CQSpec{Depth: uint32(depth), Timestamps: slices.Contains(options, Timestamps), Notify: cq.notify}
+	spec := provider.CQSpec{
+		Depth: uint32(depth), Timestamps: slices.Contains(options, Timestamps),
+		Notify: cq.notify, Fail: func(err error) { cq.broken = err },
+	}
 	return create(d, "create a CQ", kindCQ, cq, func() (err error) {
 		if err := checkSize("depth", depth, 1, d.info.MaxCQDepth); err != nil {
 			return err
@@ -128,6 +133,9 @@ func (cq *CQ) poll(dst []Completion) (n int, err error) {
 			}
 			dst[n].fill(&cq.entry, cq.device)
 		}
+	}
+	if err == nil {
+		err = cq.broken
 	}
 	switch {
 	case n > 0:

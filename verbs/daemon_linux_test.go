@@ -13,34 +13,42 @@ import (
 
 	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/verbs"
+	"github.com/rxed-project/rxed/verbs/internal/libibverbs"
 	"github.com/rxed-project/rxed/verbs/verbstest"
 )
 
 // TestMain makes an emulator with every model the default host, as "rxed run" would.
+// In a build with libibverbs, only "rxed run" itself can.
 func TestMain(m *testing.M) {
 	flag.Parse()
-	socket := ""
-	if !*onKernel {
+	onStock = libibverbs.Linked && (*onKernel || os.Getenv("RXED_SOCKET") != "")
+	// The examples want a default host that gives reasons.
+	if libibverbs.Linked && flag.Lookup("test.skip").Value.String() == "" {
+		_ = flag.Set("test.skip", "^Example") // takes any text
+	}
+	if !outside() {
 		dir, err := os.MkdirTemp("", "verbs")
 		if err != nil {
 			log.Fatal(err)
 		}
 		defer func() { _ = os.RemoveAll(dir) }()
-		socket = filepath.Join(dir, "rxed.sock")
-		daemon, err := emulator.Start(emulator.Config{Socket: socket, Logger: slog.New(slog.DiscardHandler)})
+		ownSocket = filepath.Join(dir, "rxed.sock")
+		daemon, err := emulator.Start(emulator.Config{Socket: ownSocket, Logger: slog.New(slog.DiscardHandler)})
 		if err != nil {
 			log.Panic(err)
 		}
 		defer daemon.Close()
 	}
-	if err := errors.Join(os.Setenv("RXED_SOCKET", socket), os.Unsetenv("RXED_TOKEN")); err != nil {
-		log.Panic(err)
+	if !onStock {
+		if err := errors.Join(os.Setenv("RXED_SOCKET", ownSocket), os.Unsetenv("RXED_TOKEN")); err != nil {
+			log.Panic(err)
+		}
 	}
 	m.Run()
 }
 
 func TestOpenNamesTheCause(t *testing.T) {
-	wantError(t, errOf(verbs.Open("mlx5_0")), syscall.ENODEV, "open mlx5_0", "rxe0")
+	wantError(t, errOf(defaultHost(t).Open("mlx5_0")), syscall.ENODEV, "open mlx5_0", devicesOf(t, defaultHost(t))[0].Name)
 	absent := filepath.Join(t.TempDir(), "absent.sock")
 	wantError(t, errOf(verbs.Host{Socket: absent}.Open("")), syscall.ENOENT, absent)
 }
@@ -82,6 +90,7 @@ func TestCloseReturnsDescriptorsAndMappings(t *testing.T) {
 		maps := string(must(os.ReadFile("/proc/self/maps"))(t))
 		return len(must(os.ReadDir("/proc/self/fd"))(t)), strings.Count(maps, "/memfd:") + strings.Count(maps, "/dev/infiniband")
 	}
+	devicesOf(t, defaultHost(t)) // libibverbs and the shim keep some from their first use on
 	descriptors, mappings := count()
 	onEachDevice(t, func(_ *scene, a, _ *peer) { a.do(verbs.SendWR{Op: verbs.OpWrite}) })
 	eventually(t, "all descriptors and mappings are back", func() bool {

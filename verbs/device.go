@@ -10,7 +10,7 @@ import (
 	"github.com/rxed-project/rxed/verbs/internal/provider"
 )
 
-// Device is an open RDMA device, with one port.
+// Device is an open RDMA device.
 type Device struct {
 	host    Host
 	file    channel.File
@@ -22,6 +22,12 @@ type Device struct {
 	maxInitiatorReads int
 	// stampsOnRequest is false for a device that stamps every completion, and so takes no flag for it.
 	stampsOnRequest bool
+	// inlineLimit exceeds the limit in info where that is only what is known to work.
+	inlineLimit int
+	// atomics says that the device answers atomics.
+	atomics bool
+	// infiniBand says that some port has that link layer.
+	infiniBand bool
 
 	// mu orders commands, so that none uses a handle that another is destroying.
 	// It comes before any queue's lock, and only its holder takes more than one.
@@ -39,7 +45,7 @@ type Device struct {
 }
 
 func openDevice(h Host, described proto.Device, open provider.Open) (*Device, error) {
-	file, err := channel.Host(h).Source().Open(described.Name)
+	file, err := h.source().Open(described.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -65,9 +71,20 @@ func (d *Device) start(described proto.Device, open provider.Open) error {
 	}
 	d.info = newDeviceInfo(described, &attributes, context.Traits())
 	d.maxInitiatorReads = int(attributes.Base.MaxQPInitRdAtom)
+	d.inlineLimit, d.atomics = d.info.MaxInline, attributes.Base.AtomicCap != 0
+	if context.Traits().MoreInline {
+		d.inlineLimit = largestInline
+	}
 	d.stampsOnRequest = attributes.TimestampMask != 0
 	for _, op := range d.info.Ops {
 		d.ops |= 1 << op
+	}
+	for index := range d.info.Ports {
+		state, err := d.portState(index + 1)
+		if err != nil {
+			return err
+		}
+		d.infiniBand = d.infiniBand || state.LinkLayer != abi.LinkEthernet
 	}
 
 	made, err := ask[abi.CreateCompChannelResp](d, abi.CmdCreateCompChannel, abi.ResponseOnly{}, channel.DriverData{})

@@ -1,6 +1,7 @@
 // Package verbs does RDMA from Go, without cgo. It drives the devices of the
 // rxed emulator and the kernel's Soft-RoCE through the same commands and rings
-// as the C providers. Package verbstest runs the emulator inside a test.
+// as the C providers. With cgo and the build tag libibverbs, it drives any NIC
+// through that library. Package verbstest runs the emulator inside a test.
 //
 // A program opens a [Device], allocates a [PD], registers memory as an [MR],
 // and creates a [CQ] and a [QP]. It swaps [Endpoint]s with its peer by any

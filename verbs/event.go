@@ -58,15 +58,20 @@ func (t EventType) String() string {
 // Event is an asynchronous event. It needs no acknowledgement.
 type Event struct {
 	Type EventType
-	// Resource is the [*QP], [*CQ] or [*SRQ] concerned, or nil for the device and its port.
+	// Resource is the [*QP], [*CQ] or [*SRQ] concerned, or nil for the device and its ports.
 	Resource Resource
+	// Port is the number of the port concerned, on a device that has several.
+	Port int
 }
 
 func (e Event) String() string {
-	if e.Resource == nil {
-		return e.Type.String()
+	switch {
+	case e.Resource != nil:
+		return fmt.Sprintf("%s: %s", e.Resource, e.Type)
+	case e.Port != 0:
+		return fmt.Sprintf("port %d: %s", e.Port, e.Type)
 	}
-	return fmt.Sprintf("%s: %s", e.Resource, e.Type)
+	return e.Type.String()
 }
 
 // NextEvent waits for the device's next asynchronous event. Closing a resource discards its unread events.
@@ -100,9 +105,9 @@ func (d *Device) readAsyncEvents() {
 		}
 		t := EventType(raw.EventType)
 		if !eventTypes[t].hasResource {
-			d.events.add(t, nil)
+			d.events.add(Event{Type: t, Port: d.portOfEvent(t, raw.Element)}, nil)
 		} else if o := d.lookup(raw.Element); o != nil {
-			d.events.add(t, o)
+			d.events.add(Event{Type: t, Resource: o}, o)
 			if cq, ok := o.(*CQ); ok {
 				cq.overrun.Store(true)
 				cq.wakeAll()
@@ -112,6 +117,13 @@ func (d *Device) readAsyncEvents() {
 			return
 		}
 	}
+}
+
+func (d *Device) portOfEvent(t EventType, element uint64) int {
+	if t == EventDeviceFatal || d.info.Ports == 1 || element > uint64(d.info.Ports) {
+		return 0
+	}
+	return int(element)
 }
 
 func (d *Device) readCQEvents() {

@@ -18,12 +18,12 @@ type eventQueue struct {
 
 func newEventQueue() eventQueue { return eventQueue{counts: map[Resource]int{}, ready: newSignal()} }
 
-func (q *eventQueue) add(t EventType, o object) {
+func (q *eventQueue) add(e Event, o object) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if o == nil || !o.base().closed.Load() {
-		q.unread = append(q.unread, Event{t, o})
-		q.counts[o]++
+		q.unread = append(q.unread, e)
+		q.counts[e.Resource]++
 		q.ready.raise()
 	}
 }

@@ -8,17 +8,20 @@ import (
 	"github.com/rxed-project/rxed/verbs/verbstest"
 )
 
+// ownSocket is that of the daemon that TestMain has started, if any.
+var ownSocket string
+
 // defaultHost is the daemon or the kernel that TestMain chose. Other systems have neither.
 func defaultHost(tb testing.TB) verbs.Host {
 	if runtime.GOOS == "linux" {
-		return verbs.DefaultHost()
+		return verbs.Host{Socket: ownSocket}
 	}
 	return verbstest.NewFabric(tb).Host()
 }
 
-// onEachHost runs f on the Linux daemon and in process, or else on the kernel. Specs choose the emulated devices.
+// onEachHost runs f on the Linux daemon and in process, where specs choose the devices, or else outside.
 func onEachHost(t *testing.T, f func(t *testing.T, host verbs.Host), specs ...string) {
-	if *onKernel {
+	if outside() {
 		f(t, verbs.DefaultHost())
 		return
 	}

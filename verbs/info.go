@@ -1,29 +1,29 @@
 package verbs
 
 import (
+	"cmp"
 	"encoding/binary"
-	"net/netip"
 	"slices"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/control/proto"
-	"github.com/rxed-project/rxed/internal/ib"
-	"github.com/rxed-project/rxed/verbs/internal/channel"
 	"github.com/rxed-project/rxed/verbs/internal/provider"
 )
 
-// portNumber is that of every device's only port.
-const portNumber = 1
+// largestInline is more than any device takes.
+const largestInline = 4096
 
 // DeviceInfo is a device's identity, features and limits.
 type DeviceInfo struct {
 	Name string
-	// Model is "rxe", "mlx4" or "erdma".
+	// Model is "rxe", "mlx4" or "erdma", or with libibverbs the name of any other provider, such as "mlx5".
 	Model            string
 	GUID             uint64
 	VendorID, PartID uint32
 	// IWARP says that the device presents itself as an iWARP RNIC.
 	IWARP bool
+	// Ports counts the ports, which are numbered from 1.
+	Ports int
 
 	// QPTypes and Ops list what can be created and posted. Address handles and
 	// multicast come with [UD], and memory windows with [OpBind].
@@ -31,12 +31,15 @@ type DeviceInfo struct {
 	Ops     []Op
 	// The optional features of CQs, SRQs and memory regions.
 	ResizeCQ, Timestamps, ResizeSRQ, Reregister, OnDemandPaging bool
+	// RawChecksums and UDChecksums say that [Checksum] works on raw packet QPs, and on UD QPs of InfiniBand ports.
+	RawChecksums, UDChecksums bool
 
 	MaxQueueDepth, MaxCQDepth int
 	// MaxSRQDepth is 0 without SRQs.
 	MaxSRQDepth                      int
 	MaxSGEs, MaxReadSGEs, MaxSRQSGEs int
-	MaxInline                        int
+	// MaxInline is a size that works. With libibverbs, which does not tell the limit, a device may take more.
+	MaxInline int
 	// MaxReads bounds the outstanding reads and atomics of a QP, in either direction. mlx4 can issue more than
 	// it answers: 128.
 	MaxReads int
@@ -53,11 +56,13 @@ func newDeviceInfo(described proto.Device, attributes *abi.ExQueryDeviceResp, tr
 	base := &attributes.Base
 	caps := abi.DeviceCaps(base.DeviceCapFlags) | abi.DeviceCaps(attributes.DeviceCapFlagsEx)
 	info := DeviceInfo{
-		Name: described.Name, Model: described.Model, IWARP: described.RNIC,
-		GUID: binary.BigEndian.Uint64(base.NodeGUID[:]), VendorID: base.VendorID, PartID: base.VendorPartID,
+		Name: described.Name, Model: cmp.Or(traits.Model, described.Model), IWARP: described.RNIC,
+		Ports: int(base.PhysPortCnt),
+		GUID:  binary.BigEndian.Uint64(base.NodeGUID[:]), VendorID: base.VendorID, PartID: base.VendorPartID,
 
 		ResizeCQ: traits.ResizeCQ, Timestamps: traits.Timestamps, Reregister: traits.Reregister,
 		ResizeSRQ: caps&abi.CapSRQResize != 0, OnDemandPaging: attributes.ODPCaps.GeneralCaps != 0,
+		RawChecksums: caps&abi.CapRawChecksum != 0, UDChecksums: caps&abi.CapUDChecksum != 0,
 
 		MaxQueueDepth: int(base.MaxQPWR), MaxCQDepth: int(base.MaxCQE), MaxSRQDepth: int(base.MaxSRQWR),
 		MaxSGEs: int(base.MaxSGE), MaxReadSGEs: int(base.MaxSGERd), MaxSRQSGEs: int(base.MaxSRQSGE),
@@ -74,45 +79,4 @@ func newDeviceInfo(described proto.Device, attributes *abi.ExQueryDeviceResp, tr
 		}
 	}
 	return info
-}
-
-// Port is the state of a device's port.
-type Port struct {
-	Active bool
-	// MTU is the largest payload of a packet, and so of a datagram.
-	MTU int
-	// LID is 0 unless the link layer is InfiniBand.
-	LID uint16
-	// GIDs is the table of the port's addresses. An empty slot is the zero Addr.
-	GIDs []netip.Addr
-}
-
-// Port returns the present state of the device's port.
-func (d *Device) Port() (port Port, err error) {
-	err = d.do("query the port of "+d.info.Name, func() (err error) {
-		port, err = d.port()
-		return err
-	})
-	return port, err
-}
-
-func (d *Device) port() (Port, error) {
-	state, err := ask[abi.QueryPortResp](d, abi.CmdQueryPort, abi.QueryPort{PortNum: portNumber}, channel.DriverData{})
-	if err != nil {
-		return Port{}, err
-	}
-	gids, err := d.gids()
-	return Port{
-		Active: state.State == abi.PortActive, MTU: ib.MTU(state.ActiveMTU).Bytes(), LID: state.LID, GIDs: gids,
-	}, err
-}
-
-func (d *Device) gids() ([]netip.Addr, error) {
-	described, err := d.file.Describe()
-	gids := make([]netip.Addr, len(described.GIDs))
-	for i, text := range described.GIDs {
-		gid, _ := netip.ParseAddr(text) // an empty slot does not parse
-		gids[i] = gid.Unmap()
-	}
-	return gids, err
 }

@@ -17,6 +17,12 @@ var (
 	hung     = flag.Duration("hung", time.Minute, "how long a test may wait for a device")
 )
 
+// onStock says that the default host is libibverbs with devices: the kernel's, or those of "rxed run".
+var onStock bool
+
+// outside says that the default host is not an emulator that the tests have started.
+func outside() bool { return *onKernel || onStock }
+
 func orOnKernel[T any](emulated, kernel T) T {
 	if *onKernel {
 		return kernel

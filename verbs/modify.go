@@ -1,9 +1,9 @@
 package verbs
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
-	"net/netip"
 	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
@@ -37,6 +37,8 @@ type QPAttr struct {
 	// The move to INIT sets Access, the remote rights of the peer, or on a UD QP the QKey.
 	Access Access
 	QKey   QKey
+	// PKeyIndex chooses an InfiniBand partition from the port's table, until the QP reaches RTR.
+	PKeyIndex uint16
 
 	// The move to RTR sets the attributes from here to RNRWait.
 	Address Address
@@ -66,9 +68,9 @@ func (qp *QP) Query() (attr QPAttr, err error) {
 		if err != nil {
 			return err
 		}
-		var gids []netip.Addr
+		var gids gidTable
 		if raw.Dest.IsGlobal != 0 {
-			gids, err = qp.device.gids()
+			gids, err = qp.device.gidTable(cmp.Or(int(raw.Dest.PortNum), qp.config.Port))
 		}
 		attr = attrOf(&raw, gids)
 		return err
@@ -82,13 +84,13 @@ func (qp *QP) query() (abi.QueryQPResp, error) {
 		abi.QueryQP{QPHandle: qp.handle, AttrMask: uint32(everything)}, channel.DriverData{})
 }
 
-func attrOf(raw *abi.QueryQPResp, gids []netip.Addr) QPAttr {
+func attrOf(raw *abi.QueryQPResp, gids gidTable) QPAttr {
 	attr := QPAttr{
 		State: State(raw.QPState), Access: Access(raw.QPAccessFlags), QKey: QKey(raw.QKey),
 		Address: addressOf(&raw.Dest, gids), DestQPN: QPN(raw.DestQPNum), RecvPSN: PSN(raw.RQPSN),
 		SendPSN: PSN(raw.SQPSN), MaxDestReads: int(raw.MaxDestRdAtomic), MaxReads: int(raw.MaxRdAtomic),
 		RNRWait: rnrWait(raw.MinRNRTimer), Timeout: timeout(raw.Timeout), Retries: int(raw.RetryCnt),
-		RNRRetries: int(raw.RNRRetry),
+		RNRRetries: int(raw.RNRRetry), PKeyIndex: raw.PKeyIndex,
 	}
 	if raw.PathMTU != 0 {
 		attr.MTU = ib.MTU(raw.PathMTU).Bytes()
@@ -108,7 +110,7 @@ func (qp *QP) Modify(edit func(*QPAttr)) error {
 	return qp.modify(current.State, &wanted, changes(&current, &wanted))
 }
 
-const settableInInit = ib.AttrAccess | ib.AttrQKey
+const settableInInit = ib.AttrAccess | ib.AttrQKey | ib.AttrPKeyIndex
 
 func changes(a, b *QPAttr) (mask ib.AttrMask) {
 	for bit, changed := range map[ib.AttrMask]bool{
@@ -118,6 +120,7 @@ func changes(a, b *QPAttr) (mask ib.AttrMask) {
 		ib.AttrMinRNRTimer: a.RNRWait != b.RNRWait, ib.AttrSendPSN: a.SendPSN != b.SendPSN,
 		ib.AttrTimeout: a.Timeout != b.Timeout, ib.AttrRetryCount: a.Retries != b.Retries,
 		ib.AttrRNRRetry: a.RNRRetries != b.RNRRetries, ib.AttrMaxReads: a.MaxReads != b.MaxReads,
+		ib.AttrPKeyIndex: a.PKeyIndex != b.PKeyIndex,
 	} {
 		if changed {
 			mask |= bit
@@ -135,11 +138,12 @@ func required(t QPType, from, to State) ib.AttrMask {
 		requester = ib.AttrSendPSN | ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxReads
 	)
 	steps := [...][StateRTS]ib.AttrMask{
-		RC:      {port | ib.AttrAccess, responder, requester},
-		UC:      {port | ib.AttrAccess, path, ib.AttrSendPSN},
-		UD:      {port | ib.AttrQKey, 0, ib.AttrSendPSN},
-		XRCSend: {port | ib.AttrAccess, path, requester},
-		XRCRecv: {port | ib.AttrAccess, responder, ib.AttrSendPSN | ib.AttrTimeout},
+		RC:        {port | ib.AttrAccess, responder, requester},
+		UC:        {port | ib.AttrAccess, path, ib.AttrSendPSN},
+		UD:        {port | ib.AttrQKey, 0, ib.AttrSendPSN},
+		XRCSend:   {port | ib.AttrAccess, path, requester},
+		XRCRecv:   {port | ib.AttrAccess, responder, ib.AttrSendPSN | ib.AttrTimeout},
+		RawPacket: {ib.AttrPort},
 	}
 	switch {
 	case to == from:
@@ -187,12 +191,12 @@ func (qp *QP) modifyRequest(attr *QPAttr, mask ib.AttrMask) (abi.ModifyQP, error
 		mask &^= ib.AttrAddress
 	}
 	request := abi.ModifyQP{
-		QPHandle: qp.handle, AttrMask: uint32(mask), QPState: uint8(attr.State), PortNum: portNumber,
+		QPHandle: qp.handle, AttrMask: uint32(mask), QPState: uint8(attr.State), PortNum: uint8(qp.config.Port),
 		EnSQDAsyncNotify: 1, QPAccessFlags: uint32(attr.Access), QKey: uint32(attr.QKey),
 		PathMTU: uint8(bits.Len(uint(attr.MTU) >> 8)), DestQPNum: uint32(attr.DestQPN),
 		RQPSN: uint32(attr.RecvPSN), SQPSN: uint32(attr.SendPSN), MaxDestRdAtomic: uint8(attr.MaxDestReads),
 		MaxRdAtomic: uint8(attr.MaxReads), MinRNRTimer: timerCode(attr.RNRWait, rnrWait),
-		RetryCnt: uint8(attr.Retries), RNRRetry: uint8(attr.RNRRetries),
+		RetryCnt: uint8(attr.Retries), RNRRetry: uint8(attr.RNRRetries), PKeyIndex: attr.PKeyIndex,
 	}
 	if attr.Timeout > 0 {
 		request.Timeout = timerCode(attr.Timeout, timeout)
@@ -215,7 +219,10 @@ func (qp *QP) modifyRequest(attr *QPAttr, mask ib.AttrMask) (abi.ModifyQP, error
 	if mask&ib.AttrAddress == 0 {
 		return request, nil
 	}
-	gids, err := qp.device.gids()
+	if port := attr.Address.Port; port != 0 && port != qp.config.Port {
+		return request, invalid("the address is on port %d, and the QP on port %d", port, qp.config.Port)
+	}
+	gids, err := qp.device.gidTable(qp.config.Port)
 	if err != nil {
 		return request, err
 	}

@@ -192,6 +192,9 @@ func (mr *MR) Bytes() []byte {
 	return mr.view.Load().bytes
 }
 
+// Key returns the key by which peers name the region. That for local work is in each [MR.SGE].
+func (mr *MR) Key() Key { return mr.view.Load().rkey }
+
 // SGE returns n bytes from offset on, for local work. It panics if they are out of range.
 func (mr *MR) SGE(offset, n int) SGE {
 	view := mr.view.Load()

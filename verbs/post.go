@@ -49,6 +49,14 @@ func (q *workQueue[Entry]) abort(i, batch int, err error) error {
 	return failed(q.op, err)
 }
 
+func (q *workQueue[Entry]) commit() error {
+	racePosted()
+	if err := q.ring.Commit(); err != nil {
+		return q.abort(0, 1, err)
+	}
+	return nil
+}
+
 // gather lists the ranges that are not empty, and adds them up.
 func (q *workQueue[Entry]) gather(first SGE, more []SGE) (sges []provider.SGE, length uint32, err error) {
 	sges, total := q.sges, uint64(first.Length)
@@ -80,11 +88,10 @@ func postReceives(q *workQueue[provider.Receive], wrs []RecvWR) error {
 			return q.abort(i, len(wrs), err)
 		}
 	}
-	if len(wrs) > 0 {
-		racePosted()
-		q.ring.Commit()
+	if len(wrs) == 0 {
+		return nil
 	}
-	return nil
+	return q.commit()
 }
 
 // PostRecv posts all the requests or, on an error, none. It does not allocate, and does not retain wrs.
@@ -128,8 +135,9 @@ func (qp *QP) PostSend(wrs ...SendWR) error {
 			return q.abort(i, len(wrs), err)
 		}
 	}
-	racePosted()
-	q.ring.Commit()
+	if err := q.commit(); err != nil {
+		return err
+	}
 	return failed(q.op, qp.device.file.Ring(qp.handle))
 }
 
@@ -143,7 +151,10 @@ func (qp *QP) reached(least State) error {
 		return err
 	}
 	state := State(attributes.QPState)
-	if state < least {
+	switch {
+	case state == StateReset && State(qp.state.Load()) != StateReset:
+		state = least // no QP goes back by itself: this is an iWARP driver that does not tell
+	case state < least:
 		return invalid("it is in %s and must first reach %s; call Connect", state, least)
 	}
 	qp.state.Store(uint32(state))
@@ -159,6 +170,11 @@ func (qp *QP) stage(wr *SendWR) error {
 	case operations[wr.Op].types&(1<<qp.config.Type) == 0:
 		return invalid("a %s QP cannot do a %s", qp.config.Type, wr.Op)
 	}
+	if wr.Flags&Checksum != 0 || qp.config.Type == RawPacket {
+		if err := qp.checkFrame(wr); err != nil {
+			return err
+		}
+	}
 	s := &qp.sends.entry
 	*s = provider.Send{ID: wr.ID, Opcode: operations[wr.Op].opcode, Flags: wr.Flags.abi(), SRQ: wr.To.SRQ}
 	if qp.config.Type == UD {
@@ -167,6 +183,9 @@ func (qp *QP) stage(wr *SendWR) error {
 		}
 		if err := qp.mayUse(&wr.To.AH.resource, "address handle"); err != nil {
 			return err
+		}
+		if port := int(wr.To.AH.dest.PortNum); port != qp.config.Port {
+			return invalid("the address handle is on port %d, and the QP on port %d", port, qp.config.Port)
 		}
 		s.Datagram = provider.Datagram{
 			Address: wr.To.AH.address(), AH: wr.To.AH.number, QPN: wr.To.QPN, QKey: wr.To.QKey,
@@ -190,6 +209,9 @@ func (f SendFlags) abi() (flags uint32) {
 	}
 	if f&Solicited != 0 {
 		flags |= abi.SendSolicited
+	}
+	if f&Checksum != 0 {
+		flags |= abi.SendChecksum
 	}
 	return flags
 }
@@ -291,8 +313,8 @@ func (qp *QP) stageBind(wr *SendWR) error {
 	}
 	s := &qp.sends.entry
 	s.Bind = provider.Bind{
-		Type2: wr.Window.type2, Region: wr.Local.Key, Addr: wr.Local.Addr, Length: uint64(wr.Local.Length),
-		Access: ib.Access(wr.Access),
+		Window: wr.Window.handle, Type2: wr.Window.type2, Access: ib.Access(wr.Access),
+		Region: wr.Local.Key, Addr: wr.Local.Addr, Length: uint64(wr.Local.Length),
 	}
 	s.Bind.OldKey, s.Bind.NewKey = wr.Window.turnKey(1)
 	err := qp.sends.ring.Stage(s)

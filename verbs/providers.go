@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"github.com/rxed-project/rxed/verbs/internal/libibverbs"
 	"github.com/rxed-project/rxed/verbs/internal/provider"
 	"github.com/rxed-project/rxed/verbs/internal/provider/erdma"
 	"github.com/rxed-project/rxed/verbs/internal/provider/mlx4"
@@ -12,4 +13,6 @@ var providers = map[string]provider.Open{
 	"rxe":   rxe.Open,
 	"mlx4":  mlx4.Open,
 	"erdma": erdma.Open,
+
+	libibverbs.Model: libibverbs.Open,
 }

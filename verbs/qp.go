@@ -33,14 +33,19 @@ type QPType uint8
 
 // The queue pair types.
 const (
-	RC      QPType = iota // reliable connection
-	UC                    // unreliable connection: sends and writes
-	UD                    // unreliable datagrams: sends of one packet
-	XRCSend               // XRC initiator, which has only a send queue
-	XRCRecv               // XRC target, from [XRCD.CreateQP]
+	RC        QPType = iota // reliable connection
+	UC                      // unreliable connection: sends and writes
+	UD                      // unreliable datagrams: sends of one packet
+	XRCSend                 // XRC initiator, which has only a send queue
+	XRCRecv                 // XRC target, from [XRCD.CreateQP]
+	RawPacket               // whole Ethernet frames, which [QP.CreateFlow] steers to it
 )
 
-var qpTypes = [...]ib.QPType{RC: ib.RC, UC: ib.UC, UD: ib.UD, XRCSend: ib.XRCInitiator, XRCRecv: ib.XRCTarget}
+var qpTypes = [...]ib.QPType{
+	RC: ib.RC, UC: ib.UC, UD: ib.UD, XRCSend: ib.XRCInitiator, XRCRecv: ib.XRCTarget, RawPacket: ib.RawPacket,
+}
+
+func (t QPType) connected() bool { return qpTypes[t].Connected() }
 
 func (t QPType) String() string {
 	if int(t) < len(qpTypes) {
@@ -54,6 +59,9 @@ const (
 	defaultInline = 64
 )
 
+// NoInline is the value of [QPConfig.Inline] that asks for no room, which keeps a send queue small.
+const NoInline = -1
+
 // QPConfig describes a queue pair. Only SendCQ must be set.
 type QPConfig struct {
 	Type QPType
@@ -65,12 +73,14 @@ type QPConfig struct {
 	SendDepth, RecvDepth int
 	// SendSGEs and RecvSGEs bound the ranges of one work request. They are 1 if 0.
 	SendSGEs, RecvSGEs int
-	// Inline bounds [SendWR.Inline]. It is 64 if 0.
+	// Inline bounds [SendWR.Inline]. If 0, it is 64, or [DeviceInfo.MaxInline] if that is less. See also [NoInline].
 	Inline int
 	// QKey is what datagrams must carry to reach a UD QP.
 	QKey QKey
 	// Source is the GID in the QP's [Endpoint]. If zero, it is the port's first IPv4 one, failing that any.
 	Source netip.Addr
+	// Port is the number of the QP's port. If 0, it is the first that has Source, or else 1.
+	Port int
 }
 
 // QP is a queue pair.
@@ -91,14 +101,14 @@ type QP struct {
 	inline []byte
 }
 
-// CreateQP creates a queue pair. A UD one is ready for use. The others take
+// CreateQP creates a queue pair. A UD or raw packet one is ready for use. The others take
 // receives at once, and sends after [QP.Connect].
 func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	d, op := pd.device, fmt.Sprintf("create a %s QP", config.Type)
 	if config.SendCQ == nil {
 		return nil, failed(op, invalid("SendCQ is missing"))
 	}
-	qp := &QP{config: config.withDefaults()}
+	qp := &QP{config: config.withDefaults(&d.info)}
 	needs := []*resource{&pd.resource, &config.SendCQ.resource}
 	if qp.config.RecvCQ != nil {
 		needs = append(needs, &qp.config.RecvCQ.resource)
@@ -117,10 +127,13 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	}, needs...))
 }
 
-func (c QPConfig) withDefaults() QPConfig {
+func (c QPConfig) withDefaults(info *DeviceInfo) QPConfig {
 	c.SendDepth = cmp.Or(c.SendDepth, defaultDepth)
 	c.SendSGEs = cmp.Or(c.SendSGEs, 1)
-	c.Inline = cmp.Or(c.Inline, defaultInline)
+	c.Inline = cmp.Or(c.Inline, min(defaultInline, info.MaxInline))
+	if c.Inline == NoInline {
+		c.Inline = 0
+	}
 	c.RecvDepth = cmp.Or(c.RecvDepth, defaultDepth)
 	c.RecvSGEs = cmp.Or(c.RecvSGEs, 1)
 	c.RecvCQ = cmp.Or(c.RecvCQ, c.SendCQ)
@@ -151,12 +164,13 @@ func (d *Device) checkQP(c *QPConfig) error {
 			return invalid("%d is no valid depth or number of SGEs", size)
 		}
 	}
-	return checkSize("Inline", c.Inline, 0, d.info.MaxInline)
+	return checkSize("Inline", c.Inline, 0, d.inlineLimit)
 }
 
 // locate fills in the endpoint, all but its QPN.
 func (qp *QP) locate() error {
-	port, err := qp.device.port()
+	qp.config.Port = qp.device.choosePort(qp.config.Port, qp.config.Source)
+	port, err := qp.device.port(qp.config.Port)
 	if err != nil {
 		return err
 	}
@@ -164,11 +178,11 @@ func (qp *QP) locate() error {
 	if !source.IsValid() {
 		source = defaultSource(port.GIDs)
 	} else if !slices.Contains(port.GIDs, source) {
-		return invalid("the source %v is not among the port's GIDs %v", source, present(port.GIDs))
+		return notAmong(source, port.GIDs)
 	}
 	qp.config.Source = source
 	qp.endpoint = Endpoint{
-		GID: source, LID: port.LID, PSN: channel.Host(qp.device.host).Source().RandomPSN(),
+		GID: source, LID: port.LID, PSN: qp.device.host.source().RandomPSN(),
 		MTU: port.MTU, MaxReads: min(defaultReads, qp.device.info.MaxReads),
 	}
 	return nil
@@ -226,7 +240,7 @@ func started(qp *QP, err error) (*QP, error) {
 		return nil, err
 	}
 	attr, last := qp.defaults(), StateInit
-	if qp.config.Type == UD {
+	if !qp.config.Type.connected() {
 		last = StateRTS
 	}
 	if err := qp.advance(QPAttr{}, attr, last); err != nil {

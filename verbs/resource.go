@@ -14,7 +14,7 @@ import (
 	"github.com/rxed-project/rxed/verbs/internal/channel"
 )
 
-// Resource is a [*PD], [*MR], [*MW], [*AH], [*CQ], [*QP], [*SRQ] or [*XRCD].
+// Resource is a [*PD], [*MR], [*MW], [*AH], [*CQ], [*QP], [*SRQ], [*XRCD] or [*Flow].
 type Resource interface {
 	io.Closer
 	fmt.Stringer
@@ -24,7 +24,8 @@ type Resource interface {
 type kind uint8
 
 const (
-	kindQP kind = iota
+	kindFlow kind = iota
+	kindQP
 	kindMW
 	kindAH
 	kindSRQ

@@ -48,7 +48,7 @@ func (cq *CQ) Next(ctx context.Context) (Completion, error) {
 	if _, err := cq.Wait(ctx, next[:]); err != nil {
 		return Completion{}, err
 	}
-	return next[0], next[0].Err()
+	return next[0], next[0].ErrContext(ctx)
 }
 
 func (cq *CQ) wait(ctx context.Context, dst []Completion, w *waiters) (int, error) {

@@ -60,7 +60,7 @@ var operations = [...]struct {
 	// caps must be among the device's.
 	caps abi.DeviceCaps
 }{
-	OpSend:           {ib.Send, onAll, 0},
+	OpSend:           {ib.Send, onAll | 1<<RawPacket, 0},
 	OpSendImm:        {ib.SendImmediate, onAll, 0},
 	OpSendInvalidate: {ib.SendInvalidate, onReliable, 0},
 	OpWrite:          {ib.Write, onConnected, 0},
@@ -85,6 +85,8 @@ const (
 	Fence
 	// Solicited makes the receive at the peer wake [CQ.WaitSolicited].
 	Solicited
+	// Checksum has the device fill in the IP and TCP or UDP checksums of a frame, or of a datagram on InfiniBand.
+	Checksum
 )
 
 // SendWR is a work request for a send queue. Each [Op] says which fields it uses.

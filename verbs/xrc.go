@@ -47,7 +47,7 @@ func linuxOpenFlags(flag int) (flags uint32) {
 	return flags
 }
 
-// CreateQP creates a target, which has no queues. Connect it to an [XRCSend] QP.
+// CreateQP creates a target on port 1, which has no queues. Connect it to an [XRCSend] QP.
 func (xrcd *XRCD) CreateQP() (*QP, error) {
 	return started(xrcd.target("create an XRC target QP", func(qp *QP) error {
 		_, err := qp.createIn(abi.QPInit{PDHandle: xrcd.handle}, channel.DriverData{})

@@ -30,3 +30,20 @@ func TestLibraryOnKernelSoftRoCE(t *testing.T) {
 	}
 	t.Logf("%d behaviours hold on the kernel", passed)
 }
+
+// TestLibibverbsOnKernelSoftRoCE runs them through libibverbs, and those of connections and streams too.
+func TestLibibverbsOnKernelSoftRoCE(t *testing.T) {
+	share := t.TempDir()
+	buildWithLibibverbs(t, share, "./verbs", "./verbs/cm", "./verbs/rdmanet")
+	const script = `set -e
+		./cm.test -address 192.0.2.1 -test.v
+		./rdmanet.test -address 192.0.2.1 -test.v -test.run TestConnOnOneHost
+		./verbs.test -kernel -test.v`
+	out, err := exec.Command(filepath.Join(harness.Root(t), "scripts", "kernel-rxe-vm"), "--timeout", "900",
+		"--share", share, script).CombinedOutput()
+	passed := strings.Count(string(out), "--- PASS: TestBehaviour/")
+	if err != nil || passed == 0 {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	t.Logf("%d behaviours hold on the kernel", passed)
+}

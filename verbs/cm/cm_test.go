@@ -2,10 +2,14 @@ package cm_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"flag"
+	"net"
 	"net/netip"
+	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -13,6 +17,7 @@ import (
 
 	"github.com/rxed-project/rxed/verbs"
 	"github.com/rxed-project/rxed/verbs/cm"
+	"github.com/rxed-project/rxed/verbs/internal/libibverbs"
 	"github.com/rxed-project/rxed/verbs/verbstest"
 	"github.com/rxed-project/rxed/wire/roce"
 )
@@ -27,6 +32,24 @@ func must[T any](v T, err error) T {
 // configOn returns a configuration for a new fabric, whose end fails the test if anything is still open.
 func configOn(t *testing.T, specs ...string) cm.Config {
 	return cm.Config{Host: new(verbstest.NewFabric(t, specs...).Host())}
+}
+
+var hostAddress = flag.String("address", "", "use the default host, with this IP `address`, in place of fabrics")
+
+// outside says that the tests use the default host where they can: the kernel, or "rxed run" through libibverbs.
+func outside() bool { return *hostAddress != "" || libibverbs.Linked && os.Getenv("RXED_SOCKET") != "" }
+
+// configFor is like configOn, for tests that any device will do for.
+func configFor(t *testing.T, spec string) cm.Config {
+	if outside() {
+		return cm.Config{Host: new(verbs.DefaultHost())}
+	}
+	return configOn(t, spec)
+}
+
+// at returns the address of a port on the device of configFor.
+func at(port uint16) string {
+	return net.JoinHostPort(cmp.Or(*hostAddress, "127.0.0.1"), strconv.Itoa(int(port)))
 }
 
 func saying(config cm.Config, data string, err error) cm.Config {
@@ -53,9 +76,13 @@ func connect(t *testing.T, l *cm.Listener, dialler cm.Config, address string) (s
 }
 
 func TestConnection(t *testing.T) {
-	for _, spec := range []string{"rxe", "mlx4", "mlx4,mode=infiniband", "erdma"} {
+	specs := []string{"rxe", "mlx4", "mlx4,mode=infiniband", "mlx4,gids=connectx", "erdma"}
+	if outside() {
+		specs = []string{"default host"}
+	}
+	for _, spec := range specs {
 		t.Run(spec, func(t *testing.T) {
-			config := configOn(t, spec)
+			config := configFor(t, spec)
 			question, answer := strings.Repeat("q", cm.MaxDialData), strings.Repeat("a", cm.MaxAcceptData)
 			var inbox *verbs.MR
 			listening := config
@@ -65,7 +92,7 @@ func TestConnection(t *testing.T) {
 				return []byte(answer), c.QP().PostRecv(receive, receive)
 			}
 			l := listen(t, listening, ":0")
-			server, client := connect(t, l, saying(config, question, nil), fmt.Sprint("127.0.0.1:", l.Addr().Port()))
+			server, client := connect(t, l, saying(config, question, nil), at(l.Addr().Port()))
 			if string(server.PrivateData()) != question || string(client.PrivateData()) != answer {
 				t.Errorf("private data %q and %q", server.PrivateData(), client.PrivateData())
 			}
@@ -95,7 +122,7 @@ func TestConnection(t *testing.T) {
 }
 
 func TestRejection(t *testing.T) {
-	config := configOn(t, "rxe")
+	config := configFor(t, "rxe")
 	listening := config
 	listening.Prepare = func(c *cm.Conn) ([]byte, error) {
 		if !bytes.HasPrefix(c.PrivateData(), []byte("v2")) {
@@ -103,12 +130,12 @@ func TestRejection(t *testing.T) {
 		}
 		return nil, nil
 	}
-	l := listen(t, listening, "127.0.0.1:7471")
+	l := listen(t, listening, at(7471))
 	accepted := make(chan *cm.Conn)
 	go func() { accepted <- must(l.Accept(t.Context())) }()
 
 	for address, want := range map[string]cm.RejectError{
-		"127.0.0.1:7471": {Reason: roce.RejectConsumer, PrivateData: []byte("need v2")}, "127.0.0.1:1": {Reason: roce.RejectNoListener},
+		at(7471): {Reason: roce.RejectConsumer, PrivateData: []byte("need v2")}, at(1): {Reason: roce.RejectNoListener},
 	} {
 		_, err := config.Dial(t.Context(), address)
 		got, ok := errors.AsType[*cm.RejectError](err)
@@ -116,7 +143,11 @@ func TestRejection(t *testing.T) {
 			t.Errorf("%s: %v, %+v", address, err, got)
 		}
 	}
-	must(0, errors.Join(must(saying(config, "v2", nil).Dial(t.Context(), "localhost:7471")).Close(), (<-accepted).Close()))
+	address := "localhost:7471"
+	if *hostAddress != "" {
+		address = at(7471)
+	}
+	must(0, errors.Join(must(saying(config, "v2", nil).Dial(t.Context(), address)).Close(), (<-accepted).Close()))
 }
 
 func TestErrorsNameTheirCause(t *testing.T) {
@@ -145,16 +176,16 @@ func TestErrorsNameTheirCause(t *testing.T) {
 }
 
 func TestWaitsCanBeEnded(t *testing.T) {
-	config := configOn(t, "rxe")
-	l := listen(t, config, "127.0.0.1:7471")
+	config := configFor(t, "rxe")
+	l := listen(t, config, at(7471))
 	ctx, cancel := context.WithCancel(t.Context())
 	impatient := config
 	impatient.Prepare = func(*cm.Conn) ([]byte, error) { cancel(); return nil, nil }
-	if _, err := impatient.Dial(ctx, "127.0.0.1:7471"); !errors.Is(err, context.Canceled) {
+	if _, err := impatient.Dial(ctx, at(7471)); !errors.Is(err, context.Canceled) {
 		t.Errorf("Dial: %v", err)
 	}
 	// The abandoned request comes first, and is passed over.
-	connect(t, l, config, "127.0.0.1:7471")
+	connect(t, l, config, at(7471))
 	if _, err := l.Accept(ctx); !errors.Is(err, context.Canceled) {
 		t.Errorf("Accept: %v", err)
 	}
@@ -166,21 +197,24 @@ func TestWaitsCanBeEnded(t *testing.T) {
 
 func TestConnectionsShareResources(t *testing.T) {
 	const clients = 20
-	config := configOn(t, "rxe")
+	config := configFor(t, "rxe")
 	device := must(config.Host.Open(""))
 	defer device.Close()
+	if outside() && device.Info().MaxSRQDepth == 0 {
+		t.Skip("the device has no SRQs")
+	}
 	pd, cq := must(device.AllocPD()), must(device.CreateCQ(clients))
 	srq, inbox := must(pd.CreateSRQ(verbs.SRQConfig{})), must(pd.AllocMR(clients, verbs.LocalWrite))
 	for i := range clients {
 		must(0, srq.PostRecv(verbs.RecvWR{Local: inbox.SGE(i, 1)}))
 	}
 	before := len(device.Resources())
-	l := listen(t, cm.Config{PD: pd, QP: verbs.QPConfig{SendCQ: cq, SRQ: srq}}, "127.0.0.1:7471")
+	l := listen(t, cm.Config{PD: pd, QP: verbs.QPConfig{SendCQ: cq, SRQ: srq}}, at(7471))
 
 	var all sync.WaitGroup
 	for i := range byte(clients) {
 		all.Go(func() {
-			conn := must(config.Dial(t.Context(), "127.0.0.1:7471"))
+			conn := must(config.Dial(t.Context(), at(7471)))
 			must(0, conn.QP().PostSend(verbs.SendWR{Op: verbs.OpSend, Inline: []byte{'a' + i}}))
 			must(conn.CQ().Next(t.Context()))
 			must(0, conn.Close())

@@ -24,7 +24,8 @@ const (
 type Conn struct {
 	id            *id
 	local, remote netip.AddrPort
-	source        netip.Addr
+	at            binding
+	port          int
 	privateData   []byte
 
 	device *verbs.Device
@@ -105,16 +106,16 @@ func newConn(id *id) *Conn { return &Conn{id: id, done: make(chan struct{})} }
 
 // locate learns the connection's addresses. It opens the device that they lead to, or checks the one that is chosen.
 func (c *Conn) locate(config *Config) (err error) {
-	var at binding
-	if c.local, c.remote, at, err = c.id.route(); err != nil {
+	if c.local, c.remote, c.at, err = c.id.route(); err != nil {
 		return err
 	}
-	c.source = at.gid
-	if c.device != nil {
-		return checkServes(c.device, at)
+	if c.device == nil {
+		if c.device, err = openByGUID(config.host(), c.at); err != nil {
+			return err
+		}
+		c.ownDevice = true
 	}
-	c.device, err = openByGUID(config.host(), at)
-	c.ownDevice = err == nil
+	c.port, err = portFor(c.device, c.at)
 	return err
 }
 
@@ -130,6 +131,10 @@ func (c *Conn) equip(config *Config) (err error) {
 	if qp.Type != verbs.RC {
 		return refuse(syscall.EINVAL, "connections have RC queue pairs, not %v", qp.Type)
 	}
+	if qp.Port != 0 && qp.Port != c.port {
+		return refuse(syscall.EINVAL, "the QP is to be on port %d, and %v is on port %d", qp.Port, c.local.Addr(), c.port)
+	}
+	qp.Port = c.port
 	if qp.SendCQ == nil {
 		depth := cmp.Or(qp.SendDepth, defaultDepth) + cmp.Or(qp.RecvDepth, defaultDepth)
 		if c.ownCQ, err = c.device.CreateCQ(depth); err != nil {
@@ -137,9 +142,15 @@ func (c *Conn) equip(config *Config) (err error) {
 		}
 		qp.SendCQ = c.ownCQ
 	}
-	c.qp, err = c.pd.CreateQP(qp)
-	return err
+	if c.qp, err = c.pd.CreateQP(qp); err != nil || !c.driverConnects() {
+		return err
+	}
+	// As with librdmacm, the QP waits for its driver in RTR, and has no path.
+	return c.qp.Modify(func(attr *verbs.QPAttr) { attr.State, attr.Address, attr.MTU = verbs.StateRTR, verbs.Address{}, 0 })
 }
+
+// driverConnects reports whether the handshake itself takes the QP to RTS, as on iWARP.
+func (c *Conn) driverConnects() bool { return c.id.channel.iWARPRules && c.device.Info().IWARP }
 
 func (c *Conn) prepare(prepare func(*Conn) ([]byte, error)) ([]byte, error) {
 	if prepare == nil {
@@ -164,6 +175,13 @@ func (c *Conn) param(data []byte) abi.CMConnParam {
 
 // connectQP takes the QP to RTS with what the handshake has settled.
 func (c *Conn) connectQP() error {
+	if c.driverConnects() {
+		return nil
+	}
+	initial, err := askAbout[abi.CMQPAttr](c.id, abi.CMCmdInitQPAttr, uint32(ib.Init))
+	if err != nil {
+		return err
+	}
 	rtr, err := askAbout[abi.CMQPAttr](c.id, abi.CMCmdInitQPAttr, uint32(ib.RTR))
 	if err != nil {
 		return err
@@ -172,13 +190,13 @@ func (c *Conn) connectQP() error {
 	if err != nil {
 		return err
 	}
+	path, err := c.path(&rtr.AHAttr)
+	if err != nil {
+		return err
+	}
 	peer := verbs.Endpoint{QPN: verbs.QPN(rtr.DestQPNum), PSN: verbs.PSN(rtr.RQPSN)}
 	return c.qp.Connect(peer, func(attr *verbs.QPAttr) {
-		attr.Address = verbs.Address{LID: rtr.AHAttr.DLID, SL: rtr.AHAttr.SL}
-		if to, grh := &attr.Address, &rtr.AHAttr.GRH; rtr.AHAttr.IsGlobal != 0 {
-			to.GID, to.Source = ib.GID(grh.DGID), c.source
-			to.HopLimit, to.TrafficClass, to.FlowLabel = grh.HopLimit, grh.TrafficClass, grh.FlowLabel
-		}
+		attr.Address, attr.PKeyIndex = path, initial.PKeyIndex
 		attr.MTU, attr.SendPSN = ib.MTU(rtr.PathMTU).Bytes(), verbs.PSN(rts.SQPSN)
 		attr.MaxReads = min(attr.MaxReads, int(rts.MaxRdAtomic))
 		attr.Retries, attr.RNRRetries = int(rts.RetryCnt), int(rts.RNRRetry)
@@ -187,6 +205,21 @@ func (c *Conn) connectQP() error {
 			attr.Timeout = roce.Timeout(rts.Timeout).Duration()
 		}
 	})
+}
+
+// path returns the way that rdma_cm has chosen, with its version of RoCE.
+func (c *Conn) path(chosen *abi.AHAttr) (verbs.Address, error) {
+	to, grh := verbs.Address{LID: chosen.DLID, SL: chosen.SL}, &chosen.GRH
+	if chosen.IsGlobal == 0 {
+		return to, nil
+	}
+	to.GID, to.Source = ib.GID(grh.DGID), c.at.gid
+	to.HopLimit, to.TrafficClass, to.FlowLabel = grh.HopLimit, grh.TrafficClass, grh.FlowLabel
+	port, err := c.device.QueryPort(c.port)
+	if index := int(grh.SGIDIndex); index < len(port.GIDs) && c.at.isOn(c.device) {
+		to.RoCEv1 = port.GIDTypes[index] == verbs.GIDRoCEv1
+	}
+	return to, err
 }
 
 // Dial connects to "host:port", trying each address of the host in turn. A
@@ -277,11 +310,14 @@ func (c *Conn) request(ctx context.Context, config *Config, to sockaddr.Addr) (e
 	if err := tell(c.id, abi.CMCmdConnect, abi.CMConnect{ID: c.id.handle, ConnParam: c.param(data)}); err != nil {
 		return err
 	}
-	response, err := c.id.await(ctx, abi.CMConnectResponse)
+	response, err := c.id.await(ctx, abi.CMConnectResponse, abi.CMEstablished)
 	if err != nil {
 		return err
 	}
-	c.privateData = response.privateData()
+	c.privateData = response.privateData(MaxAcceptData)
+	if response.Event == abi.CMEstablished { // iWARP has no third step
+		return nil
+	}
 	if err := c.connectQP(); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"math/bits"
 	"net/netip"
 	"slices"
@@ -14,6 +15,7 @@ type binding struct {
 	// guid is that of the device, and gid the address of its port that carries the connection.
 	guid uint64
 	gid  netip.Addr
+	port int
 	// infiniBand says that the path is made of LIDs.
 	infiniBand bool
 }
@@ -36,51 +38,80 @@ func (c *Config) openDevice() (device *verbs.Device, own bool, err error) {
 	return nil, false, nil
 }
 
-// openByGUID opens the host's device of that GUID.
+// openByGUID opens the device that an id is bound to. Others may be closed to the program.
 func openByGUID(host verbs.Host, at binding) (*verbs.Device, error) {
-	names, err := host.Devices()
-	if err != nil {
-		return nil, err
-	}
+	names, failure := host.Devices()
 	for _, name := range names {
 		device, err := host.Open(name)
-		if err != nil || device.Info().GUID == at.guid {
-			return device, err
+		if err != nil {
+			failure = cmp.Or(failure, err)
+			continue
 		}
-		if err := device.Close(); err != nil {
+		if at.isOn(device) {
+			return device, nil
+		}
+		_ = device.Close() // always nil
+	}
+	return nil, cmp.Or(failure, refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", at.gid))
+}
+
+// isOn goes by the address too for a GUID of 0, which many virtual functions share.
+func (at binding) isOn(device *verbs.Device) bool {
+	same := device.Info().GUID == at.guid
+	if !same || at.guid != 0 {
+		return same
+	}
+	port, err := device.QueryPort(at.port)
+	return err == nil && slices.Contains(port.GIDs, at.gid)
+}
+
+func portsOf(device *verbs.Device) (ports []verbs.Port, err error) {
+	ports = make([]verbs.Port, device.Info().Ports)
+	for i := range ports {
+		if ports[i], err = device.QueryPort(i + 1); err != nil {
 			return nil, err
 		}
 	}
-	return nil, refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", at.gid)
+	return ports, nil
 }
 
-// checkServes refuses a device whose QPs cannot carry an id's connections. rdma_cm knows devices only by their
+// portFor returns the port of a device whose QPs can carry an id's connections. rdma_cm knows devices only by their
 // addresses, and takes the first of several that share one. On Ethernet, any of those will do.
-func checkServes(device *verbs.Device, at binding) error {
-	info := device.Info()
-	if info.GUID == at.guid {
-		return nil
+func portFor(device *verbs.Device, at binding) (int, error) {
+	if at.isOn(device) {
+		return at.port, nil
 	}
-	port, err := device.Port()
+	ports, err := portsOf(device)
+	i := slices.IndexFunc(ports, func(port verbs.Port) bool { return slices.Contains(port.GIDs, at.gid) })
 	switch {
 	case err != nil:
-		return err
-	case !slices.Contains(port.GIDs, at.gid):
-		return refuse(syscall.EXDEV, "%v belongs to another device than %s", at.gid, info.Name)
-	case port.LID != 0 || at.infiniBand:
-		return refuse(syscall.EXDEV, "%v leads to another device than %s; an InfiniBand port needs an address "+
-			"of its own", at.gid, info.Name)
+		return 0, err
+	case i < 0:
+		return 0, refuse(syscall.EXDEV, "%v belongs to another device than %s", at.gid, device)
+	case ports[i].LID != 0 || at.infiniBand:
+		return 0, refuse(syscall.EXDEV, "%v leads to another device than %s; an InfiniBand port needs an address "+
+			"of its own", at.gid, device)
 	}
-	return nil
+	return i + 1, nil
 }
 
-// sourceOn returns the device's address that is most like a destination. If it has none of that kind, as where
-// GIDs are not IP addresses, the result is the zero Addr, which leaves the choice to the routing table.
+// sourceOn returns the address that is most like a destination, on any port of a device. If there is none of that
+// kind, as where GIDs are not IP addresses, the result is the zero Addr, which leaves the choice to the routing table.
 func sourceOn(device *verbs.Device, to netip.Addr) (netip.Addr, error) {
-	port, err := device.Port()
+	ports, err := portsOf(device)
+	var gids []netip.Addr
+	for _, port := range ports {
+		for i, gid := range port.GIDs {
+			// A card's GID for InfiniBand or iWARP is no IPv6 address, though it looks like one. rxed's are.
+			kind := port.GIDTypes[i]
+			if gid.Is4() || kind == verbs.GIDRoCEv1 || kind == verbs.GIDRoCEv2 || device.Host() != (verbs.Host{}) {
+				gids = append(gids, gid)
+			}
+		}
+	}
 	var source netip.Addr
 	best := -1
-	for _, gid := range port.GIDs {
+	for _, gid := range gids {
 		if gid.BitLen() != to.BitLen() || gid.IsLinkLocalUnicast() != to.IsLinkLocalUnicast() {
 			continue
 		}

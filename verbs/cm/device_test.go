@@ -131,3 +131,25 @@ func TestRequestsAreAnsweredInAnyOrder(t *testing.T) {
 		t.Errorf("the rejection gave %v, and the peer %v", err, peers)
 	}
 }
+
+func TestAConnectionTakesThePortOfItsAddress(t *testing.T) {
+	config := configFor(t, "mlx4,ports=2,gids=connectx")
+	device := must(config.Host.Open(""))
+	defer device.Close()
+	if device.Info().Ports < 2 {
+		t.Skip("the device has one port")
+	}
+	const address = "127.0.0.2:7471"
+	server, client := connect(t, listen(t, config, address), cm.Config{PD: must(device.AllocPD())}, address)
+	for _, end := range []*cm.Conn{server, client} {
+		if port := end.QP().Config().Port; port != 2 {
+			t.Errorf("the end at %v is on port %d", end.LocalAddr(), port)
+		}
+	}
+	checkCarries(t, client, server)
+
+	config.QP.Port = 1
+	if _, err := config.Dial(t.Context(), address); !errors.Is(err, syscall.EINVAL) {
+		t.Errorf("a dial that wants the other port gave %v", err)
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/verbs"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
+	"github.com/rxed-project/rxed/verbs/internal/libibverbs"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -26,6 +27,9 @@ const (
 // eventChannel is an open rdma_cm node, which a listener shares with its connections. It closes with its last id.
 type eventChannel struct {
 	file channel.File
+	// iWARPRules says that the connections of iWARP devices have their own events, and that the handshake moves
+	// their QPs.
+	iWARPRules bool
 	// ended is closed, with err set, when no more events will come.
 	ended chan struct{}
 	err   error
@@ -51,14 +55,21 @@ type event struct {
 
 // createID returns an id on a channel of its own, with room for so many unread events.
 func createID(host verbs.Host, room int) (*id, error) {
-	file, err := channel.Host(host).Source().Open(proto.NodeCM)
+	file, err := libibverbs.SourceOf(channel.Host(host)).Open(proto.NodeCM)
 	if err != nil {
 		return nil, err
 	}
-	ch := &eventChannel{file: file, ended: make(chan struct{}), ids: map[uint64]*id{}}
+	ch := &eventChannel{
+		file: file, iWARPRules: !channel.Host(host).Emulated(), ended: make(chan struct{}), ids: map[uint64]*id{},
+	}
 	id := ch.add(0, room)
+	// rxed keeps InfiniBand's rules on an iWARP device for an id of no type. The kernel ignores the type.
+	var qpType ib.QPType
+	if ch.iWARPRules {
+		qpType = ib.RC
+	}
 	id.handle, err = ask[abi.Handle](ch, abi.CMCmdCreateID, func(response uint64) abi.CMCreateID {
-		return abi.CMCreateID{UID: id.uid, Response: response, PS: abi.PortSpaceTCP}
+		return abi.CMCreateID{UID: id.uid, Response: response, PS: abi.PortSpaceTCP, QPType: uint8(qpType)}
 	})
 	if err != nil {
 		file.Close()
@@ -90,6 +101,7 @@ func (ch *eventChannel) dispatch() {
 	}
 }
 
+// deliver drops the news that a bond has moved an address to another port, which connections outlive.
 func (ch *eventChannel) deliver(raw abi.CMEvent) (e event, delivered bool) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
@@ -97,7 +109,7 @@ func (ch *eventChannel) deliver(raw abi.CMEvent) (e event, delivered bool) {
 	if raw.Event == abi.CMConnectRequest && len(ch.ids) > 0 {
 		e.request = ch.add(raw.ID, connectionEvents)
 	}
-	if to := ch.ids[raw.UID]; to != nil && len(to.events) < cap(to.events) {
+	if to := ch.ids[raw.UID]; to != nil && len(to.events) < cap(to.events) && raw.Event != abi.CMAddrChange {
 		to.events <- e
 		return e, true
 	}
@@ -162,15 +174,16 @@ func (id *id) route() (local, remote netip.AddrPort, at binding, err error) {
 	path := &route.IBRoute[0]
 	at = binding{
 		guid: binary.BigEndian.Uint64(route.NodeGUID[:]), gid: ib.GID(path.SGID), infiniBand: path.SLID != [2]byte{},
+		port: int(route.PortNum),
 	}
 	return sockaddr.Decode(route.SrcAddr[:]).AddrPort(), sockaddr.Decode(route.DstAddr[:]).AddrPort(), at, err
 }
 
-// await returns the id's next event, which must be of the given kind.
-func (id *id) await(ctx context.Context, kind abi.CMEventType) (event, error) {
+// await returns the id's next event, which must be of one of the given kinds.
+func (id *id) await(ctx context.Context, kinds ...abi.CMEventType) (event, error) {
 	select {
 	case e := <-id.events:
-		if e.Event != kind {
+		if !slices.Contains(kinds, e.Event) {
 			return e, e.failure()
 		}
 		return e, nil
@@ -183,16 +196,33 @@ func (id *id) await(ctx context.Context, kind abi.CMEventType) (event, error) {
 
 func (e *event) param() abi.CMConnParam { return abi.Decode[abi.CMConnParam](e.Param[:]) }
 
-func (e *event) privateData() []byte {
+// privateData pads what came over iWARP to the size that InfiniBand's message has.
+func (e *event) privateData(size int) []byte {
 	param := e.param()
-	return slices.Clone(param.PrivateData[:param.PrivateDataLen])
+	data := make([]byte, max(size, int(param.PrivateDataLen)))
+	copy(data, param.PrivateData[:param.PrivateDataLen])
+	return data
+}
+
+// rejection guesses the reason on iWARP, where the status is an errno: only a program sends private data.
+func (e *event) rejection() *RejectError {
+	reason := roce.RejectReason(e.Status)
+	if e.Status < 0 {
+		reason = roce.RejectNoListener
+		if e.param().PrivateDataLen > 0 {
+			reason = roce.RejectConsumer
+		}
+	}
+	return &RejectError{reason, e.privateData(MaxRejectData)}
 }
 
 func (e *event) failure() error {
 	errno := abi.SystemErrno(max(-e.Status, 0))
 	switch {
 	case e.Event == abi.CMRejected:
-		return &RejectError{roce.RejectReason(e.Status), e.privateData()}
+		return e.rejection()
+	case e.Event == abi.CMDeviceRemoval:
+		return verbs.ErrDeviceLost
 	case e.Event == abi.CMAddrError && errno != syscall.ENETDOWN:
 		return refuse(errno, "no RDMA device has a way to that address")
 	case e.Event == abi.CMUnreachable:

@@ -75,7 +75,8 @@ func (l *Listener) bind(addr sockaddr.Addr) error {
 	if device == nil || addr.IP.IsUnspecified() {
 		return err
 	}
-	return checkServes(device, at)
+	_, err = portFor(device, at)
+	return err
 }
 
 // Addr returns the address that the listener is bound to.
@@ -117,7 +118,7 @@ func (l *Listener) NextRequest(ctx context.Context) (*Request, error) {
 		return nil, l.failed(err)
 	}
 	conn := newConn(e.request)
-	conn.privateData = e.privateData()
+	conn.privateData = e.privateData(MaxDialData)
 	return &Request{l, conn, e.param()}, nil
 }
 
@@ -190,7 +191,8 @@ func (r *Request) answer(ctx context.Context, prepare func(*Conn) ([]byte, error
 			return err
 		}
 		reject := abi.CMReject{ID: c.id.handle}
-		reject.PrivateDataLen = uint8(copy(reject.PrivateData[:], data))
+		// One byte of padding tells a dialler on iWARP that a program has refused it.
+		reject.PrivateDataLen = uint8(max(copy(reject.PrivateData[:], data), 1))
 		_ = tell(c.id, abi.CMCmdReject, reject) // the peer may have gone already
 		return requestError{refusal}
 	}

@@ -61,8 +61,10 @@ type File interface {
 	// for an event, ctx or Close ends the wait. Errors are a [*Refusal],
 	// [ErrClosed], [ErrLost] or that of ctx.
 	Write(ctx context.Context, command, response []byte) error
-	// Describe returns the device's entry of [Source.List] as it is now.
-	Describe() (proto.Device, error)
+	// GIDs returns the present table of one of the device's ports.
+	GIDs(port uint8) ([]proto.GID, error)
+	// Counters returns the counters of one of its ports, by their names in sysfs.
+	Counters(port uint8) (map[string]uint64, error)
 	// Map maps part of the node, for reading and writing.
 	Map(offset uint64, size int) (*Memory, error)
 	// Alloc returns zeroed, page-aligned memory that the device reaches at the least cost.

@@ -19,7 +19,7 @@ type DriverData struct {
 // none, the driver's request may hold the address of the driver's response.
 func Run(f File, command abi.Command, request, response []byte, driver DriverData) error {
 	header := abi.CommandHeader{Command: command}
-	if len(response) == 0 {
+	if len(response) == 0 && command&abi.CmdExtended == 0 {
 		header.InWords = uint16((abi.Size[abi.CommandHeader]() + len(request) + len(driver.Request)) / 4)
 		return f.Write(context.Background(), slices.Concat(abi.Bytes(&header), request, driver.Request),
 			driver.Response)
@@ -30,9 +30,11 @@ func Run(f File, command abi.Command, request, response []byte, driver DriverDat
 	if command&abi.CmdExtended != 0 {
 		header.InWords, header.OutWords = uint16(len(request)/8), uint16(len(response)/8)
 		extension := abi.ExtendedHeader{
-			Response:         abi.Address(out),
 			ProviderInWords:  uint16(len(driver.Request) / 8),
 			ProviderOutWords: uint16(len(driver.Response) / 8),
+		}
+		if len(out) > 0 { // the kernel refuses an address without room
+			extension.Response = abi.Address(out)
 		}
 		message = slices.Concat(abi.Bytes(&header), abi.Bytes(&extension), request, driver.Request)
 	} else {

@@ -3,6 +3,7 @@ package channel
 import (
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -44,7 +45,7 @@ func (c *connection) open(name string) (*daemonFile, error) {
 	connections.Lock()
 	defer connections.Unlock()
 	c.files = append(c.files, name)
-	return &daemonFile{conn: c, node: newNode(fd, name), fd: fd, inode: stat.Ino}, nil
+	return &daemonFile{conn: c, node: newNode(os.NewFile(uintptr(fd), name)), fd: fd, inode: stat.Ino}, nil
 }
 
 func (f *daemonFile) Write(ctx context.Context, command, response []byte) error {
@@ -90,12 +91,20 @@ func deliver(answer proto.Answer, response []byte) error {
 	return err
 }
 
-func (f *daemonFile) Describe() (proto.Device, error) {
+func (f *daemonFile) GIDs(port uint8) ([]proto.GID, error) {
 	devices, err := f.conn.list()
 	if err != nil {
-		return proto.Device{}, err
+		return nil, err
 	}
-	return Find(devices, f.node.Name())
+	return FindGIDs(devices, f.node.Name(), port)
+}
+
+func (f *daemonFile) Counters(port uint8) (counters map[string]uint64, err error) {
+	answer, err := f.conn.call(proto.Request{Op: proto.OpCounters, Arg: uint32(port)}, []byte(f.node.Name()))
+	if err == nil {
+		err = json.Unmarshal(answer.Data, &counters)
+	}
+	return counters, err
 }
 
 func (f *daemonFile) Map(offset uint64, size int) (*Memory, error) {

@@ -2,6 +2,7 @@ package channel
 
 import (
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 
 	"github.com/rxed-project/rxed/internal/control/proto"
@@ -48,11 +49,19 @@ type systemSource Host
 
 func (systemSource) RandomPSN() roce.PSN { return rand.N(roce.MaxPSN) }
 
-// Find returns a device's entry in a list.
-func Find(devices []proto.Device, name string) (proto.Device, error) {
+// FindGIDs returns the table of a port in a list of devices.
+func FindGIDs(devices []proto.Device, name string, port uint8) ([]proto.GID, error) {
 	i := slices.IndexFunc(devices, func(d proto.Device) bool { return d.Name == name })
 	if i < 0 {
-		return proto.Device{}, ErrLost
+		return nil, ErrLost
 	}
-	return devices[i], nil
+	if ports := devices[i].Ports; ports != nil {
+		return ports[port-1].GIDs, nil
+	}
+	// An older daemon has one port.
+	gids := make([]proto.GID, len(devices[i].GIDs))
+	for slot, text := range devices[i].GIDs {
+		gids[slot].Addr, _ = netip.ParseAddr(text) // an empty slot does not parse
+	}
+	return gids, nil
 }

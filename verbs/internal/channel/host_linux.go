@@ -81,9 +81,7 @@ type node struct {
 	turn chan struct{}
 }
 
-func newNode(fd int, name string) node {
-	return node{os.NewFile(uintptr(fd), name), make(chan struct{}, 1)}
-}
+func newNode(file *os.File) node { return node{file, make(chan struct{}, 1)} }
 
 // await calls try, and again whenever the descriptor turns readable, until it returns true.
 func (n node) await(ctx context.Context, try func(fd uintptr) bool) error {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -40,42 +39,26 @@ func kernelNodes() (names, nodes []string) {
 	return names, nodes
 }
 
+// listKernel leaves Model empty unless the device is Soft-RoCE, which alone has a parent attribute.
 func listKernel() (devices []proto.Device) {
 	names, _ := kernelNodes()
 	for _, name := range names {
-		devices = append(devices, describeKernel(name))
+		d := proto.Device{Name: name}
+		if _, err := readAttribute(deviceFolder, name, "parent"); err == nil {
+			d.Model = "rxe"
+		}
+		devices = append(devices, d)
 	}
 	return devices
 }
 
-// describeKernel leaves Model empty unless the device is Soft-RoCE, which alone has a parent attribute.
-func describeKernel(name string) proto.Device {
-	d := proto.Device{Name: name}
-	if _, err := readAttribute(deviceFolder, name, "parent"); err != nil {
-		return d
-	}
-	d.Model = "rxe"
-	// The table has a thousand slots and fills from the front.
-	const maxGap = 16
-	var slots []string
-	for len(slots) < len(d.GIDs)+maxGap {
-		text, _ := readAttribute(deviceFolder, name, "ports/1/gids", strconv.Itoa(len(slots)))
-		if gid, err := netip.ParseAddr(text); err == nil && !gid.IsUnspecified() {
-			slots = append(slots, gid.Unmap().String())
-			d.GIDs = slots
-		} else {
-			slots = append(slots, "")
-		}
-	}
-	return d
-}
-
 // kernelFile is a node under /dev/infiniband.
 type kernelFile struct {
-	linuxFile
-	node node
-	raw  syscall.RawConn
-	fd   int
+	Hardware
+	node  node
+	raw   syscall.RawConn
+	fd    int
+	write func(command []byte) error
 	// rung takes the doorbell's response, which nobody reads.
 	rung *abi.PostSendResp
 }
@@ -99,16 +82,26 @@ func openKernel(name string) (File, error) {
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	f := &kernelFile{node: newNode(fd, name), fd: fd, rung: new(abi.PostSendResp)}
-	f.raw, _ = f.node.SyscallConn() // fails only on a closed file
+	f := newKernelFile(os.NewFile(uintptr(fd), name), func(command []byte) error { return write(fd, command) })
+	f.fd, f.rung = fd, new(abi.PostSendResp)
 	return f, nil
 }
+
+func newKernelFile(file *os.File, write func(command []byte) error) *kernelFile {
+	f := &kernelFile{node: newNode(file), write: write}
+	f.raw, _ = file.SyscallConn() // fails only on a closed file
+	return f
+}
+
+// NewCM returns an open rdma_cm node, which does not block and is named [proto.NodeCM], as a File.
+// Its commands go to write, which Close waits for.
+func NewCM(node *os.File, write func(command []byte) error) File { return newKernelFile(node, write) }
 
 func (f *kernelFile) Write(ctx context.Context, command, response []byte) error {
 	defer runtime.KeepAlive(response)
 	var failure error
-	try := func(fd uintptr) bool {
-		failure = write(int(fd), command)
+	try := func(uintptr) bool {
+		failure = f.write(command)
 		return !errors.Is(failure, unix.EAGAIN)
 	}
 	done := false
@@ -136,14 +129,28 @@ func write(fd int, command []byte) error {
 	}
 }
 
-func (f *kernelFile) Describe() (proto.Device, error) { return describeKernel(f.node.Name()), nil }
+func (f *kernelFile) GIDs(port uint8) (gids []proto.GID, err error) {
+	// The table has a thousand slots and fills from the front.
+	const maxGap = 16
+	var slots []proto.GID
+	for len(slots) < len(gids)+maxGap {
+		text, _ := readAttribute(deviceFolder, f.node.Name(), fmt.Sprintf("ports/%d/gids/%d", port, len(slots)))
+		if gid, err := netip.ParseAddr(text); err == nil && !gid.IsUnspecified() {
+			slots = append(slots, proto.GID{Addr: gid.Unmap()})
+			gids = slots
+		} else {
+			slots = append(slots, proto.GID{})
+		}
+	}
+	return gids, nil
+}
+
+func (f *kernelFile) Counters(port uint8) (map[string]uint64, error) {
+	return ReadCounters(filepath.Join(deviceFolder, f.node.Name()), port, os.Open), nil
+}
 
 func (f *kernelFile) Map(offset uint64, size int) (*Memory, error) {
 	return mapShared(f.fd, offset, size)
-}
-
-func (f *kernelFile) Alloc(size int) (*Memory, error) {
-	return mapMemory(-1, 0, size, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 }
 
 // Ring posts an empty list of work requests, which is Soft-RoCE's doorbell.
@@ -158,13 +165,5 @@ func (f *kernelFile) Ring(qp abi.Handle) error {
 	}
 	return write(f.fd, abi.Bytes(&doorbell))
 }
-
-func (f *kernelFile) Posting(abi.Handle) {}
-
-func (f *kernelFile) RingIfFailed(abi.Handle) {}
-
-func (f *kernelFile) Idle() {}
-
-func (f *kernelFile) Explain(abi.Handle) string { return "" }
 
 func (f *kernelFile) Close() { f.node.Close() }

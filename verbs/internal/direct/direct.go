@@ -154,12 +154,17 @@ func (f *file) Write(ctx context.Context, command, response []byte) error {
 	}
 }
 
-func (f *file) Describe() (proto.Device, error) {
+func (f *file) GIDs(port uint8) ([]proto.GID, error) {
 	devices, err := f.process.Devices()
 	if err != nil {
-		return proto.Device{}, translate(err)
+		return nil, translate(err)
 	}
-	return channel.Find(devices, f.name)
+	return channel.FindGIDs(devices, f.name, port)
+}
+
+func (f *file) Counters(port uint8) (map[string]uint64, error) {
+	counters, err := f.process.Counters(f.name, port)
+	return counters, translate(err)
 }
 
 func (f *file) Map(offset uint64, size int) (*channel.Memory, error) {

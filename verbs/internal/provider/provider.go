@@ -36,10 +36,14 @@ type Env struct {
 
 // Traits are the features and limits that the device query does not tell.
 type Traits struct {
+	// Model, if set, takes the place of the one that the device was listed with.
+	Model   string
 	QPTypes []ib.QPType
 	Opcodes []ib.Opcode
 
-	MaxInline                        uint32
+	MaxInline uint32
+	// MoreInline says that the device may take more than MaxInline, and will refuse what is too much.
+	MoreInline                       bool
 	ResizeCQ, Reregister, Timestamps bool
 }
 
@@ -65,6 +69,8 @@ type CQSpec struct {
 	Timestamps bool
 	// Notify runs the notification command, for providers that arm by it.
 	Notify func(solicitedOnly bool) error
+	// Fail tells, from within Next, that the queue cannot be read.
+	Fail func(error)
 }
 
 // CQ is a completion ring.
@@ -101,7 +107,8 @@ type Queue[Entry any] interface {
 	// Stage writes an entry, which it does not retain, or returns [ErrQueueFull].
 	Stage(*Entry) error
 	// Commit publishes the staged entries, at least one, and stores to the doorbell, if the device has one.
-	Commit()
+	// Only a provider that is not ours can refuse them by then.
+	Commit() error
 	// Abort forgets the staged entries, if any.
 	Abort()
 }
@@ -178,6 +185,7 @@ type Datagram struct {
 
 // Bind is the operands of a window bind.
 type Bind struct {
+	Window         abi.Handle
 	Type2          bool
 	OldKey, NewKey roce.Key
 	// Region is the lkey of the memory region.
@@ -210,4 +218,9 @@ type Completion struct {
 	// Timestamp is the device's clock, and Realtime nanoseconds since 1970, or 0 if the device does not tell.
 	Timestamp time.Duration
 	Realtime  int64
+}
+
+// Elapsed returns the time that a device's clock stands for.
+func Elapsed(ticks, kHz uint64) time.Duration {
+	return time.Duration(ticks/kHz)*time.Millisecond + time.Duration(ticks%kHz)*time.Millisecond/time.Duration(kHz)
 }

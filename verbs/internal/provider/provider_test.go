@@ -22,7 +22,7 @@ func TestTheDeviceReadsWhatWasStaged(t *testing.T) {
 			{Opcode: ib.CompareSwap, SGEs: list[:1], Length: 8, RemoteAddr: 8, RKey: 9, SwapAdd: 6, Compare: 7},
 		} {
 			check(r.T, r.qp.Sends().Stage(&s))
-			r.qp.Sends().Commit()
+			check(r.T, r.qp.Sends().Commit())
 			got := r.takeSends()[0]
 			want := ib.SendRequest{
 				ID: got.ID, Opcode: s.Opcode, SGEs: s.SGEs, Inline: s.Inline, Immediate: s.Immediate,
@@ -53,7 +53,7 @@ func TestOneCompletionFreesAWholeQueue(t *testing.T) {
 			if err := sends.Stage(&provider.Send{}); !errors.Is(err, provider.ErrQueueFull) {
 				r.Fatalf("one send more than the depth: %v", err)
 			}
-			sends.Commit()
+			check(r.T, sends.Commit())
 			taken := r.takeSends()
 			r.complete(ib.Completion{ID: taken[depth-1].ID, Opcode: ib.Send})
 			if got := r.poll(); got.ID != id || got.Opcode != abi.WCSend || len(taken) != depth {
@@ -74,7 +74,7 @@ func TestAnAbortedBatchLeavesNothing(t *testing.T) {
 		}
 		sends.Abort()
 		check(r.T, sends.Stage(&provider.Send{Opcode: ib.Send}))
-		sends.Commit()
+		check(r.T, sends.Commit())
 		if taken := r.takeSends(); len(taken) != 1 || taken[0].Opcode != ib.Send {
 			r.Errorf("got %+v", taken)
 		}
@@ -85,7 +85,7 @@ func TestAResetEmptiesTheQueues(t *testing.T) {
 	forProviders(t, func(r *rig) {
 		for id := range uint64(100) {
 			check(r.T, r.qp.Sends().Stage(&provider.Send{Opcode: ib.Send}))
-			r.qp.Sends().Commit()
+			check(r.T, r.qp.Sends().Commit())
 			r.receive(provider.Receive{})
 			r.deviceQP.Reset()
 			r.qp.Moved(ib.Reset)

@@ -210,7 +210,7 @@ func (r *rig) poll() (c provider.Completion) {
 // receive posts a receive, and returns what the device finds.
 func (r *rig) receive(wr provider.Receive) (request ib.ReceiveRequest) {
 	check(r.T, r.qp.Receives().Stage(&wr))
-	r.qp.Receives().Commit()
+	check(r.T, r.qp.Receives().Commit())
 	if !r.deviceQP.NextReceive(&request) {
 		r.Fatal("the receive did not arrive")
 	}

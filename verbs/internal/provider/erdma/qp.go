@@ -123,10 +123,11 @@ func (w *workQueue) advance(id uint64, blocks uint32) {
 	w.staged = position{w.staged.requests + 1, w.staged.block + uint16(blocks)}
 }
 
-func (w *workQueue) Commit() {
+func (w *workQueue) Commit() error {
 	w.committed = w.staged
 	w.posted.Store(w.staged.requests)
 	w.bell.ring(uint64(erdmaring.NewDoorbell(w.qpn, w.staged.block)))
+	return nil
 }
 
 func (w *workQueue) Abort() { w.staged = w.committed }

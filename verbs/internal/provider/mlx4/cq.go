@@ -1,8 +1,6 @@
 package mlx4
 
 import (
-	"time"
-
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
@@ -91,10 +89,9 @@ func (q *cq) retire(cqe *mlx4ring.Completion) (id uint64, ok bool) {
 }
 
 func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
-	c.QPN, c.Status, c.Length = cqe.QPN, cqe.Status, cqe.Length
-	if kHz := q.context.clockKHz; q.ring.Timestamps {
-		c.Timestamp = time.Duration(cqe.Timestamp/kHz)*time.Millisecond +
-			time.Duration(cqe.Timestamp%kHz)*time.Millisecond/time.Duration(kHz)
+	c.QPN, c.Status, c.Length, c.VendorError = cqe.QPN, cqe.Status, cqe.Length, uint32(cqe.VendorError)
+	if q.ring.Timestamps {
+		c.Timestamp = provider.Elapsed(cqe.Timestamp, q.context.clockKHz)
 	}
 	if !cqe.Receive {
 		if cqe.Status == ib.Success {
@@ -120,6 +117,9 @@ func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
 	}
 	if cqe.GRH {
 		c.Flags |= abi.WCWithGRH
+	}
+	if cqe.ChecksumOK {
+		c.Flags |= abi.WCChecksumOK
 	}
 }
 

@@ -67,8 +67,12 @@ func Open(env provider.Env) (provider.Context, error) {
 }
 
 func (c *context) Traits() provider.Traits {
+	types := []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget}
+	if !c.infiniBand {
+		types = append(types, ib.RawPacket)
+	}
 	return provider.Traits{
-		QPTypes: []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget},
+		QPTypes: types,
 		Opcodes: []ib.Opcode{
 			ib.Send, ib.SendImmediate, ib.SendInvalidate, ib.Write, ib.WriteImmediate, ib.Read,
 			ib.CompareSwap, ib.FetchAdd, ib.BindWindow, ib.LocalInvalidate,

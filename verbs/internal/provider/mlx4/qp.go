@@ -166,8 +166,8 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 	}
 	send := mlx4ring.Send{
 		Opcode: s.Opcode, Signaled: s.Flags&abi.SendSignaled != 0, Solicited: s.Flags&abi.SendSolicited != 0,
-		Fence: s.Flags&abi.SendFence != 0,
-		SRQ:   s.SRQ, Immediate: s.Immediate, Invalidate: s.Invalidate,
+		Fence: s.Flags&abi.SendFence != 0, Checksum: s.Flags&abi.SendChecksum != 0,
+		SRQ: s.SRQ, Immediate: s.Immediate, Invalidate: s.Invalidate,
 		RemoteAddr: s.RemoteAddr, RKey: s.RKey, SwapAdd: s.SwapAdd, Compare: s.Compare,
 	}
 	if to := &s.Datagram; q.format.Type == ib.UD {
@@ -181,9 +181,10 @@ func (q *sendQueue) Stage(s *provider.Send) error {
 	return nil
 }
 
-func (q *sendQueue) Commit() {
+func (q *sendQueue) Commit() error {
 	q.shape.Post(q.ring, q.head.Swap(q.staged), q.staged)
 	q.uar.RingSend(q.qpn)
+	return nil
 }
 
 type receiveQueue struct {
@@ -200,7 +201,8 @@ func (q *receiveQueue) Stage(r *provider.Receive) error {
 	return nil
 }
 
-func (q *receiveQueue) Commit() {
+func (q *receiveQueue) Commit() error {
 	q.head.Store(q.staged)
 	mlx4ring.PutPosted(q.record, q.staged)
+	return nil
 }

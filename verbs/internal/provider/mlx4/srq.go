@@ -72,9 +72,10 @@ func (q *srq) Stage(r *provider.Receive) error {
 	return nil
 }
 
-func (q *srq) Commit() {
+func (q *srq) Commit() error {
 	q.committed = q.staged
 	mlx4ring.PutPosted(q.record, q.staged.count)
+	return nil
 }
 
 func (q *srq) Abort() { q.staged = q.committed }

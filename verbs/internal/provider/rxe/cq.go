@@ -44,7 +44,7 @@ func (q *cq) Next(c *provider.Completion) bool {
 	c.QPN, c.SrcQP, c.SLID, c.SL = roce.QPN(wc.QPNum), roce.QPN(wc.SrcQP), wc.SLID, wc.SL
 	c.Immediate, c.Invalidated = binary.BigEndian.Uint32(wc.Ex[:]), roce.Key(binary.NativeEndian.Uint32(wc.Ex[:]))
 	if c.Flags&kernelWithInvalidate != 0 {
-		c.Flags |= abi.WCWithInvalidate
+		c.Flags = c.Flags&^kernelWithInvalidate | abi.WCWithInvalidate
 	}
 	if q.spec.Timestamps {
 		entry := abi.At[abi.RxeCQE](slot, 0)

@@ -60,6 +60,9 @@ func (r *ring) remap(at abi.RxeMapping) error {
 
 func (c *context) producer() ring { return ring{file: c.env.File, open: rxering.OpenProducer} }
 
-func (r *ring) Commit() { r.Publish() }
+func (r *ring) Commit() error {
+	r.Publish()
+	return nil
+}
 
 func (r *ring) Close() { r.memory.Free() }
