@@ -93,7 +93,9 @@ func (r *SendRequest) Rejection() (reason Reason, rejected bool) {
 
 // Clear zeroes the request, and keeps its storage for the next.
 func (r *SendRequest) Clear() {
-	*r = SendRequest{SGEs: r.SGEs[:0], Inline: r.Inline[:0], detail: r.detail}
+	sges, inline, detail := r.SGEs[:0], r.Inline[:0], r.detail
+	*r = SendRequest{}
+	r.SGEs, r.Inline, r.detail = sges, inline, detail
 }
 
 // ReceiveRequest is a receive work request.

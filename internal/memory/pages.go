@@ -74,3 +74,12 @@ type Place struct {
 func (p Place) Span(offset uint64, data []byte) Span {
 	return Span{Addr: p.Addr + offset, Data: data, Pages: p.Pages}
 }
+
+// AppendSpan appends what Span returns. It sets the fields in place: the
+// processor stalls on a wide copy of what it has just stored in narrow parts.
+func (p Place) AppendSpan(spans []Span, offset uint64, data []byte) []Span {
+	spans = append(spans, Span{})
+	s := &spans[len(spans)-1]
+	s.Addr, s.Data, s.Pages = p.Addr+offset, data, p.Pages
+	return spans
+}

@@ -12,6 +12,8 @@ import (
 const (
 	burstBytes   = 256 << 10
 	burstPackets = 128
+	// burstViews ends it sooner where there is no system call to share, so that the client can post meanwhile.
+	burstViews = 32
 )
 
 // burst is the packets of one turn. Their payloads are slices of one buffer, which one read fills.
@@ -21,8 +23,10 @@ type burst struct {
 	paths []link.Path
 	// limit bounds the packets, and bytes counts their payload.
 	limit, bytes int
-	buffer       []byte
-	spans        []memory.Span
+	// views counts the payloads that are the client's own bytes.
+	views  int
+	buffer []byte
+	spans  []memory.Span
 	// sources has an entry for each span.
 	sources []source
 	// edited holds the payloads that edits names, once they have been applied.
@@ -43,13 +47,13 @@ func (b *burst) reset(limit int) {
 		b.buffer = make([]byte, 0, burstBytes+ethernet.MaxFrame)
 	}
 	b.packets, b.paths, b.limit, b.bytes = b.packets[:0], b.paths[:0], limit, 0
-	b.buffer, b.spans, b.sources = b.buffer[:0], b.spans[:0], b.sources[:0]
+	b.buffer, b.spans, b.sources, b.views = b.buffer[:0], b.spans[:0], b.sources[:0], 0
 	b.edits, b.edited = b.edits[:0], b.edited[:0]
 }
 
 // room returns how many more packets of mtu bytes fit.
 func (b *burst) room(mtu int) int {
-	if b.bytes >= burstBytes {
+	if b.bytes >= burstBytes || b.views >= burstViews {
 		return 0
 	}
 	return min(b.limit-len(b.packets), (burstBytes-b.bytes+mtu-1)/mtu)
@@ -72,6 +76,7 @@ func (b *burst) gather(space memory.Space, spans []memory.Span, data []byte, fro
 		}
 		if view != nil {
 			b.spans = spans[:len(b.spans)]
+			b.views++
 			return view
 		}
 	}

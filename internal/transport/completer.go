@@ -234,10 +234,11 @@ func (c *completer) complete(w *WQE) {
 		c.watch.retired(w)
 	}
 	if w.Signaled || w.Failed() {
-		c.shared.completion = ib.Completion{
-			ID: w.ID, QPN: c.QPN, Status: w.status, Opcode: w.Opcode, Violation: w.violation, Length: w.length,
-		}
-		c.SendCQ.add(&c.shared.completion)
+		done := &c.shared.completion
+		*done = ib.Completion{}
+		done.ID, done.QPN, done.Opcode, done.Length = w.ID, c.QPN, w.Opcode, w.length
+		done.Status, done.Violation = w.status, w.violation
+		c.SendCQ.add(done)
 	}
 	c.shared.spare.put(w)
 }

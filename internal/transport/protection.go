@@ -180,7 +180,7 @@ func (p *protection) appendSpans(spans []memory.Span, l sgList, offset uint64, d
 		if denied != nil {
 			return spans[:before], denied
 		}
-		spans = append(spans, place.Span(0, data[:n]))
+		spans = place.AppendSpan(spans, 0, data[:n])
 		data, offset = data[n:], 0
 	}
 	return spans, nil

@@ -81,7 +81,7 @@ func (s *shared) Deregistering(r *Region) { s.config.Observer.Deregistering(r) }
 // CloseRegion ends a region that has no windows, or a window.
 func (s *shared) CloseRegion(r *Region) {
 	r.unbind()
-	delete(s.keys.live, indexOf(r.key))
+	s.keys.remove(r)
 	s.keys.dead.Put(r.key, deadKey{r.Domain.Owner, r.WindowType != 0})
 }
 
@@ -90,12 +90,15 @@ const (
 	maxKeys = 1 << 23
 	// firstKeyIndex leaves out the smallest keys, to which devices give special meanings.
 	firstKeyIndex = 2
+	recentKeys    = 256
 )
 
 // keyTable finds regions by the upper 24 bits of their keys.
 type keyTable struct {
 	random *rand.Rand
 	live   map[uint32]*Region
+	// recent spares most packets a look in live.
+	recent [recentKeys]*Region
 	dead   fifo.History[roce.Key, deadKey]
 }
 
@@ -112,7 +115,19 @@ func newKeyTable(random *rand.Rand) keyTable {
 func indexOf(key roce.Key) uint32 { return uint32(key >> 8) }
 
 // find returns the region at a key's index, whose key may differ in its low byte, or nil.
-func (t *keyTable) find(key roce.Key) *Region { return t.live[indexOf(key)] }
+func (t *keyTable) find(key roce.Key) *Region {
+	index := indexOf(key)
+	recent := &t.recent[index%recentKeys]
+	if *recent == nil || indexOf((*recent).key) != index {
+		*recent = t.live[index]
+	}
+	return *recent
+}
+
+func (t *keyTable) remove(r *Region) {
+	delete(t.live, indexOf(r.key))
+	t.recent[indexOf(r.key)%recentKeys] = nil
+}
 
 func (t *keyTable) unused() (key roce.Key) {
 	for indexOf(key) < firstKeyIndex || t.find(key) != nil {

@@ -290,7 +290,8 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 		if p.Length > r.MaxMessage {
 			return invalidRequest(r.tooLong(uint64(p.Length)))
 		}
-		m.target = access{domain, p.VA, uint64(p.Length), p.RKey, ib.RemoteWrite, remoteWrite}
+		m.target.domain, m.target.addr, m.target.length, m.target.key = domain, p.VA, uint64(p.Length), p.RKey
+		m.target.need, m.target.purpose = ib.RemoteWrite, remoteWrite
 	}
 	end := uint64(m.offset) + uint64(len(p.Payload))
 	if end > m.target.length || p.Opcode.Last() && end < m.target.length || domain != m.target.domain {
@@ -317,9 +318,8 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 		case len(p.Payload) > 0:
 			postponed := r.watched && !immediate && r.postpone(p)
 			if !postponed {
-				span := place.Span(uint64(m.offset), p.Payload)
-				stores.add(append(stores.spans, span), origin{psn: p.PSN, status: status, purpose: remoteWrite},
-					p.Opcode.Last())
+				spans := place.AppendSpan(stores.spans, uint64(m.offset), p.Payload)
+				stores.add(spans, origin{psn: p.PSN, status: status, purpose: remoteWrite}, p.Opcode.Last())
 			}
 		}
 	}

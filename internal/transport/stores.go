@@ -47,14 +47,16 @@ func (b *storeBatch) add(spans []memory.Span, from origin, last bool) {
 		if word > end.Addr {
 			tail := end.Data[word-end.Addr:]
 			end.Data = end.Data[:word-end.Addr]
-			spans = append(spans, memory.Span{Addr: word, Data: tail, Pages: end.Pages})
+			spans = memory.Place{Addr: word, Pages: end.Pages}.AppendSpan(spans, 0, tail)
 		}
 		spans[len(spans)-1].Last = true
 	}
-	from.receives = int32(len(b.receives))
 	b.spans = spans
 	for len(b.origins) < len(spans) {
-		b.origins = append(b.origins, from)
+		b.origins = append(b.origins, origin{})
+		o := &b.origins[len(b.origins)-1] // filled in place, as [memory.Place.AppendSpan] explains
+		o.wqe, o.psn, o.status, o.purpose = from.wqe, from.psn, from.status, from.purpose
+		o.receives = int32(len(b.receives))
 	}
 }
 

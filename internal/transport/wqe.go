@@ -10,6 +10,11 @@ const atomicSize = 8
 // WQE is a send request between its ring and its completion.
 type WQE struct {
 	ib.SendRequest
+	wqeState
+}
+
+// wqeState is what the transport knows of a request.
+type wqeState struct {
 	following *WQE
 	// first and end bound its PSNs. A request that sends nothing has none.
 	first, end sequence
@@ -78,8 +83,6 @@ func (p *wqePool) fetch(ring SendQueue) *WQE {
 
 func (p *wqePool) put(w *WQE) {
 	w.Clear()
-	request := w.SendRequest
-	*w = WQE{}
-	w.SendRequest = request
+	w.wqeState = wqeState{}
 	w.following, p.free = p.free, w
 }

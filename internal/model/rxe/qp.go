@@ -16,6 +16,7 @@ type queuePair struct {
 	context *context
 	spec    device.QPSpec
 	sends   sharedRing
+	warmer  warmer
 	receiveRing
 }
 
@@ -67,6 +68,7 @@ func (qp *queuePair) Close() {
 func (qp *queuePair) ReleaseSends(n uint32) { qp.sends.Release(n) }
 
 func (qp *queuePair) NextSend(r *ib.SendRequest) bool {
+	qp.warmer.advance(&qp.sends.Ring)
 	slot := qp.sends.Next()
 	if slot == nil {
 		return false
