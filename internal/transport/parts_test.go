@@ -84,7 +84,7 @@ func (b *bench) request(opcode ib.Opcode, length uint32) ib.SendRequest {
 
 // sent makes a request outstanding, as if a requester had sent it.
 func (b *bench) sent(opcode ib.Opcode, length uint32) *WQE {
-	w := &WQE{SendRequest: b.request(opcode, length), length: length, started: true}
+	w := &WQE{SendRequest: b.request(opcode, length), wqeState: wqeState{length: length, started: true}}
 	b.sends.add(w, b.packetsIn(length))
 	b.sends.next, b.sends.high, b.sends.cursor = w.end, w.end, nil
 	return w
