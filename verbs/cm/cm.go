@@ -38,6 +38,9 @@ type Config struct {
 	// Device, if set, names the device of the connections. A dial then leaves from one of its addresses, and a
 	// listener rejects requests for those of other devices. With neither Device nor PD, the addresses decide.
 	Device string
+	// ShareDevice makes connections without a PD use one open device, and not one each, since a process can open
+	// only a few hundred. Each still has a PD of its own. Register its memory with [Conn.AllocMR].
+	ShareDevice bool
 	// LocalAddr, if set, is the address that a dial leaves from, and that a listener takes for an empty host.
 	LocalAddr netip.Addr
 	// QP describes each connection's RC queue pair. Without a SendCQ, each gets a CQ of its own.

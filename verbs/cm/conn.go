@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -31,9 +32,13 @@ type Conn struct {
 	device *verbs.Device
 	pd     *verbs.PD
 	qp     *verbs.QP
-	// ownDevice is false, and ownCQ is nil, if they came from the Config.
-	ownDevice bool
-	ownCQ     *verbs.CQ
+	// releaseDevice is nil if the device came from the Config. Unless the device is shared, it closes all on it.
+	releaseDevice func()
+	sharesDevice  bool
+	// mu guards closed and own, the resources that go with the connection, in the order of their creation.
+	mu     sync.Mutex
+	closed bool
+	own    []verbs.Resource
 
 	done      chan struct{}
 	ending    sync.Once
@@ -61,21 +66,39 @@ func (c *Conn) PrivateData() []byte { return c.privateData }
 // Done is closed when either end has disconnected. Outstanding work then completes as [verbs.StatusFlushed].
 func (c *Conn) Done() <-chan struct{} { return c.done }
 
-// Close disconnects without waiting for posted work, and closes the QP. It also
-// closes the CQ and the device, with its memory regions, unless the Config gave them.
+// AllocMR is [verbs.PD.AllocMR] for a region that is closed with the connection, also if its handshake fails.
+func (c *Conn) AllocMR(size int, access verbs.Access) (*verbs.MR, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, failed("allocate an MR", verbs.ErrClosed)
+	}
+	mr, err := c.pd.AllocMR(size, access)
+	if err == nil {
+		c.own = append(c.own, mr)
+	}
+	return mr, err
+}
+
+// Close disconnects without waiting for posted work, and closes the QP. It also closes the CQ and the PD, unless
+// the Config gave them. A device of the connection's own goes too, with all that was created on it.
 func (c *Conn) Close() (err error) {
 	c.closeOnce.Do(func() {
 		c.end()
 		c.id.destroy()
-		if c.ownDevice {
-			err = c.device.Close()
-			return
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.releaseDevice == nil || c.sharesDevice {
+			if c.qp != nil {
+				err = c.qp.Close() // first, so that no work is left that uses a region
+			}
+			for _, resource := range slices.Backward(c.own) {
+				err = errors.Join(err, resource.Close())
+			}
 		}
-		if c.qp != nil {
-			err = c.qp.Close()
-		}
-		if c.ownCQ != nil {
-			err = errors.Join(err, c.ownCQ.Close())
+		c.closed = true
+		if c.releaseDevice != nil {
+			c.releaseDevice()
 		}
 	})
 	return err
@@ -110,10 +133,9 @@ func (c *Conn) locate(config *Config) (err error) {
 		return err
 	}
 	if c.device == nil {
-		if c.device, err = openByGUID(config.host(), c.at); err != nil {
+		if c.device, c.releaseDevice, err = config.openByGUID(c.at); err != nil {
 			return err
 		}
-		c.ownDevice = true
 	}
 	c.port, err = portFor(c.device, c.at)
 	return err
@@ -121,11 +143,12 @@ func (c *Conn) locate(config *Config) (err error) {
 
 // equip creates the connection's QP, and what that needs.
 func (c *Conn) equip(config *Config) (err error) {
-	c.pd = config.PD
+	c.pd, c.sharesDevice = config.PD, config.ShareDevice
 	if c.pd == nil {
 		if c.pd, err = c.device.AllocPD(); err != nil {
 			return err
 		}
+		c.own = append(c.own, c.pd)
 	}
 	qp := config.QP
 	if qp.Type != verbs.RC {
@@ -137,10 +160,10 @@ func (c *Conn) equip(config *Config) (err error) {
 	qp.Port = c.port
 	if qp.SendCQ == nil {
 		depth := cmp.Or(qp.SendDepth, defaultDepth) + cmp.Or(qp.RecvDepth, defaultDepth)
-		if c.ownCQ, err = c.device.CreateCQ(depth); err != nil {
+		if qp.SendCQ, err = c.device.CreateCQ(depth); err != nil {
 			return err
 		}
-		qp.SendCQ = c.ownCQ
+		c.own = append(c.own, qp.SendCQ)
 	}
 	if c.qp, err = c.pd.CreateQP(qp); err != nil || !c.driverConnects() {
 		return err
@@ -287,7 +310,7 @@ func (c *Conn) resolve(ctx context.Context, from, to sockaddr.Addr) error {
 }
 
 func (c *Conn) request(ctx context.Context, config *Config, to sockaddr.Addr) (err error) {
-	if c.device, c.ownDevice, err = config.openDevice(); err != nil {
+	if c.device, c.releaseDevice, err = config.openDevice(); err != nil {
 		return err
 	}
 	from, err := c.chooseSource(config, to)

@@ -21,38 +21,38 @@ type binding struct {
 }
 
 // openDevice returns the device that the configuration chooses, or nil if it leaves that to the addresses.
-// The caller must close it if own is set.
-func (c *Config) openDevice() (device *verbs.Device, own bool, err error) {
+// The caller must call release if that is set.
+func (c *Config) openDevice() (device *verbs.Device, release func(), err error) {
 	switch {
 	case c.PD != nil:
 		device = c.PD.Device()
 		if name := device.Info().Name; c.Device != "" && c.Device != name {
-			return nil, false, refuse(syscall.EINVAL, "the Config names the device %s, and its PD is on %s",
+			return nil, nil, refuse(syscall.EINVAL, "the Config names the device %s, and its PD is on %s",
 				c.Device, name)
 		}
-		return device, false, nil
+		return device, nil, nil
 	case c.Device != "":
-		device, err = c.host().Open(c.Device)
-		return device, err == nil, err
+		return c.open(c.Device)
 	}
-	return nil, false, nil
+	return nil, nil, nil
 }
 
 // openByGUID opens the device that an id is bound to. Others may be closed to the program.
-func openByGUID(host verbs.Host, at binding) (*verbs.Device, error) {
-	names, failure := host.Devices()
+func (c *Config) openByGUID(at binding) (device *verbs.Device, release func(), err error) {
+	names, failure := c.host().Devices()
 	for _, name := range names {
-		device, err := host.Open(name)
+		device, release, err := c.open(name)
 		if err != nil {
 			failure = cmp.Or(failure, err)
 			continue
 		}
 		if at.isOn(device) {
-			return device, nil
+			return device, release, nil
 		}
-		_ = device.Close() // always nil
+		release()
 	}
-	return nil, cmp.Or(failure, refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", at.gid))
+	return nil, nil, cmp.Or(failure,
+		refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", at.gid))
 }
 
 // isOn goes by the address too for a GUID of 0, which many virtual functions share.

@@ -153,3 +153,36 @@ func TestAConnectionTakesThePortOfItsAddress(t *testing.T) {
 		t.Errorf("a dial that wants the other port gave %v", err)
 	}
 }
+
+func TestConnectionsShareADevice(t *testing.T) {
+	f := verbstest.Config{Devices: []string{"rxe"}, Strict: true}.NewFabric(t)
+	config := cm.Config{Host: new(f.Host()), ShareDevice: true, Prepare: func(c *cm.Conn) ([]byte, error) {
+		_, err := c.AllocMR(1, verbs.FullAccess)
+		return nil, err
+	}}
+	l := listen(t, config, "127.0.0.1:7471")
+	server, client := connect(t, l, config, "127.0.0.1:7471")
+	device := server.PD().Device()
+	if client.PD().Device() != device || client.PD() == server.PD() {
+		t.Errorf("the ends have %v and %v, and must share only their device", server.PD(), client.PD())
+	}
+	checkCarries(t, client, server)
+
+	before := len(device.Resources())
+	if _, err := config.Dial(t.Context(), "127.0.0.1:1"); err == nil || len(device.Resources()) != before {
+		t.Errorf("a dial that ended with %v left %v", err, device.Resources())
+	}
+
+	f.Inject("fatal")
+	for _, err := device.Port(); !errors.Is(err, verbs.ErrDeviceLost); _, err = device.Port() {
+		_, _ = device.NextEvent(t.Context())
+	}
+	l = listen(t, config, "127.0.0.1:7472")
+	again, peer := connect(t, l, config, "127.0.0.1:7472")
+	checkCarries(t, peer, again)
+
+	must(0, again.Close())
+	if _, err := again.AllocMR(1, 0); !errors.Is(err, verbs.ErrClosed) {
+		t.Errorf("AllocMR after Close: %v", err)
+	}
+}

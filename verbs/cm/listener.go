@@ -68,9 +68,9 @@ func (l *Listener) bind(addr sockaddr.Addr) error {
 		return err
 	}
 	l.addr = local
-	device, own, err := l.config.openDevice()
-	if own {
-		defer device.Close()
+	device, release, err := l.config.openDevice()
+	if release != nil {
+		defer release()
 	}
 	if device == nil || addr.IP.IsUnspecified() {
 		return err
@@ -174,7 +174,7 @@ func (r *Request) establish(ctx context.Context, prepare func(*Conn) ([]byte, er
 
 func (r *Request) answer(ctx context.Context, prepare func(*Conn) ([]byte, error)) (err error) {
 	c, config := r.conn, &r.listener.config
-	if c.device, c.ownDevice, err = config.openDevice(); err != nil {
+	if c.device, c.releaseDevice, err = config.openDevice(); err != nil {
 		return err
 	}
 	if err := c.locate(config); errors.Is(err, syscall.EXDEV) {

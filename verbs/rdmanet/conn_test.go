@@ -324,3 +324,28 @@ func TestHTTP(t *testing.T) {
 		must(0, server.Shutdown(t.Context()))
 	})
 }
+
+// That is more than a backlog holds, and more than a process can have open devices.
+func TestManyDialsAtOnce(t *testing.T) {
+	const connections = 300
+	inBubble(t, "rxe", func(t *testing.T, w *world) {
+		w.server.BufferSize, w.client.BufferSize = smallBuffer, smallBuffer
+		l := w.listen()
+		var all sync.WaitGroup
+		defer all.Wait()
+		for i := range connections {
+			all.Go(func() {
+				conn := w.keep(w.dial())
+				must(fmt.Fprint(conn, i))
+				must(0, conn.CloseWrite())
+			})
+		}
+		seen := map[string]bool{}
+		for range connections {
+			seen[string(must(io.ReadAll(w.keep(l.Accept()))))] = true
+		}
+		if len(seen) != connections {
+			t.Errorf("%d connections had different contents", len(seen))
+		}
+	})
+}

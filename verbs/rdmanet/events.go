@@ -150,5 +150,5 @@ func (c *Conn) release() {
 	c.mu.Unlock()
 	c.reader.release()
 
-	_ = c.queues.conn.Close() // closing a device cannot fail
+	_ = c.queues.conn.Close() // fails only for resources that something else still uses
 }

@@ -9,12 +9,8 @@ import (
 	"github.com/rxed-project/rxed/verbs/cm"
 )
 
-const (
-	// backlog bounds the connections that hold buffers before Accept returns them. Further requests wait in rdma_cm.
-	backlog = 128
-	// handshakeGrace is how long a handshake keeps its place when others wait for one. It outlasts one lost message.
-	handshakeGrace = 2 * time.Second
-)
+// backlog bounds the connections that hold buffers before Accept returns them. Further requests wait in rdma_cm.
+const backlog = 128
 
 // listener gives each handshake a goroutine, so that a peer which stalls delays no other.
 type listener struct {
@@ -85,7 +81,8 @@ func (l *listener) takePlace() {
 func (l *listener) handshake(request *cm.Request) *Conn {
 	ctx, cancel := context.WithTimeout(l.ctx, l.config.Timeout)
 	defer cancel()
-	defer time.AfterFunc(handshakeGrace, func() {
+	// A handshake that has stalled gives up its place if another needs it, in time for that one to succeed.
+	defer time.AfterFunc(l.config.Timeout/3, func() {
 		select {
 		case <-l.crowded:
 			cancel()

@@ -243,7 +243,7 @@ func TestStalledHandshakesDoNotStallTheListener(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, hosts := verbstest.NewHosts(t, 3)
 		config := func(host int) rdmanet.Config {
-			return rdmanet.Config{Host: &hosts[host].Host, BufferSize: smallBuffer, Timeout: time.Hour}
+			return rdmanet.Config{Host: &hosts[host].Host, BufferSize: smallBuffer}
 		}
 		w := &world{Fabric: f, t: t, server: config(0), client: config(1)}
 		l := w.listen()
@@ -271,7 +271,7 @@ func TestStalledHandshakesDoNotStallTheListener(t *testing.T) {
 		start := time.Now()
 		w.keep(w.dial())
 		w.keep(l.Accept())
-		if took := time.Since(start); took > 2*time.Second {
+		if took := time.Since(start); took > timeout/3 {
 			t.Errorf("the next connection took %v", took)
 		}
 	})

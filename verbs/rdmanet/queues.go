@@ -30,10 +30,10 @@ type queues struct {
 // The memory goes when the connection is closed.
 func newQueues(conn *cm.Conn, size int) (q *queues, privateData []byte, err error) {
 	q = &queues{conn: conn, size: size}
-	if q.ring, err = conn.PD().AllocMR(size, verbs.LocalWrite|verbs.RemoteWrite); err != nil {
+	if q.ring, err = conn.AllocMR(size, verbs.LocalWrite|verbs.RemoteWrite); err != nil {
 		return nil, nil, err
 	}
-	if q.local, err = conn.PD().AllocMR(size+credits*messageSize, verbs.LocalWrite); err != nil {
+	if q.local, err = conn.AllocMR(size+credits*messageSize, verbs.LocalWrite); err != nil {
 		return nil, nil, err
 	}
 	for slot := range uint64(credits) {

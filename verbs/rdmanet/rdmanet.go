@@ -67,7 +67,7 @@ func (c Config) withDefaults() (Config, error) {
 
 // cm names no PD, so each connection gets its own, and a peer's keys reach no other connection's memory.
 func (c Config) cm() cm.Config {
-	return cm.Config{Host: c.Host, Device: c.Device, LocalAddr: c.LocalAddr, QP: verbs.QPConfig{
+	return cm.Config{Host: c.Host, Device: c.Device, LocalAddr: c.LocalAddr, ShareDevice: true, QP: verbs.QPConfig{
 		SendDepth: credits * requestsPerMessage, RecvDepth: credits, Inline: messageSize,
 	}}
 }
