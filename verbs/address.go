@@ -174,10 +174,12 @@ const GRHSize = 40
 // that it arrived in. It panics if that is shorter than [GRHSize].
 func (c Completion) Sender(received []byte) Address {
 	a := Address{LID: c.SLID}
+	if !c.GRH || c.SLID != 0 || c.VLAN != 0 { // an untagged frame carries none
+		a.SL = c.SL
+	}
 	header := [GRHSize]byte(received)
 	switch ipv4 := header[20:]; {
 	case !c.GRH:
-		a.SL = c.SL
 	case header[0]>>4 == 6 && !isIPv4Header(ipv4):
 		first := binary.BigEndian.Uint32(header[:])
 		a.GID, a.Source = ib.GID([16]byte(header[8:])), ib.GID([16]byte(header[24:]))

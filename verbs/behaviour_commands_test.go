@@ -28,6 +28,17 @@ func commands() []behaviour {
 				a.holds(0, data)
 				equal(s, "the depth", must(a.QP.Query())(s).MaxReads, 1)
 			}},
+		{name: "mlx4 recovers from a failed datagram", config: verbs.QPConfig{Type: verbs.UD}, a: isModel("mlx4"), run: func(s *scene, a, b *peer) {
+			a.send(verbs.SendWR{Local: verbs.SGE{Addr: a.MR.SGE(0, 8).Addr, Length: 8, Key: foreignKey}})
+			c := a.next()
+			equal(s, "the status", c.Status, verbs.StatusLocalProtection)
+			equal(s, "whether it has a vendor's code", c.VendorError != 0, true)
+			equal(s, "the state", must(a.QP.Query())(s).State, verbs.StateSQE)
+			a.moveTo(verbs.StateRTS)
+			b.receive(1, 0, 100)
+			a.do(verbs.SendWR{})
+			b.completes(1, verbs.OpRecv)
+		}},
 		{name: "mlx4 issues more reads than it answers", a: isModel("mlx4"), alone: true, manual: true, run: func(s *scene, a, b *peer) {
 			check(s, a.QP.Connect(b.QP.Endpoint(), func(attr *verbs.QPAttr) { attr.MaxReads, attr.MaxDestReads = 128, 16 }))
 			err := b.QP.Connect(a.QP.Endpoint(), func(attr *verbs.QPAttr) { attr.MaxDestReads = 17 })

@@ -9,6 +9,7 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/verbs/internal/provider"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // Status is the outcome of a work request, numbered as in enum ibv_wc_status.
@@ -50,6 +51,8 @@ type Completion struct {
 	SL    uint8
 	SLID  uint16
 	SrcQP QPN
+	// VLAN is the one that a datagram or a frame came on, if the device tells. SL then has its priority.
+	VLAN roce.VLAN
 	// ChecksumOK says that the device has found the IP and TCP or UDP checksums of a frame or a datagram right.
 	ChecksumOK bool
 	// QPN is the local QP's number.
@@ -99,7 +102,7 @@ func (c *Completion) fill(e *provider.Completion, d *Device) {
 		c.Op = OpRecv
 	}
 	c.GRH, c.SL, c.SLID, c.SrcQP = e.Flags&abi.WCWithGRH != 0, e.SL, e.SLID, e.SrcQP
-	c.ChecksumOK = e.Flags&abi.WCChecksumOK != 0
+	c.VLAN, c.ChecksumOK = e.VLAN, e.Flags&abi.WCChecksumOK != 0
 	if !d.infiniBand {
 		c.SLID = 0 // some providers leave part of a MAC there
 	}

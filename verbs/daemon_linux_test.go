@@ -1,6 +1,7 @@
 package verbs_test
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"log"
@@ -97,4 +98,18 @@ func TestCloseReturnsDescriptorsAndMappings(t *testing.T) {
 		d, m := count()
 		return d <= descriptors && m <= mappings
 	})
+}
+
+func TestAnErrorNeedNotWaitForItsReason(t *testing.T) {
+	a, b := verbstest.Pair(t)
+	remote := b.MR.Remote(0, 8)
+	remote.Key = foreignKey
+	check(t, a.QP.PostSend(verbs.SendWR{Op: verbs.OpWrite, Local: a.MR.SGE(0, 8), Remote: remote}))
+	c, err := a.CQ.Next(patience(t))
+	wantError(t, err, verbs.StatusRemoteAccess, "rkey")
+
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	defer verbs.HoldCommands(a.Device)()
+	wantError(t, c.ErrContext(ended), verbs.StatusRemoteAccess)
 }

@@ -2,6 +2,7 @@ package verbs_test
 
 import (
 	"errors"
+	"flag"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -124,4 +125,26 @@ func TestSenderIgnoresWhatPrecedesAnIPv4Header(t *testing.T) {
 	received[0] = 6 << 4
 	copy(received[20:], udpFrame{to: ourMAC, dst: ourIP}.bytes(&scene{T: t})[14:])
 	equal(t, "the sender", verbs.Completion{GRH: true}.Sender(received), verbs.Address{GID: otherIP, Source: ourIP})
+}
+
+var onVLAN = flag.Bool("vlan", false, "say that the default host's first device is an mlx4 on a VLAN")
+
+func TestACompletionTellsItsVLAN(t *testing.T) {
+	onEachHost(t, func(t *testing.T, host verbs.Host) {
+		if outside() && !*onVLAN {
+			t.Skip("it needs -vlan")
+		}
+		s := &scene{T: t, ctx: patience(t), fabric: verbstest.Attach(t, host)}
+		a, b := s.newPeer("", verbs.QPConfig{Type: verbs.UD}), s.newPeer("", verbs.QPConfig{Type: verbs.UD})
+		there := b.QP.Endpoint()
+		b.receive(1, 0, 100)
+		ah := must(a.PD.CreateAH(verbs.Address{GID: there.GID, LID: there.LID, SL: 5}))(t)
+		a.do(verbs.SendWR{To: verbs.Destination{AH: ah, QPN: there.QPN}})
+		c := b.completes(1, verbs.OpRecv)
+		equal(t, "the priority", c.SL, 5)
+		if !onStock {
+			equal(t, "the priority of the way back", c.Sender(b.MR.Bytes()).SL, 5)
+			equal(t, "the VLAN", c.VLAN, 100)
+		}
+	}, "mlx4,vlan=100")
 }

@@ -47,6 +47,8 @@ type Completion struct {
 	ChecksumOK bool
 	// VendorError comes with a Status other than success.
 	VendorError uint8
+	// VLAN is that of what was received, or 0. A timestamp takes its place.
+	VLAN roce.VLAN
 }
 
 // OwnerOffset returns where a slot has its owner bit.
@@ -58,7 +60,7 @@ func (q *Completions) Put(slot []byte, index uint32, c *Completion) {
 	format.Encode(slot, index, &ib.Completion{
 		ID: uint64(c.Index), QPN: c.QPN, Status: c.Status, Opcode: c.Opcode, Receive: c.Receive, Length: c.Length,
 		Immediate: c.Immediate, Invalidated: roce.Key(c.Immediate), SrcQP: roce.QPN(c.Source), SRQ: roce.SRQN(c.Source),
-		GRH: c.GRH, SL: c.SL, SLID: c.SLID, ChecksumOK: c.ChecksumOK,
+		GRH: c.GRH, SL: c.SL, SLID: c.SLID, ChecksumOK: c.ChecksumOK, VLAN: c.VLAN,
 	}, c.Timestamp)
 	if c.Status != ib.Success {
 		mlx4entry.CQEOf[abi.Mlx4ErrorCQE](slot).VendorErr = c.VendorError
@@ -94,6 +96,9 @@ func (q *Completions) Get(ring []byte, index uint32) Completion {
 		c.Timestamp = uint64(source)<<16 | uint64(cqe.TS158)<<8 | uint64(cqe.TS70)
 	} else {
 		c.SL, c.SLID = uint8(source>>mlx4entry.SLShift(q.InfiniBand)), uint16(source)
+		if be.Uint32(cqe.VLANMyQPN[:])&abi.Mlx4VLANPresent != 0 {
+			c.VLAN = roce.Tag(source >> 16).VLAN()
+		}
 	}
 	switch code := cqe.OwnerSROpcode & abi.Mlx4OpcodeMask; {
 	case code == abi.Mlx4CQEError:

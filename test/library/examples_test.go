@@ -50,8 +50,12 @@ func TestKeyValueStore(t *testing.T) {
 
 func TestAProgramHearsThatItsDaemonWasKilled(t *testing.T) {
 	h := harness.New(t)
+	hearsThatTheDaemonWasKilled(h, h.BuildGo("examples/pingpong"))
+}
+
+func hearsThatTheDaemonWasKilled(h *harness.Host, pingpong string) {
 	daemon := h.Serve()
-	server, client := h.Pair(h.BuildGo("examples/pingpong"), "-n", "100000000").Start()
+	server, client := h.Pair(pingpong, "-n", "100000000").Start()
 	server.AwaitOutput("connected")
 	client.AwaitOutput("connected")
 	daemon.Kill()

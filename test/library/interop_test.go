@@ -34,7 +34,7 @@ func TestLibraryOnKernelSoftRoCE(t *testing.T) {
 // TestLibibverbsOnKernelSoftRoCE runs them through libibverbs, and those of connections and streams too.
 func TestLibibverbsOnKernelSoftRoCE(t *testing.T) {
 	share := t.TempDir()
-	buildWithLibibverbs(t, share, "./verbs", "./verbs/cm", "./verbs/rdmanet")
+	buildWithLibibverbs(t, "test", share, "-c", "-vet=off", "./verbs", "./verbs/cm", "./verbs/rdmanet")
 	const script = `set -e
 		./cm.test -address 192.0.2.1 -test.v
 		./rdmanet.test -address 192.0.2.1 -test.v -test.run TestConnOnOneHost

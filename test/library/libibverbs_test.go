@@ -4,7 +4,6 @@ package library_test
 
 import (
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/rxed-project/rxed/test/internal/harness"
@@ -13,7 +12,7 @@ import (
 // TestLibibverbs runs the library's own tests through the stock providers.
 func TestLibibverbs(t *testing.T) {
 	built := t.TempDir()
-	buildWithLibibverbs(t, built,
+	buildWithLibibverbs(t, "test", built, "-c", "-vet=off",
 		"./verbs", "./verbs/cm", "./verbs/rdmanet", "./verbs/verbstest", "./verbs/internal/libibverbs")
 	passes := func(t *testing.T, runFlags []string, program string, args ...string) harness.Result {
 		t.Helper()
@@ -36,12 +35,20 @@ func TestLibibverbs(t *testing.T) {
 			device := []string{"--device", spec}
 			passes(t, device, "verbs").MustContain("--- PASS: "+telltale, "--- PASS: TestLibibverbsDescribes")
 			passes(t, device, "cm").MustContain("--- PASS: TestConnection/default_host")
-			if !strings.Contains(spec, ",") {
-				passes(t, append(device, "--require-traffic", "--fail-on", "error"), "rdmanet",
-					"-test.run", "TestConnOnOneHost", "-address", "127.0.0.1")
-			}
 		})
 	}
+	for _, model := range []string{"rxe", "mlx4", "erdma"} {
+		t.Run("streams on "+model, func(t *testing.T) {
+			t.Parallel()
+			passes(t, []string{"--device", model, "--require-traffic", "--fail-on", "error"}, "rdmanet",
+				"-test.run", "TestConnOnOneHost", "-address", "127.0.0.1")
+		})
+	}
+	t.Run("on a VLAN", func(t *testing.T) {
+		t.Parallel()
+		passes(t, []string{"--device", "mlx4,vlan=100"}, "verbs", "-vlan", "-test.run", "VLAN").
+			MustContain("--- PASS: TestACompletionTellsItsVLAN")
+	})
 	t.Run("between models", func(t *testing.T) {
 		t.Parallel()
 		passes(t, nil, "verbs", "-test.run", "TestBehaviour//(rxe0-mlx4_0|mlx4_0-erdma_0|erdma_0-rxe0)").
@@ -54,4 +61,11 @@ func TestLibibverbs(t *testing.T) {
 			h.Command(h.Install(filepath.Join(built, program))).Result().MustSucceed()
 		}
 	})
+}
+
+func TestLibibverbsHearsThatTheDaemonWasKilled(t *testing.T) {
+	built := t.TempDir()
+	buildWithLibibverbs(t, "build", built, "./examples/pingpong")
+	h := harness.New(t)
+	hearsThatTheDaemonWasKilled(h, h.Install(filepath.Join(built, "pingpong")))
 }

@@ -155,7 +155,8 @@ func (c *Conn) equip(config *Config) (err error) {
 		return refuse(syscall.EINVAL, "connections have RC queue pairs, not %v", qp.Type)
 	}
 	if qp.Port != 0 && qp.Port != c.port {
-		return refuse(syscall.EINVAL, "the QP is to be on port %d, and %v is on port %d", qp.Port, c.local.Addr(), c.port)
+		return refuse(syscall.EINVAL, "the QP is to be on port %d, and %v is on port %d",
+			qp.Port, c.local.Addr(), c.port)
 	}
 	qp.Port = c.port
 	if qp.SendCQ == nil {
@@ -169,7 +170,9 @@ func (c *Conn) equip(config *Config) (err error) {
 		return err
 	}
 	// As with librdmacm, the QP waits for its driver in RTR, and has no path.
-	return c.qp.Modify(func(attr *verbs.QPAttr) { attr.State, attr.Address, attr.MTU = verbs.StateRTR, verbs.Address{}, 0 })
+	return c.qp.Modify(func(attr *verbs.QPAttr) {
+		attr.State, attr.Address, attr.MTU = verbs.StateRTR, verbs.Address{}, 0
+	})
 }
 
 // driverConnects reports whether the handshake itself takes the QP to RTS, as on iWARP.

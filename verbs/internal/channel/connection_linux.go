@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,9 @@ type connection struct {
 	wakeFD     int
 	strict     bool
 	stacks     callers.Table
+	// embedded says that the daemon is a goroutine of this process.
+	embedded bool
+	idles    atomic.Uint32
 
 	turn   sync.Mutex
 	socket int
@@ -81,6 +85,8 @@ func (c *connection) greet() error {
 	c.turn.Lock()
 	c.socket = socket
 	c.turn.Unlock()
+	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	c.embedded = err != nil || int(peer.Pid) == os.Getpid()
 
 	self, err := openSelf()
 	if err != nil {

@@ -181,8 +181,12 @@ func (f *daemonFile) RingIfFailed(qp abi.Handle) {
 }
 
 // Idle yields to both schedulers, since the daemon may be a goroutine or a process.
+// A yield to Go's wakes another thread, so it is rare unless the daemon needs it.
 func (f *daemonFile) Idle() {
-	runtime.Gosched()
+	const idlesPerYield = 8
+	if f.conn.embedded || f.conn.idles.Add(1)%idlesPerYield == 0 {
+		runtime.Gosched()
+	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 }
 

@@ -38,7 +38,8 @@ func openCM() (channel.File, error) {
 		return nil, err
 	}
 	fd := events.fd
-	return &cmFile{File: channel.NewCM(node, func(command []byte) error { return write(fd, command) }), events: events}, nil
+	commands := channel.NewCM(node, func(command []byte) error { return write(fd, command) })
+	return &cmFile{File: commands, events: events}, nil
 }
 
 func write(fd C.int, command []byte) error {

@@ -34,7 +34,7 @@ type cq struct {
 func (f *file) newCQ(id uint64, depth uint32, fields C.uint64_t) (abi.CreateCQResp, error) {
 	created, errno := C.create_cq(f.context, C.int(depth), C.uintptr_t(id), f.completions, fields)
 	if created == nil {
-		return abi.CreateCQResp{}, refusal(errno)
+		return abi.CreateCQResp{}, pinningRefusal(errno)
 	}
 	q := &cq{file: f, cq: created, fields: fields}
 	q.makeRoom()

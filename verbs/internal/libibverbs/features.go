@@ -91,7 +91,7 @@ func (t *trial) run() (errno error) {
 	defer C.ibv_dealloc_pd(t.pd)
 	t.cq, errno = C.create_cq(t.context, 1, 0, nil, 0)
 	if t.cq == nil {
-		return refusal(errno)
+		return pinningRefusal(errno)
 	}
 	defer C.ibv_destroy_cq(t.cq)
 
@@ -119,8 +119,8 @@ func (t *trial) has(caps abi.DeviceCaps) bool {
 }
 
 func (t *trial) createsQP(kind ib.QPType, inline uint32, sendOps C.uint64_t) bool {
-	attr := qpAttr(kind, t.pd, ib.Capacities{SendDepth: 1, ReceiveDepth: 1, SendSGEs: 1, ReceiveSGEs: 1, Inline: inline},
-		sendOps)
+	sizes := ib.Capacities{SendDepth: 1, ReceiveDepth: 1, SendSGEs: 1, ReceiveSGEs: 1, Inline: inline}
+	attr := qpAttr(kind, t.pd, sizes, sendOps)
 	attr.send_cq, attr.recv_cq = t.cq, t.cq
 	qp, errno := C.create_qp(t.context, &attr, 0)
 	if qp == nil {
@@ -147,7 +147,8 @@ func (t *trial) tryQPTypes() {
 
 func (t *trial) hasEthernet() bool {
 	for index := range uint8(t.attr.orig_attr.phys_port_cnt) {
-		if port, err := t.queryPort(abi.QueryPort{PortNum: index + 1}); err == nil && port.LinkLayer == abi.LinkEthernet {
+		port, err := t.queryPort(abi.QueryPort{PortNum: index + 1})
+		if err == nil && port.LinkLayer == abi.LinkEthernet {
 			return true
 		}
 	}
@@ -199,7 +200,7 @@ func (t *trial) tryReregistering() {
 	start := addressIn(&memory[0])
 	mr, errno := C.reg_mr(t.pd, C.uintptr_t(start), 1, start, 0)
 	if mr == nil {
-		t.worked(refusal(errno))
+		t.worked(pinningRefusal(errno))
 		return
 	}
 	defer C.ibv_dereg_mr(mr)

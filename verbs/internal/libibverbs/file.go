@@ -2,6 +2,7 @@
 
 package libibverbs
 
+// #include <unistd.h>
 // #include "calls.h"
 import "C"
 
@@ -55,8 +56,9 @@ func (f *file) Close() {
 			r.Close()
 		}
 	}
-	if f.completions != nil {
-		C.ibv_destroy_comp_channel(f.completions)
+	// A lost device destroys no CQ, and the library then keeps the channel.
+	if f.completions != nil && C.ibv_destroy_comp_channel(f.completions) != 0 {
+		C.close(f.completions.fd)
 	}
 	C.ibv_close_device(f.context)
 	f.context = nil

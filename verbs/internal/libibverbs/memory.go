@@ -52,7 +52,7 @@ func (f *file) regMR(request abi.RegMR) (abi.RegMRResp, error) {
 	mr, errno := C.reg_mr(find[C.struct_ibv_pd](f, request.PDHandle), C.uintptr_t(request.Start),
 		C.size_t(request.Length), C.uint64_t(request.HCAVA), C.unsigned(request.AccessFlags))
 	if mr == nil {
-		return abi.RegMRResp{}, refusal(errno)
+		return abi.RegMRResp{}, pinningRefusal(errno)
 	}
 	handle := f.add(&region{mr, request.Start, request.Length, request.HCAVA})
 	return abi.RegMRResp{MRHandle: handle, LKey: uint32(mr.lkey), RKey: uint32(mr.rkey)}, nil

@@ -30,7 +30,9 @@ func (l scatterLists) put(request uint32, sges []provider.SGE) (first *C.struct_
 	list := l.sges[request*l.each:][:l.each]
 	list[0] = C.struct_ibv_sge{}
 	for i, sge := range sges {
-		list[i] = C.struct_ibv_sge{addr: C.uint64_t(sge.Addr), length: C.uint32_t(sge.Length), lkey: C.uint32_t(sge.Key)}
+		list[i] = C.struct_ibv_sge{
+			addr: C.uint64_t(sge.Addr), length: C.uint32_t(sge.Length), lkey: C.uint32_t(sge.Key),
+		}
 	}
 	return &list[0], C.int(len(sges))
 }

@@ -74,7 +74,7 @@ func (f *file) openQP(request abi.OpenQP) (abi.CreateQPResp, error) {
 
 func (f *file) addQP(q *qp, made *C.struct_ibv_qp, errno error) (abi.CreateQPResp, error) {
 	if made == nil {
-		return abi.CreateQPResp{}, refusal(errno)
+		return abi.CreateQPResp{}, pinningRefusal(errno)
 	}
 	q.qp = made
 	return abi.CreateQPResp{QPHandle: f.add(q), QPN: uint32(made.qp_num)}, nil

@@ -91,6 +91,14 @@ func refusal(err error) error {
 	return &channel.Refusal{Errno: errno}
 }
 
+// pinningRefusal is refusal for a call that locks memory, where the usual cause is worth naming.
+func pinningRefusal(err error) error {
+	if errors.Is(err, syscall.ENOMEM) {
+		return refuse(syscall.ENOMEM, `out of memory, or beyond the limit on locked memory ("ulimit -l")`)
+	}
+	return refusal(err)
+}
+
 // status returns the error of a call whose result is 0, an errno of either sign, or -1 with errno set.
 func status(result C.int, errno error) error {
 	switch result {

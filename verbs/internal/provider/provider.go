@@ -215,6 +215,7 @@ type Completion struct {
 	QPN, SrcQP  roce.QPN
 	SLID        uint16
 	SL          uint8
+	VLAN        roce.VLAN
 	// Timestamp is the device's clock, and Realtime nanoseconds since 1970, or 0 if the device does not tell.
 	Timestamp time.Duration
 	Realtime  int64

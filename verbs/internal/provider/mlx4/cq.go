@@ -103,7 +103,7 @@ func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
 	if cqe.Status != ib.Success {
 		return
 	}
-	c.SL, c.SLID = cqe.SL, cqe.SLID
+	c.SL, c.SLID, c.VLAN = cqe.SL, cqe.SLID, cqe.VLAN
 	if cqe.QPN&mlx4ring.XRCTargetBit == 0 {
 		c.SrcQP = roce.QPN(cqe.Source)
 	}
