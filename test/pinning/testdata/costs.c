@@ -1,0 +1,193 @@
+/* Probes of what is particular to --pin: its costs, limits and races. */
+#include "probe.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+enum { MIB = 1 << 20 };
+
+static int pin_file(void)
+{
+	DIR *fds = opendir("/proc/self/fd");
+	for (struct dirent *entry; fds && (entry = readdir(fds));) {
+		char target[64] = "";
+		if (readlinkat(dirfd(fds), entry->d_name, target, sizeof(target) - 1) > 0 && strstr(target, "rxed-pinned"))
+			return atoi(entry->d_name);
+	}
+	give_up("the process has a pin file", __FILE__, __LINE__);
+}
+
+static long mib_in_file(void)
+{
+	struct stat st;
+	MUST(fstat(pin_file(), &st) == 0);
+	return st.st_blocks * 512 / MIB;
+}
+
+static long anonymous_mib(void)
+{
+	char line[128];
+	long kib = -1;
+	FILE *status = fopen("/proc/self/status", "r");
+	while (status && fgets(line, sizeof(line), status) && sscanf(line, "RssAnon: %ld", &kib) != 1)
+		continue;
+	MUST(kib >= 0);
+	return kib >> 10;
+}
+
+static int count_mappings(const char *with)
+{
+	char line[512];
+	int count = 0;
+	FILE *maps = fopen("/proc/self/maps", "r");
+	while (maps && fgets(line, sizeof(line), maps))
+		count += strstr(line, with) != NULL;
+	return count;
+}
+
+PROBE(held_once)
+{
+	const size_t size = 512 * MIB, touched = 24 * MIB;
+	char *p = map_pages(NULL, size / PAGE, 0);
+	madvise(p, size, MADV_NOHUGEPAGE);
+	long others = anonymous_mib() + 2;
+	struct ibv_mr *mr = must_register(memset(p, 'a', touched), size);
+	MUST(mib_in_file() == 24 && anonymous_mib() < others);
+	MUST(ibv_dereg_mr(mr) == 0 && mib_in_file() == 0 && anonymous_mib() < others + 24 && holds(p, touched, 'a'));
+	mr = must_register(p, size);
+	MUST(munmap(p, size) == 0 && mib_in_file() == 24 && ibv_dereg_mr(mr) == 0 && mib_in_file() == 0);
+}
+
+/* For a process with one thread. */
+PROBE(no_trace_left)
+{
+	char *p = map_pages(NULL, 64, 'a');
+	int before = count_mappings("");
+	for (size_t i = 1; i < 60; i += 2)
+		MUST(ibv_dereg_mr(must_register(p + i * PAGE, PAGE)) == 0);
+	/* The shim may have mapped a table. */
+	MUST(count_mappings("") <= before + 2);
+}
+
+/* More regions than one list of moves holds. */
+PROBE(context_closed)
+{
+	enum { COUNT = 300 };
+	char *p = map_pages(NULL, COUNT, 'a');
+	for (size_t i = 0; i < COUNT; i++)
+		must_register(p + i * PAGE, PAGE);
+	MUST(mib_in_file() > 0);
+	close_device();
+	MUST(mib_in_file() == 0 && count_mappings(" rw-s ") <= 1 && holds(p, COUNT * PAGE, 'a'));
+}
+
+/* Needs a PCI model. */
+PROBE(rings_shared)
+{
+	/* The scratch buffer, the CQ, the QP and their records. Neighbours do not merge, since their offsets are apart. */
+	MUST(count_mappings("rxed-pinned") >= 4);
+}
+
+enum { COUNTERS = 64, STRIDE = 4096 / sizeof(uint64_t) };
+static atomic_bool stop;
+static atomic_ulong laps;
+
+static void *count_on_every_page(void *counters)
+{
+	for (; !stop; laps++) {
+		for (size_t i = 0; i < COUNTERS; i++)
+			atomic_fetch_add((_Atomic uint64_t *)counters + i * STRIDE, 1);
+	}
+	return NULL;
+}
+
+static pthread_t start_counting(uint64_t *counters)
+{
+	pthread_t thread;
+	MUST(pthread_create(&thread, NULL, count_on_every_page, counters) == 0);
+	while (!laps)
+		sched_yield();
+	return thread;
+}
+
+static void check_counts(pthread_t thread, const uint64_t *counters, uint64_t more_in_first)
+{
+	stop = true;
+	MUST(pthread_join(thread, NULL) == 0 && counters[0] == laps + more_in_first);
+	for (size_t i = 1; i < COUNTERS; i++)
+		MUST(counters[i * STRIDE] == laps);
+}
+
+/* Needs userfaultfd. */
+PROBE(written_while_registering)
+{
+	uint64_t *counters = (uint64_t *)map_pages(NULL, COUNTERS, 0);
+	pthread_t thread = start_counting(counters);
+	for (int i = 0; i < 30; i++)
+		MUST(ibv_dereg_mr(must_register(counters, COUNTERS * PAGE)) == 0);
+	check_counts(thread, counters, 0);
+}
+
+PROBE(written_while_deregistering)
+{
+	uint64_t *counters = (uint64_t *)map_pages(NULL, COUNTERS, 0);
+	struct ibv_mr *regions[COUNTERS / 4];
+	for (size_t i = 0; i < COUNTERS / 4; i++)
+		regions[i] = must_register((char *)counters + 4 * i * PAGE, 4 * PAGE);
+	pthread_t thread = start_counting(counters);
+	for (size_t i = 0; i < COUNTERS / 4; i++)
+		MUST(ibv_dereg_mr(regions[i]) == 0);
+	check_counts(thread, counters, 0);
+}
+
+PROBE(atomic_with_the_processor)
+{
+	enum { INCREMENTS = 300 };
+	uint64_t *counters = (uint64_t *)map_pages(NULL, COUNTERS, 0);
+	struct ibv_mr *mr = must_register(counters, COUNTERS * PAGE);
+	pthread_t thread = start_counting(counters);
+	for (int i = 0; i < INCREMENTS; i++)
+		device_increment(mr, 0);
+	check_counts(thread, counters, INCREMENTS);
+}
+
+PROBE(past_the_limit)
+{
+	enum { COUNT = 8192 + 8 };
+	char *p = map_pages(NULL, COUNT, 0);
+	struct ibv_mr *last = NULL;
+	for (size_t i = 0; i < COUNT; i++)
+		last = must_register(p + i * PAGE, PAGE);
+	device_fill(last, 0, PAGE, 'a');
+	MUST(holds(last->addr, PAGE, 'a') && count_mappings("rxed-pinned") == 8192);
+}
+
+/* The daemon has the file mapped, and must not fault on it. */
+PROBE(file_abused)
+{
+	struct ibv_mr *mr = must_register(map_pages(NULL, 2, 'a'), 2 * PAGE);
+	int file = pin_file();
+	MUST(ftruncate(file, 0) != 0 && fcntl(file, F_ADD_SEALS, F_SEAL_FUTURE_WRITE) != 0);
+	MUST(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, INT64_MAX / 2) == 0);
+	MUST(device_finds(mr, 0, 2 * PAGE, 0));
+}
+
+/* The test replaces the daemon, and then makes the file "replaced". */
+PROBE(daemon_dies)
+{
+	char *p = map_pages(NULL, 3, 'a');
+	struct ibv_mr *mr = must_register(p, 3 * PAGE);
+	puts("registered");
+	while (access("replaced", F_OK) != 0)
+		usleep(1000);
+	MUST(ibv_dereg_mr(mr) != 0 && holds(p, 3 * PAGE, 'a'));
+	IN_CHILD(memset(p, 'b', 3 * PAGE));
+	MUST(madvise(p, PAGE, MADV_DONTNEED) == 0 && holds(p, PAGE, 0) && holds(p + PAGE, 2 * PAGE, 'a'));
+	open_device();
+	mr = must_register(p + PAGE, 2 * PAGE);
+	MUST(munmap(p, 3 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'a'));
+}
