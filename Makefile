@@ -30,7 +30,7 @@ SUMMARY   := $(GO) run -trimpath ./test/internal/summary
 GO_TEST    = $(WITH_RXED) $(SUMMARY) $(GO) test $(TEST_ARGS)
 
 .PHONY: all bin/rxed install uninstall dist demo test race conformance test-apps test-strict test-unlucky compat interop platforms
-.PHONY: test-libibverbs fuzz soak bench vet lint cross packages clean help
+.PHONY: test-libibverbs test-pin fuzz soak bench vet lint cross packages clean help
 
 all: bin/rxed ## Build bin/rxed
 
@@ -73,6 +73,11 @@ test-apps: bin/rxed ## libfabric, UCX, Open MPI and fio
 test-libibverbs: bin/rxed ## The Go library through libibverbs and the stock providers
 	@scripts/packages test
 	$(GO_TEST) -tags libibverbs -run Libibverbs ./test/library
+
+test-pin: bin/rxed ## The verifier, stock programs, conformance and middleware with --pin
+	@scripts/packages test conformance apps
+	RXED_TEST_MODE=pin $(GO_TEST) -tags apps,conformance ./test/stock ./test/conformance ./test/apps -run \
+		'Verifier|Pingpong|Perftest$$|Pyverbs|Libfabric|UCX|Fio|MPI'
 
 # Of these packages' tests, those that run correct programs to their end.
 HARSHER = $(GO_TEST) -tags apps ./test/stock ./test/connections ./test/apps -run \

@@ -8,6 +8,7 @@
 
 #include <linux/sched.h>
 
+/* Set by the first call that arrives. None does under valgrind, which goes on running the code as it was. */
 static atomic_bool hooked;
 /* glibc's record of the end of the heap. */
 static void **current_break;
@@ -82,51 +83,50 @@ static long advise_mapping(const struct mapping *m, long advice)
 /* As the kernel does, it skips gaps, and reports them at the end. */
 static long advise_moved(struct range r, long advice)
 {
-	int saved = errno;
 	long result = 0;
 	size_t covered = 0;
-	lock_connection();
 	struct walk walk = {.rest = r};
 	for (struct mapping m; result == 0 && next_mapping(&walk, &m); covered += length_of(m.range))
 		result = advise_mapping(&m, advice);
-	unlock_connection();
-	errno = saved;
 	return result == 0 && covered < length_of(r) ? -ENOMEM : result;
 }
 
-static bool differs_for_files(long advice)
-{
-	return advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED || advice == MADV_FREE ||
-	       advice == MADV_REMOVE || advice == ADVICE_WIPEONFORK;
-}
-
-/* The lock keeps a move from coming between the advice and its mark. */
 static long advise_about_fork(struct range r, long advice, enum mark mark, bool set)
 {
-	int saved = errno;
-	long result = advice == ADVICE_WIPEONFORK && any_marked(MARK_MOVED, r) ? advise_moved(r, advice) : 0;
-	lock_connection();
-	if (advice != ADVICE_WIPEONFORK || !any_marked(MARK_MOVED, r))
-		result = kernel_call(SYS_madvise, r.start, length_of(r), advice, 0, 0, 0);
-	if (result == 0 && set)
+	long result = advice == ADVICE_WIPEONFORK && any_marked(MARK_MOVED, r) ?
+			      advise_moved(r, advice) :
+			      kernel_call(SYS_madvise, r.start, length_of(r), advice, 0, 0, 0);
+	if (set && result == 0)
 		set_mark(mark, r);
-	else if (result == 0)
+	if (!set && (result == 0 || result == -ENOMEM))
 		clear_mark(mark, r);
-	unlock_connection();
-	errno = saved;
 	return result;
+}
+
+static long advise_locked(struct range r, int advice)
+{
+	if (advice == MADV_DONTFORK || advice == MADV_DOFORK)
+		return advise_about_fork(r, advice, MARK_DONTFORK, advice == MADV_DONTFORK);
+	if (advice == ADVICE_WIPEONFORK || advice == ADVICE_KEEPONFORK)
+		return advise_about_fork(r, advice, MARK_WIPEONFORK, advice == ADVICE_WIPEONFORK);
+	return advise_moved(r, advice);
 }
 
 static long advise(uintptr_t start, size_t length, int advice)
 {
 	struct range r = pages_at(start, length);
-	if (length_of(r) && (advice == MADV_DONTFORK || advice == MADV_DOFORK))
-		return advise_about_fork(r, advice, MARK_DONTFORK, advice == MADV_DONTFORK);
-	if (length_of(r) && (advice == ADVICE_WIPEONFORK || advice == ADVICE_KEEPONFORK))
-		return advise_about_fork(r, advice, MARK_WIPEONFORK, advice == ADVICE_WIPEONFORK);
-	if (differs_for_files(advice) && any_marked(MARK_MOVED, r))
-		return advise_moved(r, advice);
-	return kernel_call(SYS_madvise, start, length, advice, 0, 0, 0);
+	bool about_fork = advice == MADV_DONTFORK || advice == MADV_DOFORK || advice == ADVICE_WIPEONFORK ||
+			  advice == ADVICE_KEEPONFORK;
+	bool discards = advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED || advice == MADV_FREE ||
+			advice == MADV_REMOVE;
+	if (!length_of(r) || !(about_fork || (discards && any_marked(MARK_MOVED, r))))
+		return kernel_call(SYS_madvise, start, length, advice, 0, 0, 0);
+	int saved = errno;
+	lock_connection();
+	long result = advise_locked(r, advice);
+	unlock_connection();
+	errno = saved;
+	return result;
 }
 
 static long remap(const long a[6])
@@ -187,34 +187,39 @@ static long dispatch(long number, const long a[6])
 	return kernel_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
+static long intercept(long number, long a, long b, long c, long d, long e, long f)
+{
+	return with_errno(dispatch(number, (long[6]){a, b, c, d, e, f}));
+}
+
 /* On both architectures, a variadic argument comes where a named one would. */
 static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
 	if (!hooked)
 		hooked = true;
-	return with_errno(dispatch(number, (long[6]){a, b, c, d, e, f}));
+	return intercept(number, a, b, c, d, e, f);
 }
 
-static int hooked_munmap(long start, long length) { return hooked_syscall(SYS_munmap, start, length, 0, 0, 0, 0); }
+static int hooked_munmap(long start, long length) { return intercept(SYS_munmap, start, length, 0, 0, 0, 0); }
 
 static long hooked_mmap(long start, long length, int protection, int flags, int fd, long offset)
 {
-	return hooked_syscall(SYS_mmap, start, length, protection, flags, fd, offset);
+	return intercept(SYS_mmap, start, length, protection, flags, fd, offset);
 }
 
 static long hooked_mremap(long old, long old_length, long length, int flags, long place)
 {
-	return hooked_syscall(SYS_mremap, old, old_length, length, flags, flags & ~MREMAP_MAYMOVE ? place : 0, 0);
+	return intercept(SYS_mremap, old, old_length, length, flags, flags & ~MREMAP_MAYMOVE ? place : 0, 0);
 }
 
 static int hooked_madvise(long start, long length, int advice)
 {
-	return hooked_syscall(SYS_madvise, start, length, advice, 0, 0, 0);
+	return intercept(SYS_madvise, start, length, advice, 0, 0, 0);
 }
 
 static int hooked_brk(void *end)
 {
-	*current_break = (void *)hooked_syscall(SYS_brk, (long)end, 0, 0, 0, 0, 0);
+	*current_break = (void *)intercept(SYS_brk, (long)end, 0, 0, 0, 0, 0);
 	return *current_break < end ? fail(ENOMEM) : 0;
 }
 

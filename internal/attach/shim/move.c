@@ -140,7 +140,7 @@ size_t move_in(const struct mapping *m, uint64_t offset, bool only_thread)
 	return rest.start - m->range.start;
 }
 
-/* Finds the first part of *rest, which lies in m, that has pages in the file. It takes all up to its end out of *rest. */
+/* Finds the first part of *rest, which lies in m, that has pages in the file. *rest then starts after it. */
 static bool next_data(const struct mapping *m, struct range *rest, struct range *data)
 {
 	int file = own_fd(OWN_PIN_FILE);
@@ -153,6 +153,8 @@ static bool next_data(const struct mapping *m, struct range *rest, struct range 
 	rest->start = data->end;
 	return true;
 }
+
+static bool populate(struct range r) { return syscall(SYS_madvise, r.start, length_of(r), ADVICE_POPULATE_WRITE) == 0; }
 
 /*
  * Goes by way of a writable mapping that is anonymous, and then read into, or else private, and then made to copy.
@@ -169,8 +171,7 @@ static bool move_back(const struct mapping *m, bool anonymous, bool last)
 		for (; whole && data.start < data.end; data.start += CHUNK) {
 			struct range chunk = {data.start, lesser(data.end, data.start + CHUNK)};
 			uint64_t offset = m->offset + (chunk.start - m->range.start);
-			whole = anonymous ? copy(SYS_pread64, chunk, offset) :
-					    syscall(SYS_madvise, chunk.start, length_of(chunk), ADVICE_POPULATE_WRITE) == 0;
+			whole = anonymous ? copy(SYS_pread64, chunk, offset) : populate(chunk);
 			if (whole && last && chunk.end < m->range.end)
 				free_file_pages(offset, length_of(chunk));
 		}

@@ -67,7 +67,8 @@ static enum obstacle obstacle_to_moving(void)
 {
 	if (own_fd(OWN_PAGEMAP) < 0)
 		adopt_fd(OWN_PAGEMAP, raw_open("/proc/thread-self/pagemap", O_RDONLY));
-	if (!memory_calls_hooked() || own_fd(OWN_PAGEMAP) < 0 || syscall(SYS_madvise, 0L, 0L, ADVICE_POPULATE_WRITE) != 0)
+	bool can_populate = syscall(SYS_madvise, 0L, 0L, ADVICE_POPULATE_WRITE) == 0;
+	if (!memory_calls_hooked() || own_fd(OWN_PAGEMAP) < 0 || !can_populate)
 		return OBSTACLE_UNSUPPORTED;
 	/* A write far into the file would raise SIGXFSZ. */
 	if (soft_limit(RLIMIT_FSIZE) != RLIM_INFINITY)
@@ -94,8 +95,8 @@ static bool holds_thread_state(const struct mapping *m)
 
 static bool movable(const struct mapping *m)
 {
-	return !m->shared && (!m->inode || of_pin_file(m)) && m->protection & PROT_READ && !(m->protection & PROT_EXEC) &&
-	       !holds_thread_state(m);
+	bool data = (m->protection & (PROT_READ | PROT_EXEC)) == PROT_READ;
+	return data && !m->shared && (!m->inode || of_pin_file(m)) && !holds_thread_state(m);
 }
 
 static void carry_in(struct move *move)

@@ -53,36 +53,44 @@ static bool grow_in_place(const struct mapping *last, size_t more)
 	return result >= 0;
 }
 
-static long move_mapping(const struct mapping *m, uintptr_t to, size_t more, long flags)
+/* Follows the move of a mapping, which may have grown by more bytes. */
+static void note_move(const struct mapping *m, uintptr_t to, size_t more, long flags)
 {
 	struct range target = {to, to + length_of(m->range)};
-	bool ours = of_pin_file(m), keep_old = flags & REMAP_DONTUNMAP;
-	for (enum mark mark = 0; mark < MARKS; mark++)
+	uintptr_t distance = to - m->range.start;
+	for (enum mark mark = 0; mark < MARKS; mark++) {
 		for (struct range rest = m->range, run; next_marked(mark, &rest, &run);)
-			set_mark(mark, (struct range){to + (run.start - m->range.start), to + (run.end - m->range.start)});
-	long result = kernel_remap(m->range, length_of(target) + (ours ? 0 : more), flags | MREMAP_MAYMOVE | MREMAP_FIXED, to);
-	if (result < 0)
-		return result;
-	if (ours && m->shared)
+			set_mark(mark, (struct range){run.start + distance, run.end + distance});
+		if (!(flags & REMAP_DONTUNMAP))
+			clear_mark(mark, m->range);
+	}
+	if (of_pin_file(m) && m->shared)
 		set_mark(MARK_DISPLACED, target);
-	if (ours && keep_old)
+	if (of_pin_file(m) && flags & REMAP_DONTUNMAP)
 		replace_with_anonymous(m);
-	for (enum mark mark = 0; mark < MARKS && !keep_old; mark++)
-		clear_mark(mark, m->range);
 	if (more)
 		extend_marks(m, (struct range){target.end, target.end + more});
-	return 0;
+}
+
+static long move_mapping(const struct mapping *m, size_t more, long flags, uintptr_t place)
+{
+	long to = kernel_remap(m->range, length_of(m->range) + (of_pin_file(m) ? 0 : more), flags, place);
+	if (to >= 0)
+		note_move(m, to, more, flags);
+	return to;
 }
 
 static long move_all(struct range old, size_t length, const struct mapping *last, long flags, uintptr_t place)
 {
 	if (flags & MREMAP_FIXED)
 		forget_range((struct range){place, place + length});
+	size_t more = length - length_of(old);
+	if (last->range.start == old.start && !of_pin_file(last))
+		return move_mapping(last, more, flags, place);
 	long start = map_zeros(place, length, PROT_NONE, flags & MREMAP_FIXED ? MAP_FIXED : 0);
 	if (start < 0)
 		return start;
 	/* All that the kernel may refuse for its size comes first, while nothing has moved. */
-	size_t more = length - length_of(old);
 	long error = more ? map_zeros(start + length_of(old), more, last->protection, MAP_FIXED) : 0;
 	if (error < 0) {
 		unmap((struct range){start, start + length});
@@ -90,9 +98,10 @@ static long move_all(struct range old, size_t length, const struct mapping *last
 	}
 	struct walk walk = {.rest = old};
 	for (struct mapping m; next_mapping(&walk, &m);) {
-		error = move_mapping(&m, start + (m.range.start - old.start), m.range.end == old.end ? more : 0, flags);
-		if (error)
-			return error;
+		long to = move_mapping(&m, m.range.end == old.end ? more : 0, flags | MREMAP_FIXED,
+				       start + (m.range.start - old.start));
+		if (to < 0)
+			return to;
 	}
 	return start;
 }

@@ -15,7 +15,8 @@ static int pin_file(void)
 	DIR *fds = opendir("/proc/self/fd");
 	for (struct dirent *entry; fds && (entry = readdir(fds));) {
 		char target[64] = "";
-		if (readlinkat(dirfd(fds), entry->d_name, target, sizeof(target) - 1) > 0 && strstr(target, "rxed-pinned"))
+		ssize_t length = readlinkat(dirfd(fds), entry->d_name, target, sizeof(target) - 1);
+		if (length > 0 && strstr(target, "rxed-pinned"))
 			return atoi(entry->d_name);
 	}
 	give_up("the process has a pin file", __FILE__, __LINE__);
@@ -88,7 +89,7 @@ PROBE(context_closed)
 /* Needs a PCI model. */
 PROBE(rings_shared)
 {
-	/* The scratch buffer, the CQ, the QP and their records. Neighbours do not merge, since their offsets are apart. */
+	/* The scratch buffer, the CQ, the QP and their records. */
 	MUST(count_mappings("rxed-pinned") >= 4);
 }
 

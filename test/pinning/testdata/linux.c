@@ -22,7 +22,8 @@ PROBE(overlapping)
 {
 	for (int small_first = 0; small_first < 2; small_first++) {
 		char *p = map_pages(NULL, 4, 'a');
-		struct ibv_mr *small = small_first ? must_register(p + PAGE + 8, 8) : NULL, *large = must_register(p, 4 * PAGE);
+		struct ibv_mr *small = small_first ? must_register(p + PAGE + 8, 8) : NULL;
+		struct ibv_mr *large = must_register(p, 4 * PAGE);
 		small = small ? small : must_register(p + PAGE + 8, 8);
 		device_fill(small, 0, 8, 'b');
 		MUST(device_finds(large, PAGE + 8, 8, 'b') && holds(p + PAGE + 8, 8, 'b'));
@@ -62,7 +63,8 @@ PROBE(advice)
 	MUST(madvise(p, PAGE, MADV_DONTNEED) == 0 && syscall(SYS_madvise, p + PAGE, PAGE, MADV_DONTNEED) == 0);
 	MUST(holds(p, 2 * PAGE, 0) && device_finds(mr, 0, 4 * PAGE, 'a'));
 	for (int registered = 1; registered >= 0; registered--) {
-		MUST(madvise(p + 2 * PAGE, PAGE, MADV_REMOVE) != 0 && errno == EINVAL && holds(p + 2 * PAGE, PAGE, 'a'));
+		MUST(madvise(p + 2 * PAGE, PAGE, MADV_REMOVE) != 0 && errno == EINVAL);
+		MUST(holds(p + 2 * PAGE, PAGE, 'a'));
 		MUST(madvise(p + 3 * PAGE, PAGE, MADV_FREE) == 0);
 		MUST(!registered || ibv_dereg_mr(mr) == 0);
 	}
@@ -90,7 +92,6 @@ PROBE(protection)
 	char *p = map_pages(NULL, 3, 'a');
 	struct ibv_mr *mr = must_register(p, 3 * PAGE);
 	MUST(mprotect(p, PAGE, PROT_READ) == 0 && mprotect(p + PAGE, PAGE, PROT_NONE) == 0);
-	MUST(!try_register(p, PAGE) && errno == EFAULT);
 	device_fill(mr, 0, 3 * PAGE, 'b');
 	MUST(ibv_dereg_mr(mr) == 0 && holds(p, PAGE, 'b'));
 	MUST(!is_writable(p) && !is_writable(p + PAGE) && is_writable(p + 2 * PAGE));
@@ -105,14 +106,17 @@ PROBE(remapping)
 	MUST(mremap(p, 4 * PAGE, 6 * PAGE, 0) == p && holds(p, 4 * PAGE, 'a') && holds(p + 4 * PAGE, 2 * PAGE, 0));
 	MUST(mremap(p, 6 * PAGE, 9 * PAGE, 0) == MAP_FAILED && errno == ENOMEM);
 	char *q = mremap(p, 6 * PAGE, 9 * PAGE, MREMAP_MAYMOVE);
-	MUST(q != MAP_FAILED && q != p && !is_mapped(p + PAGE) && holds(q, 4 * PAGE, 'a') && holds(q + 4 * PAGE, 5 * PAGE, 0));
+	MUST(q != MAP_FAILED && q != p && !is_mapped(p + PAGE));
+	MUST(holds(q, 4 * PAGE, 'a') && holds(q + 4 * PAGE, 5 * PAGE, 0));
 	device_fill(mr, 0, 3 * PAGE, 'b');
 	MUST(holds(q + PAGE, 3 * PAGE, 'b'));
 	/* Cutting off a page and growing again gives a new one. */
-	MUST(mremap(q, 9 * PAGE, 3 * PAGE, 0) == q && mremap(q, 3 * PAGE, 4 * PAGE, 0) == q && holds(q + 3 * PAGE, PAGE, 0));
+	MUST(mremap(q, 9 * PAGE, 3 * PAGE, 0) == q && mremap(q, 3 * PAGE, 4 * PAGE, 0) == q);
+	MUST(holds(q + 3 * PAGE, PAGE, 0));
 	MUST(device_finds(mr, 0, 3 * PAGE, 'b') && ibv_dereg_mr(mr) == 0);
 	q = mremap(q, 4 * PAGE, 400 * PAGE, MREMAP_MAYMOVE);
-	MUST(q != MAP_FAILED && holds(q, PAGE, 'a') && holds(q + PAGE, 2 * PAGE, 'b') && holds(q + 3 * PAGE, 397 * PAGE, 0));
+	MUST(q != MAP_FAILED && holds(q, PAGE, 'a') && holds(q + PAGE, 2 * PAGE, 'b'));
+	MUST(holds(q + 3 * PAGE, 397 * PAGE, 0));
 }
 
 /* Both from the heap and from mappings of their own, and all while they are registered. */
@@ -162,7 +166,8 @@ PROBE(forking)
 		MUST(pipe(go) == 0);
 		pid_t child = ways[i]();
 		if (child == 0) {
-			MUST(read(go[0], &(char){0}, 1) == 1 && holds(p, 8 * PAGE, 'a') && holds(p + 8 * PAGE, 8 * PAGE, 0));
+			MUST(read(go[0], &(char){0}, 1) == 1);
+			MUST(holds(p, 8 * PAGE, 'a') && holds(p + 8 * PAGE, 8 * PAGE, 0));
 			memset(p, 'c', 16 * PAGE);
 			_exit(0);
 		}

@@ -33,16 +33,15 @@ void await_success(pid_t child)
 
 char *map_pages(void *place, size_t count, char fill)
 {
-	char *pages = mmap(place, count * PAGE, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0), -1, 0);
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0);
+	char *pages = mmap(place, count * PAGE, READ_WRITE, flags, -1, 0);
 	MUST(pages != MAP_FAILED);
 	return fill ? memset(pages, fill, count * PAGE) : pages;
 }
 
-struct ibv_mr *try_register(void *start, size_t length) { return ibv_reg_mr(pd, start, length, ACCESS); }
-
 struct ibv_mr *must_register(void *start, size_t length)
 {
-	struct ibv_mr *mr = try_register(start, length);
+	struct ibv_mr *mr = ibv_reg_mr(pd, start, length, ACCESS);
 	MUST(mr);
 	return mr;
 }
@@ -177,7 +176,8 @@ int main(int argc, char **argv)
 		}
 		int status;
 		MUST(waitpid(child, &status, 0) == child);
-		printf("%s: %s\n", *name, status == 0 ? "ok" : WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "failed");
+		const char *failure = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "failed";
+		printf("%s: %s\n", *name, status == 0 ? "ok" : failure);
 	}
 	return 0;
 }

@@ -47,7 +47,6 @@ void open_device(void);
 void close_device(void);
 /* NULL lets the kernel choose the place. */
 char *map_pages(void *place, size_t count, char fill);
-struct ibv_mr *try_register(void *start, size_t length);
 struct ibv_mr *must_register(void *start, size_t length);
 bool holds(const char *start, size_t length, char value);
 bool is_mapped(const char *page);

@@ -65,6 +65,11 @@ func newPinFile() (*pinFile, error) {
 	}, nil
 }
 
+// mayBeKin reports whether a file may be a pin file: this one, a parent's, or an earlier daemon's.
+func (f *pinFile) mayBeKin(other memory.File) bool {
+	return other.Major == f.id.Major && other.Minor == f.id.Minor
+}
+
 var errTooManyMappings = fmt.Errorf("a process may have %d mappings of pinned memory", proto.MaxPinnedMappings)
 
 // newPiece maps the start of a new slot. Nothing holds its pages yet.

@@ -108,7 +108,7 @@ func (p *Process) Pin(r memory.Range, use memory.Use) *memory.Pages {
 	return &h.Pages
 }
 
-// survey takes the pinned pages in a hold's range, and returns the parts that are private and anonymous.
+// survey takes the pinned pages in a hold's range, and returns the parts that the process may be able to move.
 func (s *pins) survey(h *hold, finder mappingFinder) (private []interval) {
 	// A process may map its pin file many times over. No honest range has more of it than there is.
 	budget := s.file.bytes
@@ -134,7 +134,7 @@ func (s *pins) survey(h *hold, finder mappingFinder) (private []interval) {
 			for _, in := range held {
 				s.take(h, part{at + (piece.offset + in.start - offset), piece, in})
 			}
-		case !m.Shared && (m.File == memory.File{} || m.File == s.file.id):
+		case !m.Shared && (m.File == memory.File{} || s.file.mayBeKin(m.File)):
 			private = extend(private, here)
 		}
 		at = here.end
@@ -248,7 +248,7 @@ func (p *Process) ListMoves() {
 // TakeMoves takes note of what the process has moved. A lie harms only the liar: the daemon would use other pages.
 func (p *Process) TakeMoves() {
 	s := p.pins
-	if s == nil || len(s.fresh)+s.listed == 0 {
+	if s == nil {
 		return
 	}
 	done := s.list.Done.Swap(false)
@@ -305,7 +305,7 @@ func explainObstacle(obstacle proto.Obstacle) error {
 	case proto.ObstacleMappings:
 		return errTooManyMappings
 	case proto.ObstacleUnsupported:
-		return errors.New("pinning needs glibc, Linux 5.14, and the process's own maps and pagemap in /proc")
+		return errors.New("pinning needs glibc, Linux 5.14 and /proc/self/pagemap, and does not work under valgrind")
 	case proto.ObstacleFileLimit:
 		return errors.New("pinned memory is a file, and the process has a ulimit -f")
 	default:
