@@ -68,7 +68,7 @@ func TestWritersWaitForARegistration(t *testing.T) {
 		t.Skipf("userfaultfd is not allowed here: %v", errno)
 	}
 	unix.Close(int(fd))
-	mustPass(newHost(t), "rxe0", "", "written_while_registering")
+	mustPass(newHost(t), "rxe0", "", "written_while_registering", "threads_at_once")
 }
 
 func TestStrictStillReportsAStaleKey(t *testing.T) {

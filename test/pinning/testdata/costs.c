@@ -192,3 +192,30 @@ PROBE(daemon_dies)
 	mr = must_register(p + PAGE, 2 * PAGE);
 	MUST(munmap(p, 3 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'a'));
 }
+
+/* Every other region outlives its buffer, as in a registration cache. */
+static void *churn_heap(void *seed)
+{
+	for (int i = 0; i < 40; i++) {
+		size_t size = PAGE * (1 + rand_r(seed) % 48);
+		char value = rand_r(seed), *p = memset(aligned_alloc(PAGE, size), value, size);
+		struct ibv_mr *mr = must_register(p, size);
+		if (i % 8 == 0)
+			IN_CHILD(MUST(holds(p, size, value)); memset(p, 0, size));
+		MUST(i % 2 || ibv_dereg_mr(mr) == 0);
+		MUST((p = realloc(p, 2 * size)) && holds(p, size, value));
+		free(p);
+		MUST(i % 2 == 0 || ibv_dereg_mr(mr) == 0);
+	}
+	return NULL;
+}
+
+PROBE(threads_at_once)
+{
+	unsigned seeds[] = {1, 2, 3, 4};
+	pthread_t threads[4];
+	for (size_t i = 0; i < 4; i++)
+		MUST(pthread_create(&threads[i], NULL, churn_heap, &seeds[i]) == 0);
+	for (size_t i = 0; i < 4; i++)
+		MUST(pthread_join(threads[i], NULL) == 0);
+}
