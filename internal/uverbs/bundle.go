@@ -48,6 +48,12 @@ func (b *bundle) find(id abi.IoctlAttrID) *abi.IoctlAttr {
 	return nil
 }
 
+// reachable reports whether the memory that attributes point to can be used, as that of the header can.
+func (b *bundle) reachable() bool {
+	_, err := b.memory.Read([]memory.Span{{Addr: b.call.Ioctl, Data: make([]byte, 1)}})
+	return err == nil
+}
+
 // input returns the bytes of an attribute, or none if it is absent.
 func (b *bundle) input(id abi.IoctlAttrID) ([]byte, error) {
 	attr := b.find(id)

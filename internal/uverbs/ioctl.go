@@ -83,6 +83,10 @@ func (f *File) getContext(b *bundle) (err error) {
 			"and rxed takes most commands by write()").WithID(ib.IDIoctlOnly).
 			Hint("Use the distribution's libibverbs, or build rdma-core with -DIOCTL_MODE=both, its default.")
 	}
+	// A process that hides its memory can still open and query a device, by write().
+	if !b.reachable() {
+		return ib.Refuse(syscall.EPROTONOSUPPORT, "the process's memory is out of reach").Blamed(ib.Routine)
+	}
 	var driver device.DriverData
 	if driver.Request, err = b.input(abi.AttrDriverIn); err != nil {
 		return err

@@ -125,6 +125,6 @@ func TestSocketsThatDifferInTheirEndingsKeepTheirOwnDevices(t *testing.T) {
 		defer h.Rxed("stop", "--socket", h.Dir+"/s."+name).Result()
 	}
 	for _, name := range []string{"a", "b"} {
-		h.Run("ibv_devinfo").Env("RXED_SOCKET="+h.Dir+"/s."+name).Check().MustContain("rxe_" + name)
+		h.Run("ibv_devinfo").Env("RXED_SOCKET=" + h.Dir + "/s." + name).Check().MustContain("rxe_" + name)
 	}
 }
