@@ -75,16 +75,31 @@ type Env struct {
 type Context interface {
 	// Annotate adds the driver's response to a command that makes no ring: the
 	// extended device query, allocating a PD, creating an AH. number names the new object.
+	// The extended modification of a QP is annotated only when it gives a DC target its number.
 	Annotate(command abi.Command, number uint32, data *DriverData)
 	// FitQPN turns a free 20-bit number into a QPN that the provider can take,
 	// by setting higher bits only. If it returns false, another is offered.
 	FitQPN(t ib.QPType, candidate roce.QPN) (roce.QPN, bool)
 	CreateCQ(spec CQSpec, data *DriverData) (CQ, error)
-	// CreateQP is not called for XRC targets, which have no queues.
+	// CreateQP is not called for XRC targets, which have no queues. Nor has a DC target, whose
+	// capacities are all 0, and whose rings are never asked for a request.
 	CreateQP(spec QPSpec, data *DriverData) (QP, error)
 	CreateSRQ(spec SRQSpec, data *DriverData) (SRQ, error)
 	// Close comes after every queue's Close.
 	Close()
+}
+
+// QPTyper is a Context with QPs of the type [ib.DriverDefined].
+type QPTyper interface {
+	// DriverQP says what the driver's part of a creation asks for. It comes before all checks.
+	DriverQP(data *DriverData) (DriverQP, error)
+}
+
+// DriverQP is what a driver-defined QP turns out to be.
+type DriverQP struct {
+	Type ib.QPType
+	// DCKey is that of a DC target.
+	DCKey roce.DCKey
 }
 
 // ClockPage is a Context whose provider reads the device's clock from memory, which does not tick by itself.
@@ -138,7 +153,7 @@ type QPSpec struct {
 	QPN        roce.QPN
 	Type       ib.QPType
 	Capacities ib.Capacities
-	// NoReceiveQueue is set for XRC initiators and for QPs on an SRQ.
+	// NoReceiveQueue is set for XRC and DC initiators and for QPs on an SRQ.
 	NoReceiveQueue bool
 	// Schedule asks the transport to give the QP a turn soon.
 	Schedule func()

@@ -18,18 +18,36 @@ const (
 	RawPacket    QPType = 8
 	XRCInitiator QPType = 9
 	XRCTarget    QPType = 10
+
+	// The ends of the dynamically connected service have no numbers in the ABI.
+	// Programs ask for DriverDefined, and the driver's part of the command says which they mean.
+	DCInitiator   QPType = 0x40
+	DCTarget      QPType = 0x41
+	DriverDefined QPType = 0xff
 )
 
 func (t QPType) String() string {
 	return nameOf(t, "type", []string{
 		RC: "RC", UC: "UC", UD: "UD", RawPacket: "raw packet", XRCInitiator: "XRC_SEND", XRCTarget: "XRC_RECV",
+		DCInitiator: "DCI", DCTarget: "DCT",
 	})
+}
+
+// DC reports whether the type is an end of the dynamically connected service.
+func (t QPType) DC() bool { return t == DCInitiator || t == DCTarget }
+
+// InABI returns the type as the kernel's interfaces name it.
+func (t QPType) InABI() QPType {
+	if t.DC() {
+		return DriverDefined
+	}
+	return t
 }
 
 // Reliable reports whether the service acknowledges and retransmits.
 func (t QPType) Reliable() bool { return t != UC && t.Connected() }
 
-// Connected reports whether a QP of the type has one peer. The others send each message as one packet.
+// Connected reports whether a QP of the type has one peer at a time. The others send each message as one packet.
 func (t QPType) Connected() bool { return t != UD && t != RawPacket }
 
 // QPState is the state of a queue pair.
@@ -82,6 +100,8 @@ const (
 	SendInvalidate  Opcode = 9
 	Flush           Opcode = 14
 	AtomicWrite     Opcode = 15
+	// Nop does nothing but complete in its turn. It has no number in the ABI: only some rings can hold it.
+	Nop Opcode = 16
 )
 
 func (o Opcode) String() string {
@@ -89,7 +109,7 @@ func (o Opcode) String() string {
 		Write: "RDMA WRITE", WriteImmediate: "RDMA WRITE with immediate", Send: "SEND",
 		SendImmediate: "SEND with immediate", Read: "RDMA READ", CompareSwap: "compare-and-swap",
 		FetchAdd: "fetch-and-add", LocalInvalidate: "local invalidate", BindWindow: "window bind",
-		SendInvalidate: "SEND with invalidate", Flush: "FLUSH", AtomicWrite: "atomic write",
+		SendInvalidate: "SEND with invalidate", Flush: "FLUSH", AtomicWrite: "atomic write", Nop: "NOP",
 	})
 }
 

@@ -20,7 +20,7 @@ type SendRequest struct {
 	// Checksum asks for the IP, TCP and UDP checksums of a frame or a datagram to be filled in.
 	Checksum bool
 
-	// The payload is either SGEs or Inline. Both arrive empty, to be appended to.
+	// The payload is Inline and then SGEs. Both arrive empty, to be appended to.
 	SGEs   []SGE
 	Inline []byte
 
@@ -35,16 +35,18 @@ type SendRequest struct {
 	// SRQ is where an XRC request goes.
 	SRQ roce.SRQN
 
-	// Detail is set, by [SendRequest.More], for datagrams, binds, flushes and bad entries.
+	// Detail is set, by [SendRequest.More], for datagrams, DC requests, binds, flushes and bad entries.
 	detail    *SendDetail
 	hasDetail bool
 }
 
 // SendDetail holds the operands that few requests have.
 type SendDetail struct {
+	// Address and DestQP say where a datagram or a DC request goes, and QKey or DCKey admits it.
 	Address Address
 	DestQP  roce.QPN
 	QKey    roce.QKey
+	DCKey   roce.DCKey
 
 	Bind Bind
 

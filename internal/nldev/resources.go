@@ -83,7 +83,7 @@ func qp(qp *objects.QP) resource {
 			e.Uint8(abi.NldevAttrResPathMigState, uint8(a.Migration))
 		}
 		e.Uint32(abi.NldevAttrResSQPSN, uint32(a.SendPSN))
-		e.Uint8(abi.NldevAttrResType, uint8(t))
+		e.Uint8(abi.NldevAttrResType, uint8(t.InABI()))
 		e.Uint8(abi.NldevAttrResState, uint8(a.State))
 		if pd := qp.PD(); pd != nil {
 			e.Uint32(abi.NldevAttrResPDN, pd.Serial())

@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"syscall"
 
+	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
@@ -47,6 +49,13 @@ func (qp *QP) Modify(change QPChange) error {
 	return nil
 }
 
+// AnnotateChange adds the driver's response to a modification that has succeeded.
+func (qp *QP) AnnotateChange(driver *device.DriverData) {
+	if qp.Type() == ib.DCTarget && qp.transport.State() == ib.RTR {
+		qp.context.model.Annotate(abi.CmdExtended|abi.CmdModifyQP, uint32(qp.Number()), driver)
+	}
+}
+
 func (qp *QP) modify(change QPChange) error {
 	c, attr := qp.context, qp.transport.Attributes()
 	if c.Profile.RNIC && change.State == ib.SQD {
@@ -70,7 +79,8 @@ func (qp *QP) modify(change QPChange) error {
 	}
 	c.apply(&attr, &change)
 	var path *link.Path
-	if change.Mask&ib.AttrAddress != 0 {
+	// The address of a DC QP has no destination.
+	if change.Mask&ib.AttrAddress != 0 && !qp.Type().DC() {
 		resolved, refusal := port.Resolve(&attr.Address)
 		if refusal != nil {
 			return c.badAddress(refusal)

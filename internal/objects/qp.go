@@ -44,6 +44,14 @@ type sharedQP struct {
 // Number returns the QP's number.
 func (s *sharedQP) Number() roce.QPN { return s.transport.QPN }
 
+// KnownNumber returns the number as the program may know it. A DC target's comes with the move to RTR.
+func (s *sharedQP) KnownNumber() roce.QPN {
+	if s.transport.Type == ib.DCTarget && s.transport.State() < ib.RTR {
+		return 0
+	}
+	return s.Number()
+}
+
 // Capacities returns the sizes that the provider is told.
 func (s *sharedQP) Capacities() ib.Capacities { return s.transport.Capacities }
 
@@ -92,9 +100,11 @@ type QPRequest struct {
 
 // CreateQP makes a queue pair in the RESET state.
 func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) {
-	if !slices.Contains(c.Profile.QPTypes, r.Type) {
-		return nil, c.Unsupported(r.Type.String() + " QPs")
+	kind, err := c.resolveType(r.Type, driver)
+	if err != nil {
+		return nil, err
 	}
+	r.Type = kind.Type
 	if r.BlockOwnMulticast && !c.Profile.BlocksOwnMulticast {
 		return nil, c.Unsupported("QPs with these creation flags")
 	}
@@ -106,7 +116,7 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	config := transport.QPConfig{
 		Type: r.Type, Owner: c.Owner, Port: c.Device.Ports[0], SignalAll: r.SignalAll,
 		BlockOwnMulticast: r.BlockOwnMulticast, Quirks: c.Profile.Quirks, MaxMessage: c.Profile.MaxMessage,
-		Checksums: c.Profile.Checksums(r.Type), Raise: shared.raiseOnAll, Changed: shared.changed,
+		Checksums: c.Profile.Checksums(r.Type), Raise: shared.raiseOnAll, Changed: shared.changed, DCKey: kind.DCKey,
 	}
 	if config.QPN, err = c.freeNumber(r.Type); err != nil {
 		return nil, err
@@ -128,6 +138,18 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 	qp.join(&r)
 	qp.pinRanges(memory.Ring, driver.Rings...)
 	return qp, nil
+}
+
+// resolveType returns the type that a program asks for, if the device has it.
+func (c *Context) resolveType(t ib.QPType, driver *device.DriverData) (kind device.DriverQP, err error) {
+	kind.Type = t
+	if typer, ok := c.model.(device.QPTyper); ok && t == ib.DriverDefined {
+		kind, err = typer.DriverQP(driver)
+	}
+	if err == nil && (kind.Type.InABI() != t || !slices.Contains(c.Profile.QPTypes, kind.Type)) {
+		err = c.Unsupported(kind.Type.String() + " QPs")
+	}
+	return kind, err
 }
 
 func (c *Context) freeNumber(t ib.QPType) (roce.QPN, error) {
@@ -166,6 +188,9 @@ func (c *Context) findQueues(r *QPRequest, config *transport.QPConfig) (dependen
 	if receiveCQ != sendCQ {
 		uses = append(uses, &receiveCQ.users)
 	}
+	if r.SRQ == nil && r.Type == ib.DCTarget {
+		return nil, ib.Refuse(syscall.EINVAL, "a DC target needs an SRQ")
+	}
 	if r.SRQ == nil {
 		return uses, nil
 	}
@@ -176,7 +201,9 @@ func (c *Context) findQueues(r *QPRequest, config *transport.QPConfig) (dependen
 	if srq.transport.XRC != nil {
 		return nil, ib.Refuse(syscall.EINVAL, "an XRC SRQ serves XRC targets only")
 	}
-	config.SRQ = &srq.transport
+	if r.Type != ib.DCInitiator { // which may name one, and receives nothing
+		config.SRQ = &srq.transport
+	}
 	return append(uses, &srq.users), nil
 }
 
@@ -197,7 +224,10 @@ func (c *Context) makeRings(
 ) error {
 	spec := device.QPSpec{
 		QPN: config.QPN, Type: config.Type, Capacities: caps, Schedule: shared.schedule,
-		NoReceiveQueue: config.SRQ != nil || config.Type == ib.XRCInitiator,
+		NoReceiveQueue: config.SRQ != nil || config.Type == ib.XRCInitiator || config.Type == ib.DCInitiator,
+	}
+	if config.Type == ib.DCTarget {
+		spec.Capacities = ib.Capacities{}
 	}
 	if spec.NoReceiveQueue {
 		spec.Capacities.ReceiveDepth, spec.Capacities.ReceiveSGEs = 0, 0
@@ -210,7 +240,10 @@ func (c *Context) makeRings(
 		return err
 	}
 	rings = auditQP(rings, config)
-	shared.rings, config.Sends, config.Capacities = rings, rings, rings.Capacities()
+	shared.rings, config.Capacities = rings, rings.Capacities()
+	if config.Type != ib.DCTarget {
+		config.Sends = rings
+	}
 	if !spec.NoReceiveQueue {
 		config.Receives = rings
 	}

@@ -23,6 +23,8 @@ var attributesOf = map[ib.QPType]ib.AttrMask{
 	ib.RC:           connected | requester | responder,
 	ib.XRCInitiator: connected | requester,
 	ib.XRCTarget:    connected | responder | ib.AttrTimeout,
+	ib.DCInitiator:  connected | requester | responder,
+	ib.DCTarget:     connected | responder,
 }
 
 // ignoredBy holds what the kernel takes out of the mask, so that programs can treat both halves of XRC as RC.
@@ -56,9 +58,31 @@ var rules = map[transition]rule{
 	},
 }
 
+// dcRules takes the place of rules for the ends of DC, which the specification does not have. They are Linux's.
+var dcRules = map[ib.QPType]map[transition]rule{
+	ib.DCInitiator: {
+		{ib.Reset, ib.Init}: {required: ib.AttrPKeyIndex | ib.AttrPort},
+		{ib.Init, ib.Init}:  {optional: ib.AttrPKeyIndex | ib.AttrPort},
+		{ib.Init, ib.RTR}:   {required: ib.AttrPathMTU, optional: ib.AttrPKeyIndex | ib.AttrAddress},
+		{ib.RTR, ib.RTS}:    {required: ib.AttrSendPSN | requester, optional: ib.AttrMinRNRTimer},
+		{ib.RTS, ib.RTS}:    {optional: ib.AttrMinRNRTimer},
+	},
+	ib.DCTarget: {
+		{ib.Reset, ib.Init}: {required: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrAccess},
+		{ib.Init, ib.RTR}:   {required: ib.AttrPathMTU | ib.AttrAddress | ib.AttrMinRNRTimer},
+	},
+}
+
 // checkTransition holds a change of state and its attribute mask against the specification's table.
 func checkTransition(t ib.QPType, move transition, mask ib.AttrMask) error {
 	rule, legal := rules[move]
+	if t.DC() {
+		rule, legal = dcRules[t][move]
+	}
+	if !legal && t == ib.DCTarget {
+		return ib.Refuse(syscall.EINVAL, "a DC target cannot go from %v to %v", move.from, move.to).
+			Hint("It goes from RESET through INIT to RTR, and stays there.").WithID(ib.IDQPTransition)
+	}
 	if !legal && move.to != ib.Reset && (move.to != ib.Error || move.from == ib.Reset) {
 		return ib.Refuse(syscall.EINVAL, "a QP cannot go from %v to %v", move.from, move.to).
 			Hint("The way is RESET, INIT, RTR, RTS, and out of ERR only through RESET.").WithID(ib.IDQPTransition)

@@ -65,10 +65,10 @@ func (b *burst) reserve(n int) []byte {
 	return b.buffer[len(b.buffer)-n:]
 }
 
-// gather takes spans, which extend the burst's own and will fill data. It returns
+// gather takes spans, which extend the burst's own and will fill the end of data. It returns
 // the payload: data, or the client's own bytes if the daemon has them mapped.
 func (b *burst) gather(space memory.Space, spans []memory.Span, data []byte, from source) []byte {
-	if len(spans) == len(b.spans)+1 {
+	if len(spans) == len(b.spans)+1 && len(spans[len(b.spans)].Data) == len(data) {
 		span := &spans[len(b.spans)]
 		view := span.Pages.View(span.Addr, len(data))
 		if span.Pages == nil {

@@ -35,8 +35,10 @@ type QPConfig struct {
 	// Domain is nil, and XRC is set, for an XRC target.
 	Domain *Domain
 	XRC    *XRCDomain
+	// DCKey is what the initiators of a DC target must know.
+	DCKey roce.DCKey
 
-	// Sends is nil for an XRC target. Receives is nil with an SRQ, and for XRC.
+	// Sends is nil for an XRC or DC target. Receives is nil with an SRQ, and for XRC and DC.
 	Sends             SendQueue
 	Receives          ReceiveQueue
 	SRQ               *SRQ

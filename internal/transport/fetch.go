@@ -86,7 +86,7 @@ func (r *requester) validate(w *WQE) {
 	length := lengthOf(w.SGEs) + uint64(len(w.Inline))
 	w.length = uint32(length)
 	switch {
-	case len(w.Inline) > 0 && (len(w.SGEs) > 0 || w.fetchesData()):
+	case len(w.Inline) > 0 && w.fetchesData():
 		w.Fail(ib.LocalQPError, because(ib.IDBadRequest, "this %v cannot have inline data", w.Opcode))
 	case r.Type == ib.RawPacket && (length < ethernet.HeaderLen || length > ethernet.MaxFrame):
 		w.Fail(ib.LocalLengthError, badFrameLength(length))
@@ -95,7 +95,7 @@ func (r *requester) validate(w *WQE) {
 	case r.Type == ib.UD && length > uint64(r.payloadLimit()):
 		reason := because(ib.IDTooLong, "the datagram has %d bytes, and the port's MTU is %d", length, r.payloadLimit())
 		w.Fail(ib.LocalLengthError, reason.Hint("UD does not split messages; send smaller ones, or use RC."))
-	case w.atomic() && length < atomicSize || w.Opcode == ib.AtomicWrite && len(w.Inline) != atomicSize:
+	case w.atomic() && length < atomicSize || w.Opcode == ib.AtomicWrite && (length != atomicSize || len(w.SGEs) > 0):
 		w.Fail(ib.LocalLengthError,
 			because(ib.IDBadRequest, "an atomic needs a buffer of 8 bytes, and this one has %d", length))
 	case w.fetchesData() && r.attr.MaxReads == 0:
@@ -116,7 +116,7 @@ func (r *requester) validate(w *WQE) {
 
 func carries(t ib.QPType, opcode ib.Opcode) bool {
 	switch opcode {
-	case ib.Send:
+	case ib.Send, ib.Nop:
 		return true
 	case ib.SendImmediate:
 		return t != ib.RawPacket

@@ -122,7 +122,7 @@ func (r *requester) extend(b *burst, allowed int) progress {
 // runLocal carries out a request that sends nothing, once.
 func (r *requester) runLocal(b *burst, w *WQE) progress {
 	switch {
-	case w.started:
+	case w.started, w.Opcode == ib.Nop:
 	case len(b.packets) > 0:
 		return full // the requests before it may yet fail
 	case w.Opcode == ib.BindWindow:
@@ -144,11 +144,14 @@ func (r *requester) runLocal(b *burst, w *WQE) progress {
 
 // payload returns length bytes of a request from offset on, which loading the burst will fill.
 func (r *requester) payload(b *burst, w *WQE, offset, length int) []byte {
-	if len(w.SGEs) == 0 || length == 0 {
-		return w.Inline[offset : offset+length]
+	inline := w.Inline[min(offset, len(w.Inline)):]
+	if length <= len(inline) {
+		return inline[:length]
 	}
 	data := b.reserve(length)
-	spans, denied := r.protection.appendSpans(b.spans, sgList{r.Domain, w.SGEs, sendBuffer}, uint64(offset), data)
+	copied := copy(data, inline)
+	spans, denied := r.protection.appendSpans(b.spans, sgList{r.Domain, w.SGEs, sendBuffer},
+		uint64(offset+copied-len(w.Inline)), data[copied:])
 	if denied != nil {
 		w.deny(ib.LocalProtectionError, denied)
 		return nil

@@ -51,7 +51,9 @@ func (w *WQE) Blame(was, id ib.FindingID) {
 // Failed reports whether the request will complete, or has completed, with an error.
 func (w *WQE) Failed() bool { return w.status != ib.Success }
 
-func (w *WQE) local() bool { return w.Opcode == ib.BindWindow || w.Opcode == ib.LocalInvalidate }
+func (w *WQE) local() bool {
+	return w.Opcode == ib.BindWindow || w.Opcode == ib.LocalInvalidate || w.Opcode == ib.Nop
+}
 
 func (w *WQE) atomic() bool { return w.Opcode == ib.CompareSwap || w.Opcode == ib.FetchAdd }
 

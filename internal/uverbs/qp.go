@@ -43,7 +43,7 @@ func makeQP(x *exchange, request objects.QPRequest, out *abi.CreateQPResp) error
 func describeNewQP(qp *objects.QP) abi.CreateQPResp {
 	caps := qp.Capacities()
 	return abi.CreateQPResp{
-		QPHandle: qp.Handle(), QPN: uint32(qp.Number()), MaxInlineData: caps.Inline,
+		QPHandle: qp.Handle(), QPN: uint32(qp.KnownNumber()), MaxInlineData: caps.Inline,
 		MaxSendWR: caps.SendDepth, MaxRecvWR: caps.ReceiveDepth, MaxSendSGE: caps.SendSGEs,
 		MaxRecvSGE: caps.ReceiveSGEs,
 	}
@@ -59,7 +59,7 @@ func modifyQP(x *exchange, in *abi.ModifyQP, _ *none) error {
 	if err != nil {
 		return err
 	}
-	return qp.Modify(objects.QPChange{
+	err = qp.Modify(objects.QPChange{
 		Mask: ib.AttrMask(in.AttrMask), CurrentState: ib.QPState(in.CurQPState), Port: in.PortNum,
 		PKeyIndex: in.PKeyIndex, Migration: objects.MigrationState(in.PathMigState),
 		Attributes: ib.Attributes{
@@ -70,6 +70,10 @@ func modifyQP(x *exchange, in *abi.ModifyQP, _ *none) error {
 			MaxReads: in.MaxRdAtomic, MaxDestReads: in.MaxDestRdAtomic,
 		},
 	})
+	if err == nil {
+		qp.AnnotateChange(&x.driver)
+	}
+	return err
 }
 
 func queryQP(x *exchange, in *abi.QueryQP, out *abi.QueryQPResp) error {

@@ -21,6 +21,9 @@ type Key uint32
 // QKey admits a datagram to a UD queue pair.
 type QKey uint32
 
+// DCKey admits an initiator to a DC target.
+type DCKey uint64
+
 // PKey is a partition key.
 type PKey uint16
 

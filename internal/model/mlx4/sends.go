@@ -121,6 +121,9 @@ func (q *sendQueue) decode(r *ib.SendRequest, wqe []byte) error {
 		return err
 	}
 	r.SGEs, r.Inline, err = mlx4ring.AppendPayload(r.SGEs, r.Inline, payload)
+	if len(r.SGEs) > 0 && len(r.Inline) > 0 {
+		r.Reject(ib.LocalQPError, ib.Because("it has both inline data and SGEs"))
+	}
 	if err == nil && r.Opcode == ib.Read && len(r.Inline) == 0 && len(payload) > len(r.SGEs)*abi.Size[abi.Mlx4Data]() {
 		r.Reject(ib.LocalQPError, ib.Because("it has an SGE of length 0, which mlx4 takes for inline data").
 			Hint("Leave empty SGEs out of a read; for an empty read, set num_sge to 0."))

@@ -82,6 +82,8 @@ func (qp *queuePair) NextSend(r *ib.SendRequest) bool {
 
 	data, caps := slot[abi.Size[abi.RxeSendWQE]():], &qp.spec.Capacities
 	switch length, count := wqe.DMA.Length, wqe.DMA.NumSGE; {
+	case r.Opcode == ib.Nop:
+		r.Reject(ib.LocalQPError, ib.Because("its opcode, %d, is unknown", wqe.Opcode))
 	case r.Opcode == ib.AtomicWrite:
 		r.Inline = append(r.Inline, data[:atomicWriteSize]...)
 	case r.Opcode == ib.Flush || r.Opcode == ib.BindWindow || r.Opcode == ib.LocalInvalidate:
