@@ -131,5 +131,6 @@ func Exec(path string, argv []string) error {
 	if err != nil {
 		return err
 	}
-	return orAsScript(path, argv, func(path string, argv []string) error { return syscall.Exec(path, argv, os.Environ()) })
+	replace := func(path string, argv []string) error { return syscall.Exec(path, argv, os.Environ()) }
+	return orAsScript(path, argv, replace)
 }

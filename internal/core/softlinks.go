@@ -58,9 +58,15 @@ func (c *Core) linkSpec(asked device.SoftLink) (*spec, error) {
 
 // SetLinkAddresses gives a device from [Core.AddLink] the present addresses of its interface.
 func SetLinkAddresses(d *device.Device, addresses []netip.Addr) {
-	var table []link.GID
-	for _, addr := range link.ArrangeGIDs(addresses) {
-		table = append(table, link.GID{Addr: addr, Interface: d.Parent})
+	slots := link.ArrangeGIDs(addresses)
+	if before := d.Ports[0].Assigned(); len(before) > 0 {
+		slots = link.KeepSlots(before, addresses)
+	}
+	table := make([]link.GID, len(slots))
+	for i, addr := range slots {
+		if addr.IsValid() {
+			table[i] = link.GID{Addr: addr, Interface: d.Parent}
+		}
 	}
 	d.Ports[0].SetGIDs(table)
 }

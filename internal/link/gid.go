@@ -144,3 +144,27 @@ func (p *Port) find(addr netip.Addr, t GIDType) int {
 	}
 	return -1
 }
+
+// KeepSlots returns the address of each slot once a port's addresses have changed. An address keeps its slot
+// while it lasts, because programs hold on to indices. A new one takes slot 0 for IPv6 or 1 for IPv4, if that is free.
+func KeepSlots(before []GID, addresses []netip.Addr) []netip.Addr {
+	slots := make([]netip.Addr, GIDTableSize)
+	for i, gid := range before[:min(len(before), len(slots))] {
+		if slices.Contains(addresses, gid.Addr) {
+			slots[i] = gid.Addr
+		}
+	}
+	for _, addr := range addresses {
+		slot := 0
+		if addr.Is4() {
+			slot = 1
+		}
+		for slot < len(slots) && slots[slot].IsValid() {
+			slot = max(slot+1, 2)
+		}
+		if slot < len(slots) && !slices.Contains(slots, addr) {
+			slots[slot] = addr
+		}
+	}
+	return slots
+}

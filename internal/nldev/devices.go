@@ -142,7 +142,8 @@ func (q *request) setSettings() error {
 
 func (q *request) addLink() error {
 	asked := device.SoftLink{
-		Name: q.text(abi.NldevAttrDevName), Type: q.text(abi.NldevAttrLinkType), Interface: q.text(abi.NldevAttrNdevName),
+		Name: q.text(abi.NldevAttrDevName), Type: q.text(abi.NldevAttrLinkType),
+		Interface: q.text(abi.NldevAttrNdevName),
 	}
 	q.system.AddLink(asked, q.later())
 	return nil

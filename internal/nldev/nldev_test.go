@@ -68,7 +68,8 @@ func newRig(t testing.TB, pds int) *rig {
 	must(t, err)
 	file, err := r.process.Open("rxe0")
 	must(t, err)
-	for _, command := range append([]abi.Command{abi.CmdGetContext}, slices.Repeat([]abi.Command{abi.CmdAllocPD}, pds)...) {
+	commands := slices.Insert(slices.Repeat([]abi.Command{abi.CmdAllocPD}, pds), 0, abi.CmdGetContext)
+	for _, command := range commands {
 		header, request := abi.CommandHeader{Command: command, InWords: 4, OutWords: 128}, abi.ResponseOnly{Response: 1}
 		_, _, err := file.Write(append(abi.Bytes(&header), abi.Bytes(&request)...))
 		must(t, err)

@@ -28,11 +28,14 @@ func resourceKindOf(command abi.NldevCommand) (*resourceKind, bool) {
 		kind.hasPort = true
 		return kind, true
 	case abi.NldevResCQGet:
-		return verbsKind(abi.NldevAttrResCQ, abi.NldevAttrResCQEntry, abi.NldevAttrResCQN, (*objects.Client).CQs, cq), true
+		return verbsKind(abi.NldevAttrResCQ, abi.NldevAttrResCQEntry, abi.NldevAttrResCQN,
+			(*objects.Client).CQs, cq), true
 	case abi.NldevResMRGet:
-		return verbsKind(abi.NldevAttrResMR, abi.NldevAttrResMREntry, abi.NldevAttrResMRN, (*objects.Client).MRs, mr), true
+		return verbsKind(abi.NldevAttrResMR, abi.NldevAttrResMREntry, abi.NldevAttrResMRN,
+			(*objects.Client).MRs, mr), true
 	case abi.NldevResPDGet:
-		return verbsKind(abi.NldevAttrResPD, abi.NldevAttrResPDEntry, abi.NldevAttrResPDN, (*objects.Client).PDs, pd), true
+		return verbsKind(abi.NldevAttrResPD, abi.NldevAttrResPDEntry, abi.NldevAttrResPDN,
+			(*objects.Client).PDs, pd), true
 	case abi.NldevResSRQGet:
 		return verbsKind(abi.NldevAttrResSRQ, abi.NldevAttrResSRQEntry, abi.NldevAttrResSRQN,
 			(*objects.Client).SRQs, srq), true

@@ -82,7 +82,8 @@ func TestRdmaShowsObjects(t *testing.T) {
 	if got != want {
 		t.Errorf("the objects say %s, want %s", got, want)
 	}
-	if ids := rdmaRows(t, h, "resource show cm_id"); len(ids) != 1 || ids[0].State+ids[0].Source != "LISTEN127.0.0.1:7471" {
+	ids := rdmaRows(t, h, "resource show cm_id")
+	if len(ids) != 1 || ids[0].State+ids[0].Source != "LISTEN127.0.0.1:7471" {
 		t.Errorf("the ids are %+v", ids)
 	}
 	h.Run("rdma", "resource").Check().MustContain("mlx4_0: pd 1 cq 1 qp 2 cm_id 0 mr 1 ctx 1 srq 1", "erdma_0: pd 0")
@@ -123,20 +124,26 @@ func TestRdmaAddsAndDeletesLinks(t *testing.T) {
 	rdma("link add second type rxe netdev eth7").Result().MustFail().MustContain("has the device soft already")
 	rdma("link").Check().MustContain("link soft/1 state ACTIVE physical_state LINK_UP netdev eth7")
 
-	listener := h.Run("stdbuf", "-oL", "rping", "-s", "-P", "-a", "192.0.2.1", "-p", "7471").With("--only", "soft").Start()
+	listener := h.Run("rping", "-s", "-a", "192.0.2.1", "-p", "7471").With("--only", "soft").Start()
 	daemon.Listening(7471)(listener)
 	h.Run("rping", "-c", "-V", "-C", "3", "-a", "192.0.2.1", "-p", "7471").With("--only", "soft").Result().MustSucceed()
 	daemon.MustHaveCarried("soft", 10)
 
 	watcher := h.Run("stdbuf", "-oL", "ibv_asyncwatch", "-d", "soft").Start()
 	watcher.AwaitOutput("async event FD")
-	h.AddAddresses("eth7", "192.0.2.2/24")
+	gids := h.Run("ibv_devinfo", "-v", "-d", "soft")
+	h.AddAddresses("eth7", "198.51.100.1/24")
 	watcher.AwaitOutput("IBV_EVENT_GID_CHANGE")
-	h.Run("ibv_devinfo", "-v", "-d", "soft").Check().MustContain("::ffff:192.0.2.1", "::ffff:192.0.2.2")
+	gids.Check().MustMatch(`1\]:\s+::ffff:192.0.2.1`, `2\]:\s+::ffff:198.51.100.1`)
+	h.IP("addr del 192.0.2.1/24 dev eth7")
+	harness.Eventually(t, "the GID to go", func() bool { return !strings.Contains(gids.Check().Stdout, "192.0.2.1") })
+	gids.Check().MustMatch(`2\]:\s+::ffff:198.51.100.1`)
 
+	listener = h.Run("rping", "-s", "-a", "198.51.100.1", "-p", "7472").With("--only", "soft").Start()
+	daemon.Listening(7472)(listener)
 	rdma("link delete soft").Check()
-	watcher.AwaitOutput("IBV_EVENT_DEVICE_FATAL")
 	listener.AwaitOutput("device removal")
+	watcher.AwaitOutput("IBV_EVENT_DEVICE_FATAL")
 	mustPrint(t, h.Run("ls", "/sys/class/infiniband").Check(), "erdma_0\nmlx4_0\nrxe0\n")
 	rdma("link add soft type rxe netdev eth7").Check()
 	h.Run("ibv_devinfo", "-d", "soft").Check().MustContain("PORT_ACTIVE")
@@ -145,13 +152,15 @@ func TestRdmaAddsAndDeletesLinks(t *testing.T) {
 func TestTrafficOfADeletedLinkCounts(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
-	const script = `rdma link delete rxe0; rdma link add rxe0 type rxe netdev lo; "$0" forks rxe0; rdma link delete rxe0`
+	const script = `rdma link delete rxe0; rdma link add rxe0 type rxe netdev lo
+		"$0" forks rxe0; rdma link delete rxe0`
 	private(h, "sh", "-ec", script, habits(h)).With("--require-traffic").Result().MustSucceed()
 }
 
 func TestAutomaticDaemonKeepsItsDevices(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
-	h.Run("sh", "-c", "rdma link add soft type rxe netdev lo || rdma link delete rxe0 || ls /sys/class/infiniband; rxed stop").
-		Result().MustContain(`use "rxed run --private" or "rxed serve"`, "erdma_0\nmlx4_0\nrxe0\n")
+	const script = "rdma link add soft type rxe netdev lo || rdma link delete rxe0 || ls /sys/class/infiniband"
+	defer h.Rxed("stop").Result()
+	h.Run("sh", "-c", script).Result().MustContain(`use "rxed run --private" or "rxed serve"`, "erdma_0\nmlx4_0\nrxe0\n")
 }

@@ -38,7 +38,7 @@ func TestMountedSysfs(t *testing.T) {
 		}
 	}
 
-	const await = `until [ "$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts)" -gt 0 ]; do sleep 0.1; done`
+	const await = `until grep -qv '^0$' /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts; do sleep 0.1; done`
 	watcher := withoutShim(h, await).Start()
 	h.Run(habits(h), "forks", "rxe0").With("--mount-sysfs").Result().MustSucceed()
 	watcher.Wait().MustSucceed()

@@ -54,7 +54,9 @@ func Prepare(t *testing.T, h *harness.Host, root string, d harness.Device) (argv
 		}
 	}
 	h.WriteFile("report.py", testdata(t, "report.py"))
-	return []string{"/usr/bin/python3", "report.py", "tests/run_tests.py", "-v", "--dev", d.Name, "--port", "1", "--gid", "1"}
+	return []string{
+		"/usr/bin/python3", "report.py", "tests/run_tests.py", "-v", "--dev", d.Name, "--port", "1", "--gid", "1",
+	}
 }
 
 // Judge compares the outcomes of a run with the lists, and returns how many tests have passed.

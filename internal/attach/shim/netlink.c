@@ -178,7 +178,8 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 	return from_kernel(fd, NEXT(recvmsg)(fd, message, flags), message->msg_name, room, &message->msg_namelen);
 }
 
-EXPORT ssize_t recvfrom(int fd, void *restrict data, size_t size, int flags, ADDRESS address, socklen_t *restrict length)
+EXPORT ssize_t recvfrom(int fd, void *restrict data, size_t size, int flags, ADDRESS address,
+			socklen_t *restrict length)
 {
 	socklen_t room = POINTER(address) ? room_of(length) : 0;
 	ssize_t result = NEXT(recvfrom)(fd, data, size, flags, address, length);

@@ -19,7 +19,9 @@ enum { CONTINUED = sizeof(continued) / sizeof(*continued) };
 /* Opens the tree's side of a folder that both have a part in. Kept out of line for the sake of its stack. */
 __attribute__((noinline)) static DIR *open_counterpart(int fd)
 {
-	static const char *const shared[] = {"/sys/class", "/sys/class/misc", "/sys/module", "/sys/bus/pci/devices", "/dev"};
+	static const char *const shared[] = {
+		"/sys/class", "/sys/class/misc", "/sys/module", "/sys/bus/pci/devices", "/dev",
+	};
 	struct statfs fs;
 	char name[32], path[strlen(settings()->sysfs) + sizeof(name)];
 	if (syscall(SYS_fstatfs, fd, &fs) != 0 || (fs.f_type != SYSFS_MAGIC && fs.f_type != TMPFS_MAGIC) ||
@@ -122,7 +124,7 @@ EXPORT int glob64(const char *pattern, int flags, int (*on_error)(const char *, 
 	return glob(pattern, flags, on_error, (glob_t *)found);
 }
 
-/* The program's function for the innermost walk of the tree in this thread. It is given names without the tree's own. */
+/* The program's function for the innermost walk of the tree in this thread. It gets the paths that it expects. */
 static __thread union visitor {
 	__ftw_func_t plain;
 	__nftw_func_t with_depth;
@@ -156,7 +158,8 @@ EXPORT int nftw(const char *path, __nftw_func_t function, int descriptors, int f
 	union visitor outer = visitor;
 	if (path == moved)
 		visitor.with_depth = function;
-	int result = NEXT_VERSION(nftw, "GLIBC_2.3.3")(path, path == moved ? visit_with_depth : function, descriptors, flags);
+	__typeof__(&nftw) real = NEXT_VERSION(nftw, "GLIBC_2.3.3");
+	int result = real(path, path == moved ? visit_with_depth : function, descriptors, flags);
 	visitor = outer;
 	return result;
 }

@@ -80,7 +80,8 @@ func (t *Trees) Add(d *device.Device) (write func() error) {
 
 // Remove is the opposite of [Trees.Add].
 func (t *Trees) Remove(d *device.Device) (write func() error) {
-	t.folders.Store(new(slices.DeleteFunc(slices.Clone(*t.folders.Load()), func(f *folder) bool { return f.device == d })))
+	kept := slices.DeleteFunc(slices.Clone(*t.folders.Load()), func(f *folder) bool { return f.device == d })
+	t.folders.Store(&kept)
 	return t.rewrite
 }
 

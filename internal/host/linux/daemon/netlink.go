@@ -65,7 +65,7 @@ func (s *netlinkSystem) mayChangeDevices() error {
 		return ib.Refuse(unix.EPERM, "this daemon started by itself, and other runs count on its devices; "+
 			`use "rxed run --private" or "rxed serve"`)
 	case !s.trusted():
-		return ib.Refuse(unix.EPERM, "only root and the daemon's own user, %d, may add and delete devices", os.Geteuid())
+		return ib.Refuse(unix.EPERM, "only root and the daemon's own user, %d, may change its devices", os.Geteuid())
 	}
 	return nil
 }
