@@ -18,6 +18,7 @@ type crowd struct {
 }
 
 // BenchmarkControl reports the step whose cost grows most when there are ten times as many objects.
+// The sizes stay below the limit on pinned mappings where they can, beyond which commands get cheaper.
 // Everything runs on one core, since a command's time otherwise depends most on where the daemon wakes.
 func BenchmarkControl(b *testing.B) {
 	h, d, _ := serve(b)
@@ -25,9 +26,9 @@ func BenchmarkControl(b *testing.B) {
 	objects, burst := h.CompileC("programs/crowd.c"), h.CompileC("programs/burst.c")
 	suppressions := h.WriteFile("suppressions", []byte("memlock\n")) // the limit is the machine's
 	for _, c := range []crowd{
-		{"QPs", []string{objects, "qps"}, 1000},
-		{"MRs", []string{objects, "mrs"}, 1000},
-		{"CQs", []string{objects, "cqs"}, 1000},
+		{"QPs", []string{objects, "qps"}, 800},
+		{"MRs", []string{objects, "mrs"}, 800},
+		{"CQs", []string{objects, "cqs"}, 800},
 		{"contexts", []string{objects, "contexts"}, 20},
 		{"unread events", []string{objects, "events"}, 1000},
 		{"connections at once", []string{burst}, 700},
