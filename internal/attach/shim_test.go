@@ -33,7 +33,7 @@ func TestShimMirrorsTheSharedPagesAndItsOwnRequests(t *testing.T) {
 		"OP_POSTING":               uintptr(proto.OpPosting), "OP_ESCAPED": uintptr(proto.OpEscaped),
 		"ESCAPE_ENVIRONMENT": uintptr(proto.EscapeEnvironment), "ESCAPE_PRELOAD": uintptr(proto.EscapePreload),
 		"ESCAPE_SUDO": uintptr(proto.EscapeSudo), "ESCAPE_STATIC": uintptr(proto.EscapeStatic),
-		"LOSS_DETACHED": uintptr(ib.Detached),
+		"LOSS_DETACHED": uintptr(ib.Detached), "OP_ANNOUNCING": uintptr(proto.OpAnnouncing),
 	} {
 		equations[left] = fmt.Sprint(right)
 	}

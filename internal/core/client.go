@@ -172,6 +172,13 @@ func (c *Client) SyncClock(file node.Inode) {
 	}
 }
 
+// Announcing is [objects.Context.Announcing], if the file is a device.
+func (c *Client) Announcing(file node.Inode) {
+	if device, ok := c.process.File(file).(*uverbs.File); ok {
+		device.Announcing()
+	}
+}
+
 // LastPin is [objects.Client.LastPin].
 func (c *Client) LastPin() uint64 { return c.objects.LastPin() }
 

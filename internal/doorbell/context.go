@@ -16,9 +16,11 @@ type Poller interface {
 type Context struct {
 	process *Process
 	// poller is nil unless there are doorbells to poll.
-	poller    Poller
-	active    bool
-	rescanner *rescanner
+	poller Poller
+	active bool
+	// announcing says that the process has promised to ring its bell for this context, or has done so.
+	announcing bool
+	rescanner  *rescanner
 }
 
 // NewContext returns the doorbells of a device that the process opens. Its rings lie in space.
@@ -33,7 +35,10 @@ func (c *Context) Watch(poller Poller) {
 	if w.mode == Announced {
 		return
 	}
-	p.polled, w.polled = append(p.polled, c), append(w.polled, c)
+	w.polled = append(w.polled, c)
+	if !c.announcing {
+		p.silent = append(p.silent, c)
+	}
 	if !w.timer.Pending() {
 		w.timer.Set(fastestPoll)
 	}
@@ -43,9 +48,25 @@ func (c *Context) Watch(poller Poller) {
 func (c *Context) Unwatch() {
 	p, w := c.process, c.process.watcher
 	c.poller = nil
-	p.polled, w.polled = without(p.polled, c), without(w.polled, c)
+	p.silent, w.polled = without(p.silent, c), without(w.polled, c)
 	if len(w.polled) == 0 {
 		w.timer.Stop()
+	}
+}
+
+// Announcing says that the process rings its bell for this context. Commands then do not poll it.
+func (c *Context) Announcing() {
+	if !c.announcing {
+		c.announcing = true
+		c.process.silent = without(c.process.silent, c)
+	}
+}
+
+// foundSilent undoes Announcing for a process that stores to the doorbells by itself, as mlx4dv allows.
+func (c *Context) foundSilent() {
+	if c.announcing {
+		c.announcing = false
+		c.process.silent = append(c.process.silent, c)
 	}
 }
 

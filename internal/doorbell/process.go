@@ -17,8 +17,8 @@ type Process struct {
 	watcher *Watcher
 	bell    *proto.Bell
 	awake   bool
-	// polled is the process's part of the watcher's.
-	polled   []*Context
+	// silent is those of its polled contexts for which it does not ring the bell.
+	silent   []*Context
 	qps, cqs table
 }
 
@@ -39,6 +39,7 @@ func (t *table) set(handle abi.Handle, e entry) {
 
 func (t table) prompt(handle abi.Handle) {
 	if int(handle) < len(t) && t[handle].queue != nil {
+		t[handle].context.Announcing()
 		t[handle].context.rescanner.announced = true
 		t[handle].queue.Prompt()
 	}
@@ -67,11 +68,9 @@ func (p *Process) prompt(handle abi.Handle) {
 // Work that only a long rescan can find may follow the command, as any work may on hardware.
 func (p *Process) Collect() {
 	p.bell.Take(p.prompt)
-	for _, c := range p.polled {
+	for _, c := range p.silent {
 		c.poller.Poll()
-		if !c.rescanner.announced {
-			c.rescanner.hurry()
-		}
+		c.rescanner.hurry()
 	}
 }
 

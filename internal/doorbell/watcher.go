@@ -91,6 +91,7 @@ func (w *Watcher) pollOnTimer() {
 		}
 		if !c.rescanner.announced {
 			w.lastFind = now
+			c.foundSilent()
 		}
 		if !c.active {
 			c.active = true

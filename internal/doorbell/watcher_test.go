@@ -140,3 +140,33 @@ func TestTheTimerIsFastOnlyForWhatNoBellAnnounces(t *testing.T) {
 		}
 	}
 }
+
+func TestACommandPollsOnlyTheContextsThatDoNotAnnounce(t *testing.T) {
+	r := newRig(doorbell.Polled)
+	var silent, announcing word
+	r.Watch(&silent)
+	for i := range 100 {
+		c := r.process.NewContext(&r.memory)
+		if i%2 == 0 {
+			c.Announcing()
+		}
+		c.Watch(&announcing)
+		c.Announcing()
+	}
+	r.process.Collect()
+	if silent.polls != 1 || announcing.polls != 0 {
+		t.Errorf("it polled the silent one %d times, and the others %d times", silent.polls, announcing.polls)
+	}
+}
+
+func TestAContextThatBreaksItsPromiseToAnnounceIsPolledAgain(t *testing.T) {
+	r, w := newRig(doorbell.Polled), &word{rung: true}
+	r.Watch(w)
+	r.Announcing()
+	r.clock.Advance(r.clock.Next())
+	w.rung = true
+	r.process.Collect()
+	if w.rung {
+		t.Error("a command went ahead of its post")
+	}
+}

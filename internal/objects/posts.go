@@ -19,6 +19,13 @@ func (qp *QP) RingDoorbell() error {
 	return nil
 }
 
+// Announcing says that the process will ring its bell for the context's posts, so that no command need look for them.
+func (c *Context) Announcing() {
+	if c.model != nil {
+		c.doorbells.Announcing()
+	}
+}
+
 // Posting says that the call under way is about to post sends on a QP, so that findings about them can name it.
 func (c *Client) Posting(handle abi.Handle) {
 	if qp := c.qps.at(handle); qp != nil {

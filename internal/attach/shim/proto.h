@@ -34,6 +34,8 @@ enum op {
 	OP_SYNC_CLOCK,
 	OP_PIN,
 	OP_MOVED,
+	OP_COUNTERS,
+	OP_ANNOUNCING,
 };
 
 struct request {

@@ -402,6 +402,9 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 				extension->create_qp_ex = wrap_create_qp(extension->create_qp_ex);
 		}
 	}
+	struct answer a;
+	if (!rxe && connected())
+		call_daemon(&(struct message){.request = {.op = OP_ANNOUNCING, .file = file_of(context->cmd_fd)}}, &a);
 	return context;
 }
 

@@ -151,6 +151,8 @@ const (
 	OpMoved
 	// OpCounters returns the counters of port Arg of the device that the payload names, as a JSON object.
 	OpCounters
+	// OpAnnouncing says that the process will ring its bell for the posts on the device File.
+	OpAnnouncing
 )
 
 // Request starts every message to the daemon. The payload follows.

@@ -6,10 +6,8 @@ import (
 	"os"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/doorbell"
@@ -24,8 +22,6 @@ const (
 	clockPage = 3
 	// qpTableSize keeps every QPN and SRQ number distinct in the provider's tables.
 	qpTableSize = 1 << 20
-	// polledTick spares most polls the clock: each command polls all the contexts of its process.
-	polledTick = time.Millisecond
 )
 
 type context struct {
@@ -37,8 +33,6 @@ type context struct {
 
 	blueFlame [2]blueFlame
 	clockWord *atomic.Uint64
-	// nextTick is when a poll next brings the clock page up to date.
-	nextTick clock.Time
 
 	sendQueues map[roce.QPN]*sendQueue
 	// All send queues share the doorbell word and the BlueFlame register.
@@ -115,10 +109,7 @@ func (c *context) takeArm() {
 
 // Poll implements [doorbell.Poller]. It also keeps the clock page going, for programs that read it unannounced.
 func (c *context) Poll() bool {
-	if now := c.env.Clock.Now(); now >= c.nextTick {
-		c.nextTick = now.Add(polledTick)
-		c.tick()
-	}
+	c.tick()
 	c.takeArm()
 	rung := c.answer(c.uar.TakeSend())
 	for _, half := range c.blueFlame {

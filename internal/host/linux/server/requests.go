@@ -42,6 +42,8 @@ func (c *conn) handle(q *request, r *response) error {
 		c.server.config.SyncCounters(func() { done(nil) })
 	case proto.OpSyncClock:
 		p.client.SyncClock(file)
+	case proto.OpAnnouncing:
+		p.client.Announcing(file)
 	case proto.OpList:
 		return p.list(r)
 	case proto.OpCounters:
