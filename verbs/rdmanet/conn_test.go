@@ -237,7 +237,8 @@ func TestABrokenConnectionGivesErrors(t *testing.T) {
 				breakIt(w)
 				start := time.Now()
 				got, err := io.ReadAll(client)
-				if string(got) != "last words" || !errors.Is(err, syscall.ETIMEDOUT) && !errors.Is(err, syscall.ECONNRESET) {
+				broken := errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.ECONNRESET)
+				if string(got) != "last words" || !broken {
 					t.Errorf("an idle reader got %q, %v", got, err)
 				}
 				if _, err := io.Copy(server, rand.NewChaCha8([32]byte{})); err == nil {

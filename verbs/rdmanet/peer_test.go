@@ -227,7 +227,8 @@ func TestHandshakeErrorsNameTheirCause(t *testing.T) {
 		_, err = w.server.Listen(serverAddress)
 		wantError(t, err, syscall.EADDRINUSE, "listen rdma 192.0.2.1:7471: ")
 		_, err = cm.Config{Host: w.client.Host}.Dial(t.Context(), serverAddress)
-		if rejection, ok := errors.AsType[*cm.RejectError](err); !ok || string(rejection.PrivateData[:6]) != "RDNT\x01\x01" {
+		rejection, ok := errors.AsType[*cm.RejectError](err)
+		if !ok || string(rejection.PrivateData[:6]) != "RDNT\x01\x01" {
 			t.Errorf("a dial without a greeting got %v", err)
 		}
 		w.Inject("fail=reg_mr,nth=1,device=" + w.hosts[0].Device)

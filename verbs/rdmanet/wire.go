@@ -80,7 +80,7 @@ func parseGreeting(b []byte) (ring verbs.RemoteBuffer, err error) {
 	if len(b) < greetingSize {
 		return ring, violation("the peer's greeting has only %d bytes", len(b))
 	}
-	ring = verbs.RemoteBuffer{Addr: be.Uint64(b[8:]), Length: uint64(be.Uint32(b[16:])), Key: verbs.Key(be.Uint32(b[20:]))}
+	ring.Addr, ring.Length, ring.Key = be.Uint64(b[8:]), uint64(be.Uint32(b[16:])), verbs.Key(be.Uint32(b[20:]))
 	if ring.Length < minBufferSize || ring.Length > maxBufferSize || ring.Addr > math.MaxUint64-ring.Length {
 		return ring, violation("the peer offers a ring of %d bytes at %#x", ring.Length, ring.Addr)
 	}

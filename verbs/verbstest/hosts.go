@@ -48,7 +48,8 @@ func (c Config) NewHosts(tb testing.TB, n int) (*Fabric, []*Host) {
 	f := c.NewFabric(tb)
 	for i, device := range f.Status().Devices {
 		hosts[i].Device = device.Name
-		hosts[i].Host = f.beginRun(ib.Run{Token: fmt.Sprint("host", i+1), Strict: c.Strict, Only: []string{device.Name}})
+		run := ib.Run{Token: fmt.Sprint("host", i+1), Strict: c.Strict, Only: []string{device.Name}}
+		hosts[i].Host = f.beginRun(run)
 	}
 	return f, hosts
 }
