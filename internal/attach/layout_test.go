@@ -51,6 +51,7 @@ func TestShimMirrorsTheProtocol(t *testing.T) {
 		"ACTION_WAIT": uintptr(proto.Wait),
 		"BELL_SLOW":   uintptr(proto.BellSlow), "BELL_READY": uintptr(proto.BellReady),
 		"BELL_FAILED":       uintptr(proto.BellFailed),
+		"BELL_BACKLOGGED":   uintptr(proto.BellBacklogged),
 		"COMMAND_POST_SEND": uintptr(abi.CmdPostSend), "COMMAND_GET_CM_EVENT": uintptr(abi.CMCmdGetEvent),
 
 		"BELL_ARMED": uintptr(proto.BellArmed), "POST_RECOVERED": uintptr(proto.PostRecovered),

@@ -63,6 +63,17 @@ func (s *sharedQP) raiseOnAll(event ib.Event) {
 	}
 }
 
+// backlogged tells the client in its bell, unless its posts must wait for the daemon.
+func (s *sharedQP) backlogged(backlogged bool) {
+	qp, bell := s.handles[0], proto.BellReady
+	if backlogged {
+		bell = proto.BellBacklogged
+	}
+	if !qp.context.Owner.Strict() {
+		qp.context.doorbells.SetState(qp.handle, bell)
+	}
+}
+
 // changed keeps the rings and the client's bell in step with the QP's state.
 func (s *sharedQP) changed(state ib.QPState) {
 	if s.rings == nil {
@@ -117,6 +128,7 @@ func (c *Context) CreateQP(r QPRequest, driver *device.DriverData) (*QP, error) 
 		Type: r.Type, Owner: c.Owner, Port: c.Device.Ports[0], SignalAll: r.SignalAll,
 		BlockOwnMulticast: r.BlockOwnMulticast, Quirks: c.Profile.Quirks, MaxMessage: c.Profile.MaxMessage,
 		Checksums: c.Profile.Checksums(r.Type), Raise: shared.raiseOnAll, Changed: shared.changed, DCKey: kind.DCKey,
+		Backlogged: shared.backlogged,
 	}
 	if config.QPN, err = c.freeNumber(r.Type); err != nil {
 		return nil, err

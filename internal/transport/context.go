@@ -57,6 +57,8 @@ type QPConfig struct {
 	// Raise delivers an asynchronous event, and Changed follows each change of state.
 	Raise   func(ib.Event)
 	Changed func(ib.QPState)
+	// Backlogged, if set, hears when requests of a QP in RTS begin and cease to wait for room on a network.
+	Backlogged func(bool)
 }
 
 // qpContext is what the parts of a QP share. They read its attributes, and only the QP changes them.

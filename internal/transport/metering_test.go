@@ -17,6 +17,8 @@ type meteredWire struct {
 	link.Link
 	bytes map[roce.QPN]int
 	sge   ib.SGE
+	// drained ends the requests.
+	drained bool
 }
 
 func (*meteredWire) Budget() int { return 100_000 }
@@ -26,6 +28,9 @@ func (w *meteredWire) Send(_ *link.Port, path *link.Path, packets []roce.Packet)
 }
 
 func (w *meteredWire) NextSend(r *ib.SendRequest) bool {
+	if w.drained {
+		return false
+	}
 	r.Opcode, r.SGEs = ib.Send, append(r.SGEs, w.sge)
 	r.More().Address = ib.Address{Global: true, GID: peerAddr, Port: 1}
 	return true
@@ -37,6 +42,7 @@ func TestUnreliableSendersShareAFixedRate(t *testing.T) {
 	s := newSim(t, 1)
 	now, engine := s.clock, s.engine
 	wire := &meteredWire{bytes: map[roce.QPN]int{}}
+	backlogged := map[roce.QPN]bool{}
 	port := link.NewPort("rxe0", []link.GID{{Addr: victimAddr}}, ib.MTU512)
 	port.Link = wire
 	s.fabric.Ports = []*link.Port{port}
@@ -47,6 +53,7 @@ func TestUnreliableSendersShareAFixedRate(t *testing.T) {
 		qp := engine.NewQP(transport.QPConfig{
 			QPN: qpn, Type: kind, Owner: domain.Owner, Port: port, Domain: domain, Sends: wire,
 			Changed:    func(ib.QPState) {},
+			Backlogged: func(waiting bool) { backlogged[qpn] = waiting },
 			Capacities: ib.Capacities{SendDepth: 64},
 		})
 		for _, state := range []ib.QPState{ib.Init, ib.RTR, ib.RTS} {
@@ -64,5 +71,17 @@ func TestUnreliableSendersShareAFixedRate(t *testing.T) {
 		if got := wire.bytes[qpn]; got < 2_400_000 || got > 2_600_000 {
 			t.Errorf("QP %#x sent %d bytes in 200 ms, want about 2,500,000", qpn, got)
 		}
+	}
+	waited := backlogged[0x20] && backlogged[0x21]
+	wire.drained = true
+	for turns := 0; now.Next() != clock.Never && turns < 10_000; turns++ {
+		if !engine.Work() {
+			now.Advance(now.Next())
+		}
+	}
+	for engine.Work() {
+	}
+	if !waited || backlogged[0x20] || backlogged[0x21] {
+		t.Errorf("backlogged while they waited: %v; once they had sent all: %v", waited, backlogged)
 	}
 }

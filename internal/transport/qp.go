@@ -160,7 +160,7 @@ func (qp *QP) startSending() {
 func (qp *QP) stopSending() {
 	qp.retransmitter.stop()
 	qp.congestion.Close()
-	qp.draining, qp.blocked = false, false
+	qp.draining, qp.blocked, qp.backlogged = false, false, false
 }
 
 // reset discards all work without completions.

@@ -21,6 +21,8 @@ type schedule struct {
 	blocked, unblocked      bool
 	resumeTimer, storeTimer *clock.Timer
 	resumeDue               clock.Time
+	// backlogged says that requests wait for room on a network.
+	backlogged bool
 }
 
 // Ring makes the transport look at the QP's queues soon, as a doorbell does.
@@ -98,6 +100,9 @@ func (qp *QP) transmit() (more bool) {
 	start := qp.outstanding.next
 	state := qp.requester.fill(b, min(allowance, room))
 	qp.blocked = state == blocked || state == throttled
+	if state != full {
+		qp.setBacklogged(state == throttled && qp.onNetwork())
+	}
 	if len(b.packets) > 0 {
 		qp.sendRequests(b, start)
 	}
@@ -112,6 +117,13 @@ func (qp *QP) transmit() (more bool) {
 		return qp.resumeAt(resume)
 	}
 	return qp.resumeAt(qp.congestion.Throttled())
+}
+
+func (qp *QP) setBacklogged(backlogged bool) {
+	if backlogged != qp.backlogged && qp.attr.State == ib.RTS && qp.Backlogged != nil {
+		qp.Backlogged(backlogged)
+	}
+	qp.backlogged = backlogged
 }
 
 func (qp *QP) sendRequests(b *burst, start sequence) {

@@ -314,8 +314,13 @@ static void wake_daemon(void)
 	errno = saved;
 }
 
+static _Thread_local uint32_t last_rung = MAX_QPS;
+
+bool backlogged(void) { return bell_state(last_rung) == BELL_BACKLOGGED; }
+
 void ring_bell(uint32_t qp)
 {
+	last_rung = qp;
 	struct shared *shared = connection.shared;
 	if (!shared || qp >= MAX_QPS)
 		return;

@@ -16,6 +16,7 @@ enum {
 	/* A thread that takes completions in batches has work queued, and each waking would only interrupt the daemon. */
 	STREAMING_BATCH = 4,
 	STREAMING_NAP = 250 * 1000,
+	BACKLOG_NAP = 100 * 1000,
 };
 
 static _Thread_local int64_t crowded_until, resumed;
@@ -25,6 +26,14 @@ static int64_t now(void)
 	struct timespec t;
 	clock_gettime(CLOCK_MONOTONIC, &t);
 	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
+}
+
+/* The timer's slack adds about 50 microseconds. Unlike nanosleep, it is no cancellation point. */
+static void nap(long nanoseconds)
+{
+	int saved = errno;
+	syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = nanoseconds}, NULL);
+	errno = saved;
 }
 
 /*
@@ -37,6 +46,11 @@ static int64_t now(void)
  */
 bool after_empty_poll(unsigned long in_a_row, unsigned long last_batch)
 {
+	/* Spinning would keep a core from the daemons, which the scheduler then leaves to share another. */
+	if (in_a_row % POLLS_PER_NAP == 0 && backlogged()) {
+		nap(BACKLOG_NAP);
+		return true;
+	}
 	int64_t start = now();
 	if (start >= crowded_until) {
 		if (in_a_row > 1 && start - resumed < BETWEEN_YIELDS)
@@ -54,9 +68,6 @@ bool after_empty_poll(unsigned long in_a_row, unsigned long last_batch)
 	if (in_a_row % POLLS_PER_NAP)
 		return false;
 	bool streaming = last_batch >= STREAMING_BATCH && in_a_row == POLLS_PER_NAP;
-	/* The timer's slack adds about 50 microseconds. Unlike nanosleep, it is no cancellation point. */
-	int saved = errno;
-	syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = streaming ? STREAMING_NAP : 1}, NULL);
-	errno = saved;
+	nap(streaming ? STREAMING_NAP : 1);
 	return true;
 }

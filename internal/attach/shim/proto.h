@@ -63,7 +63,7 @@ struct reply {
 	int32_t arg;
 };
 
-enum bell_state { BELL_SLOW, BELL_READY, BELL_FAILED, BELL_ARMED };
+enum bell_state { BELL_SLOW, BELL_READY, BELL_FAILED, BELL_ARMED, BELL_BACKLOGGED };
 
 enum post_call { POST_SEND, POST_RECV, POST_SRQ_RECV, POST_BIND, POST_BATCH, POST_RECOVERED };
 

@@ -165,6 +165,8 @@ void report_limit(int error);
 enum bell_state bell_state(uint32_t qp_handle);
 void set_bell_state(uint32_t handle, enum bell_state state);
 void ring_bell(uint32_t qp_handle);
+/* Whether sends are waiting for a network on the QP for which this thread last rang. */
+bool backlogged(void);
 /* Whether ringing for a CQ arms it, and whether the daemon is publishing entries to the CQ at a place of the bell. */
 bool ring_arms(void);
 bool is_publishing(uint32_t place);

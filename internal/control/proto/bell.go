@@ -30,6 +30,8 @@ const (
 	BellFailed
 	// BellArmed means that a CQ has been armed, and not polled since.
 	BellArmed
+	// BellBacklogged means BellReady, and that posted sends are waiting for a network, so a poller may as well nap.
+	BellBacklogged
 )
 
 // Bell is memory that one process shares with the daemon, to announce work on
