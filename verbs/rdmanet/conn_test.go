@@ -307,7 +307,10 @@ func TestHTTP(t *testing.T) {
 		}}
 		peers := map[string]bool{}
 		for _, body := range [][]byte{nil, noise(100), noise(3 << 20)} {
-			response := must(client.Post("http://"+serverAddress, "", bytes.NewReader(body)))
+			response, err := client.Post("http://"+serverAddress, "", bytes.NewReader(body))
+			if err != nil {
+				t.Fatal(err)
+			}
 			if !bytes.Equal(must(io.ReadAll(response.Body)), body) {
 				t.Errorf("a body of %d bytes came back changed", len(body))
 			}
