@@ -36,7 +36,7 @@ func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
 	port.VLAN = s.vlan
 	// As on a card, the GUIDs of the ports follow that of the node.
 	port.GUID[7] += port.Number
-	own := link.GID{Addr: link.LinkLocal(port.GUID), Interface: LoopbackInterface}
+	own := link.GID{Addr: link.AddrOfGUID(port.GUID), Interface: LoopbackInterface}
 	switch profile := d.Model.Profile(); {
 	case profile.PairedGIDs:
 		port.Layout = link.PairedGIDs(own.Addr)

@@ -115,11 +115,11 @@ func (r *rescanner) schedule() {
 // step looks at one slice of queues, and rests if that was fruitless.
 func (r *rescanner) step() {
 	found := r.scanSlice()
-	switch probes := time.Duration(len(r.spans)); {
+	switch probes := len(r.spans); {
 	case r.announced: // What it finds, the bell is most likely about to name.
-		r.restUntil = r.clock.Now().Add(probes * announcedRestPerProbe)
+		r.restUntil = r.clock.Now().Add(time.Duration(probes) * announcedRestPerProbe)
 	case !found:
-		r.restUntil = r.clock.Now().Add(probes * restPerProbe)
+		r.restUntil = r.clock.Now().Add(time.Duration(probes) * restPerProbe)
 	}
 	r.schedule()
 }

@@ -78,8 +78,8 @@ func after(first GID, assigned []GID) []GID {
 	return order
 }
 
-// LinkLocal returns the link-local address with an interface id, which is also the first GID of an InfiniBand port.
-func LinkLocal(id [8]byte) netip.Addr {
+// AddrOfGUID returns the link-local address with an interface id, which is also the first GID of an InfiniBand port.
+func AddrOfGUID(id [8]byte) netip.Addr {
 	raw := [16]byte{0xfe, 0x80}
 	copy(raw[8:], id[:])
 	return netip.AddrFrom16(raw)

@@ -30,7 +30,7 @@ func tableOf(p *Port) string {
 }
 
 func TestLayouts(t *testing.T) {
-	own := LinkLocal([8]byte{7: 1})
+	own := AddrOfGUID([8]byte{7: 1})
 	const first = "0=fe80::1/v1 1=fe80::1 2=10.0.0.1/v1 3=10.0.0.1"
 	for _, c := range []struct {
 		layout         GIDLayout

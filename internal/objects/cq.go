@@ -2,6 +2,7 @@ package objects
 
 import (
 	"syscall"
+	"time"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/clock"
@@ -134,13 +135,13 @@ func (c *Context) ResizeCQ(handle abi.Handle, depth uint32, driver *device.Drive
 }
 
 // ModerateCQ makes a CQ's events wait for more completions.
-func (c *Context) ModerateCQ(handle abi.Handle, moderation transport.Moderation) error {
+func (c *Context) ModerateCQ(handle abi.Handle, count int, period time.Duration) error {
 	if !c.Profile.ModeratesCQs {
 		return c.Unsupported("CQ moderation")
 	}
 	cq, err := c.client.cqs.get(c, handle)
 	if err == nil {
-		cq.transport.Moderate(moderation)
+		cq.transport.Moderate(transport.Moderation{Count: count, Period: period})
 	}
 	return err
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/objects"
-	"github.com/rxed-project/rxed/internal/transport"
 )
 
 func createChannel(x *exchange, _ *abi.ResponseOnly, _ *abi.CreateCompChannelResp) (err error) {
@@ -62,7 +61,7 @@ func modifyCQ(x *exchange, in *abi.ExModifyCQ, _ *none) error {
 		return x.Unsupported("CQ attributes but moderation")
 	}
 	period := time.Duration(in.CQPeriod) * time.Microsecond
-	return x.ModerateCQ(in.CQHandle, transport.Moderation{Count: int(in.CQCount), Period: period})
+	return x.ModerateCQ(in.CQHandle, int(in.CQCount), period)
 }
 
 func armCQ(x *exchange, in *abi.ReqNotifyCQ, _ *none) error {
