@@ -123,29 +123,14 @@ func (m *member) placementOf(addr netip.Addr) *placement {
 	return nil
 }
 
-// layout returns the address of each GID slot. An address keeps its slot while
-// it lasts, because programs hold on to indices.
+// layout returns the address of each GID slot.
 func (m *member) layout() []netip.Addr {
 	if m.ifname == "" {
 		return link.ArrangeGIDs(m.fixed)
 	}
-	slots := make([]netip.Addr, link.GIDTableSize)
-	for i, gid := range m.port.Assigned() {
-		if gid.Interface == m.ifname && m.placementOf(gid.Addr) != nil {
-			slots[i] = gid.Addr
-		}
+	addresses := make([]netip.Addr, len(m.held))
+	for i, p := range m.held {
+		addresses[i] = p.addr
 	}
-	for _, p := range m.held {
-		slot := 0
-		if p.addr.Is4() {
-			slot = 1
-		}
-		for slot < len(slots) && slots[slot].IsValid() {
-			slot = max(slot+1, 2)
-		}
-		if slot < len(slots) && !slices.Contains(slots, p.addr) {
-			slots[slot] = p.addr
-		}
-	}
-	return slots
+	return link.KeepSlots(m.port.Assigned(), addresses)
 }
