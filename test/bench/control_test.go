@@ -52,20 +52,22 @@ func confine(h *harness.Host, d *harness.Daemon) {
 
 // step is a line of a crowd's output.
 type step struct {
-	name         string
-	microseconds float64
+	name string
+	// calls is its time in empty system calls, which does not swing with the machine's speed.
+	microseconds, calls float64
 }
 
 func steps(b *testing.B, command harness.Command) (all []step) {
 	for line := range strings.Lines(command.Result().MustSucceed().Stdout) {
 		name, took, _ := strings.Cut(line, " ")
-		all = append(all, step{name, numbers(b, took)[0]})
+		times := numbers(b, took)
+		all = append(all, step{name, times[0], times[1]})
 	}
 	return all
 }
 
 func steepest(few, many []step) string {
-	growth := func(i int) float64 { return many[i].microseconds / few[i].microseconds }
+	growth := func(i int) float64 { return many[i].calls / few[i].calls }
 	worst := 0
 	for i := range few {
 		if growth(i) > growth(worst) {

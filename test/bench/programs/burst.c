@@ -2,9 +2,9 @@
  * burst N
  *
  * Connects to itself N times at once with rdma_cm, and then ends all the connections.
- * Prints the name of each step, and the microseconds that it takes for one connection.
+ * Prints the time of each step for one connection.
  */
-#include "bench.h"
+#include "stopwatch.h"
 
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
@@ -13,6 +13,7 @@ enum { TIMEOUT_MS = 2000 };
 
 static struct rdma_event_channel *channel;
 static struct ibv_cq *cq;
+static struct stopwatch watch;
 
 static struct rdma_cm_event next_event(void)
 {
@@ -22,6 +23,7 @@ static struct rdma_cm_event next_event(void)
 	MUST(rdma_ack_cm_event(event));
 	if (copy.status)
 		errx(1, "%s, with the status %d", rdma_event_str(copy.event), copy.status);
+	keep_pace(&watch);
 	return copy;
 }
 
@@ -44,8 +46,10 @@ static struct rdma_cm_id *resolve(struct sockaddr *to)
 
 static void connect_all(struct rdma_cm_id **ids, long count)
 {
-	for (long i = 0; i < count; i++)
+	for (long i = 0; i < count; i++) {
 		MUST(rdma_connect(ids[i], NULL));
+		keep_pace(&watch);
+	}
 	for (long established = 0; established < 2 * count;) {
 		struct rdma_cm_event event = next_event();
 		if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
@@ -58,8 +62,10 @@ static void connect_all(struct rdma_cm_id **ids, long count)
 
 static void end_all(struct rdma_cm_id **ids, long count)
 {
-	for (long i = 0; i < count; i++)
+	for (long i = 0; i < count; i++) {
 		MUST(rdma_disconnect(ids[i]));
+		keep_pace(&watch);
+	}
 	for (long ended = 0; ended < 2 * count;) {
 		struct rdma_cm_event event = next_event();
 		if (event.event == RDMA_CM_EVENT_DISCONNECTED) {
@@ -68,12 +74,6 @@ static void end_all(struct rdma_cm_id **ids, long count)
 			ended++;
 		}
 	}
-}
-
-static void lap(const char *step, double *start, long count)
-{
-	printf("%s %f\n", step, (now() - *start) * 1e6 / count);
-	*start = now();
 }
 
 int main(int argc, char **argv)
@@ -88,13 +88,13 @@ int main(int argc, char **argv)
 	MUST(rdma_bind_addr(listener, (struct sockaddr *)&loopback) || rdma_listen(listener, count));
 	loopback.sin_port = rdma_get_src_port(listener);
 
-	double start = now();
+	watch = started();
 	for (long i = 0; i < count; i++)
 		ids[i] = resolve((struct sockaddr *)&loopback);
-	lap("resolving", &start, count);
+	finish("resolving", &watch, count);
 	connect_all(ids, count);
-	lap("connecting", &start, count);
+	finish("connecting", &watch, count);
 	end_all(ids, count);
-	lap("ending", &start, count);
+	finish("ending", &watch, count);
 	return 0;
 }

@@ -2,11 +2,11 @@
  * crowd qps|mrs|cqs|contexts|events N
  *
  * Makes N objects of a kind, does each operation beside them, and destroys them, oldest first.
- * Prints the name of each step, and the microseconds that it takes for one object.
+ * Prints the time of each step.
  */
-#include "bench.h"
+#include "stopwatch.h"
 
-enum { BATCHES = 15, BATCH = 10, WORD = 8 };
+enum { BATCHES = 15, BATCH = 6, WORD = 8 };
 
 static struct ibv_device *device;
 static struct ibv_pd *pd;
@@ -99,39 +99,45 @@ static void destroy(struct member m)
 	MUST(m.context && ibv_close_device(m.context));
 }
 
-static void print(const char *step, double seconds, long count) { printf("%s %f\n", step, seconds * 1e6 / count); }
-
-static int ascending(const void *a, const void *b) { return *(const double *)a < *(const double *)b ? -1 : 1; }
+static int by_calls(const void *a, const void *b)
+{
+	const struct stopwatch *x = a, *y = b;
+	return (x->calls > y->calls) - (x->calls < y->calls);
+}
 
 static void time_operation(const char *name, maker *make, long index)
 {
-	double took[BATCHES];
-	for (int i = 0; i < BATCHES; i++) {
-		double start = now();
-		for (int j = 0; j < BATCH; j++)
+	struct stopwatch batches[BATCHES];
+	for (struct stopwatch *w = batches; w < batches + BATCHES; w++) {
+		*w = started();
+		for (int i = 0; i < BATCH; i++)
 			destroy(make(index));
-		took[i] = now() - start;
+		lap(w);
 	}
-	qsort(took, BATCHES, sizeof(*took), ascending);
-	print(name, took[BATCHES / 2], BATCH);
+	qsort(batches, BATCHES, sizeof(*batches), by_calls);
+	print_step(name, &batches[BATCHES / 2], BATCH);
 }
 
 static void measure(maker *make, long count)
 {
 	struct member *members = NEED(calloc(count, sizeof(*members)));
-	double start = now();
-	for (long i = 0; i < count; i++)
+	struct stopwatch w = started();
+	for (long i = 0; i < count; i++) {
 		members[i] = make(i);
-	print("making", now() - start, count);
+		keep_pace(&w);
+	}
+	finish("making", &w, count);
 	time_operation("write", write_once, count);
 	time_operation("MR", write_from_new_mr, count);
 	time_operation("QP", make_qp, count);
 	time_operation("CQ", make_cq, count);
 	time_operation("context", make_context, count);
-	start = now();
-	for (long i = 0; i < count; i++)
+	w = started();
+	for (long i = 0; i < count; i++) {
 		destroy(members[i]);
-	print("destroying", now() - start, count);
+		keep_pace(&w);
+	}
+	finish("destroying", &w, count);
 }
 
 int main(int argc, char **argv)
