@@ -69,6 +69,14 @@ const (
 	LinkDowns            = "link_downs"
 )
 
+// The counters of congestion, under the names that Linux's drivers give them.
+const (
+	MarkedPackets = "np_ecn_marked_roce_packets"
+	CNPsSent      = "np_cnp_sent"
+	CNPsHandled   = "rp_cnp_handled"
+	CNPsIgnored   = "rp_cnp_ignored"
+)
+
 // GID is a used slot of a GID table.
 type GID struct {
 	Index     int        `json:"index"`

@@ -61,6 +61,11 @@ type Counters struct {
 	// Duplicates and OutOfSequence count requests that arrived so.
 	Duplicates, OutOfSequence uint64
 
+	// Marked counts packets that arrived with a congestion mark, and CNPsSent the notifications that answered them.
+	Marked, CNPsSent uint64
+	// CNPsHandled counts the notifications that came from the peer of the QP that they name, and CNPsIgnored the rest.
+	CNPsHandled, CNPsIgnored uint64
+
 	// Sends and Receives count finished work requests by status, signalled or not.
 	Sends, Receives [ib.NumStatuses]uint64
 

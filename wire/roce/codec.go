@@ -16,6 +16,8 @@ var (
 const (
 	bthLen = 12
 	mask24 = 1<<24 - 1
+	// cnpReservedLen is what follows the base transport header of a CNP.
+	cnpReservedLen = 16
 
 	// Bits of the base transport header's second byte.
 	solicitedBit = 0x80
@@ -43,6 +45,7 @@ var headerLens = func() (table [256]uint8) {
 			}
 		}
 	}
+	table[CNP] += cnpReservedLen
 	return table
 }()
 
@@ -112,6 +115,10 @@ func (p *Packet) appendExtensions(b []byte, headers Headers) []byte {
 	}
 	if headers&IETH != 0 {
 		b = be.AppendUint32(b, uint32(p.Invalidate))
+	}
+	if p.Opcode == CNP {
+		var reserved [cnpReservedLen]byte
+		b = append(b, reserved[:]...)
 	}
 	return b
 }

@@ -116,6 +116,9 @@ func TestHeaderLayouts(t *testing.T) {
 		"b1 00 0000 00000000 00000000 62000005": {
 			Opcode: roce.XRC.Opcode(roce.Acknowledge), Syndrome: roce.NakRemoteAccess, MSN: 5,
 		},
+		"81 00 ffff 40000002 00000000 00000000000000000000000000000000": {
+			Opcode: roce.CNP, BECN: true, PKey: roce.DefaultPKey, DestQP: 2,
+		},
 		"17 00 0000 00000000 00000000 01020304": {
 			Opcode: roce.RC.Opcode(roce.SendOnlyInvalidate), Invalidate: 0x01020304,
 		},
@@ -141,6 +144,7 @@ func TestBadPackets(t *testing.T) {
 		"0410ffff0000000100000001":                 roce.ErrLength, // padding with no room
 		"0a00ffff000000010000000100000000":         roce.ErrLength, // short of a RETH
 		"1100ffff00000001000000011f00000000000000": roce.ErrLength, // an ACK with a payload
+		"8100ffff4000000100000000":                 roce.ErrLength, // a CNP without its reserved bytes
 		"0401ffff0000000100000001":                 roce.ErrOpcode, // version 1
 		"2c00ffff0000000100000001":                 roce.ErrOpcode, // a UC read
 	} {

@@ -6,7 +6,8 @@ import "fmt"
 type Opcode uint8
 
 // CNP is the opcode of RoCE v2's congestion notification packet. It belongs to
-// no transport service, so it is not [Opcode.Valid] and does not decode.
+// no transport service, so its [Opcode.Service] and [Opcode.Operation] mean
+// nothing. It carries only reserved bytes, and has BECN set.
 const CNP Opcode = 0x81
 
 // Service is a transport service, the top three bits of an opcode.
@@ -136,6 +137,7 @@ var opcodes = func() (table [256]opcodeInfo) {
 		}
 		table[XRC.Opcode(op)] = info
 	}
+	table[CNP].valid = true
 	return table
 }()
 

@@ -72,6 +72,10 @@ var (
 		},
 		{report.CQOverruns, describe("cq_overruns_total", "Completions that were lost to a full CQ."), nil},
 		{report.LinkDowns, describe("link_downs_total", "Times that the port has gone down."), nil},
+		{report.MarkedPackets, describe("np_ecn_marked_roce_packets_total", "Packets that arrived marked."), nil},
+		{report.CNPsSent, describe("np_cnp_sent_total", "Congestion notifications that were sent."), nil},
+		{report.CNPsHandled, describe("rp_cnp_handled_total", "Congestion notifications from a QP's peer."), nil},
+		{report.CNPsIgnored, describe("rp_cnp_ignored_total", "Other congestion notifications that arrived."), nil},
 	}
 
 	info    = describe("device_info", "Always 1.", "model", "link")
