@@ -54,3 +54,31 @@ func TestWaitingHoldsNoThread(t *testing.T) {
 	check(t, device.Close())
 	ended(verbs.ErrClosed)
 }
+
+func TestABatchIsOneCall(t *testing.T) {
+	if !onStock {
+		t.Skip(`it needs "rxed run" or the kernel`)
+	}
+	const batch = 20
+	// Other goroutines call C now and then, so the least of several counts is the true one.
+	callsOf := func(f func()) int64 {
+		before := runtime.NumCgoCall()
+		f()
+		return runtime.NumCgoCall() - before
+	}
+	onEachDevice(t, func(s *scene, a, b *peer) {
+		least := [3]int64{batch, batch, batch}
+		for range 5 {
+			least[0] = min(least[0], callsOf(func() { check(s, b.QP.PostRecv(make([]verbs.RecvWR, batch)...)) }))
+			least[1] = min(least[1], callsOf(func() { a.send(make([]verbs.SendWR, batch)...) }))
+			for range batch {
+				a.completes(0, verbs.OpSend)
+			}
+			a.do(verbs.SendWR{Op: verbs.OpRead}) // it follows the last receive's completion
+			least[2] = min(least[2], callsOf(func() {
+				equal(s, "the number polled", must(b.CQ.Poll(make([]verbs.Completion, 2*batch)))(s), batch)
+			}))
+		}
+		equal(s, "the calls to post receives, post sends and poll", least, [3]int64{1, 1, 1})
+	})
+}
