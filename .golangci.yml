@@ -158,6 +158,10 @@ linters:
         path: '_test\.go$'
       - linters: [errcheck]
         source: '^\s*defer .*\.Close\(\)( //.*)?$'
+      # cgo writes "0 == 0" around a call that takes an address.
+      - linters: [gocritic]
+        path: '^verbs/internal/libibverbs/'
+        text: dupSubExpr
       # Like errnos, statuses and refusals are errors that go by the names of the field.
       - linters: [errname]
         text: '`(Status\w+|Refusal)`'

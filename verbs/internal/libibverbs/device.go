@@ -32,7 +32,7 @@ func (f *file) queryDevice(abi.ExQueryDevice) (abi.ExQueryDeviceResp, error) {
 	response := abi.ExQueryDeviceResp{
 		Base: abi.QueryDeviceResp{
 			VendorID: uint32(base.vendor_id), VendorPartID: uint32(base.vendor_part_id),
-			DeviceCapFlags: uint32(base.device_cap_flags), AtomicCap: uint32(base.atomic_cap),
+			DeviceCapFlags: uint32(base.device_cap_flags), AtomicCap: base.atomic_cap,
 			MaxQPWR: uint32(base.max_qp_wr), MaxCQE: uint32(base.max_cqe), MaxSGE: uint32(base.max_sge),
 			// Some drivers leave this out.
 			MaxSGERd:    uint32(max(base.max_sge_rd, 1)),

@@ -198,7 +198,7 @@ func (t *trial) tryReregistering() {
 	memory := array[byte](1)
 	defer free(memory)
 	start := addressIn(&memory[0])
-	mr, errno := C.reg_mr(t.pd, C.uintptr_t(start), 1, start, 0)
+	mr, errno := C.reg_mr(t.pd, start, 1, start, 0)
 	if mr == nil {
 		t.worked(pinningRefusal(errno))
 		return

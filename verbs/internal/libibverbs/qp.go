@@ -133,13 +133,11 @@ func (f *file) destroyQP(request abi.HandleRequest) error {
 }
 
 func (f *file) attach(request abi.Multicast) error {
-	gid := C.union_ibv_gid(request.GID)
-	return status(C.ibv_attach_mcast(find[qp](f, request.QPHandle).qp, &gid, C.uint16_t(request.MLID)), nil)
+	return status(C.ibv_attach_mcast(find[qp](f, request.QPHandle).qp, &request.GID, C.uint16_t(request.MLID)), nil)
 }
 
 func (f *file) detach(request abi.Multicast) error {
-	gid := C.union_ibv_gid(request.GID)
-	return status(C.ibv_detach_mcast(find[qp](f, request.QPHandle).qp, &gid, C.uint16_t(request.MLID)), nil)
+	return status(C.ibv_detach_mcast(find[qp](f, request.QPHandle).qp, &request.GID, C.uint16_t(request.MLID)), nil)
 }
 
 func (f *file) CreateQP(

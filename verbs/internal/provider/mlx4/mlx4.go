@@ -31,6 +31,8 @@ type context struct {
 	cqeSize    uint32
 	clockKHz   uint64
 	infiniBand bool
+	// steers is false for a daemon from before raw packet QPs.
+	steers bool
 
 	mu          sync.Mutex
 	blocks      []*channel.Memory
@@ -63,12 +65,13 @@ func Open(env provider.Env) (provider.Context, error) {
 	return &context{
 		file: env.File, page: page, uar: page.Bytes, cqeSize: opened.CQESize,
 		clockKHz: queried.HCACoreClock, infiniBand: port.LinkLayer == abi.LinkInfiniBand,
+		steers: abi.DeviceCaps(queried.Base.DeviceCapFlags)&abi.CapFlowSteering != 0,
 	}, nil
 }
 
 func (c *context) Traits() provider.Traits {
 	types := []ib.QPType{ib.RC, ib.UC, ib.UD, ib.XRCInitiator, ib.XRCTarget}
-	if !c.infiniBand {
+	if c.steers && !c.infiniBand {
 		types = append(types, ib.RawPacket)
 	}
 	return provider.Traits{
