@@ -16,7 +16,8 @@ import (
 // asOnLinux is the probes that the kernel's Soft-RoCE passes too.
 func asOnLinux() []string {
 	return strings.Fields(`contents overlapping stale_key unmapped_for_good advice locked protection remapping
-		reallocated_and_freed on_the_stack shared_with_a_child forking child_registers advice_about_forks random_steps`)
+		remapping_without_unmapping reallocated_and_freed on_the_stack shared_with_a_child forking child_registers
+		advice_about_forks random_steps`)
 }
 
 func compile(h *harness.Host) {
@@ -51,7 +52,7 @@ func TestMemoryBehavesAsOnLinux(t *testing.T) {
 	h.Serve()
 	all := slices.Concat(asOnLinux(), []string{"held_once", "context_closed"})
 	mustPass(h, "rxe0", "", append(all, "no_trace_left", "file_abused")...)
-	mustPass(h, "mlx4_0", "threaded", append(all, "rings_shared")...)
+	mustPass(h, "mlx4_0", "threaded", append(all, "rings_shared", "reregistered")...)
 	mustPass(h, "erdma_0", "threaded,old-kernel", append(all, "rings_shared")...)
 	mustPass(h, "mlx4_0", "fork-init", "forking_with_fork_support", "contents", "overlapping", "stale_key")
 }

@@ -86,6 +86,19 @@ PROBE(context_closed)
 	MUST(mib_in_file() == 0 && count_mappings(" rw-s ") <= 1 && holds(p, COUNT * PAGE, 'a'));
 }
 
+/* Needs a model that can re-register. */
+PROBE(reregistered)
+{
+	char *p = map_pages(NULL, 3, 'a');
+	struct ibv_mr *mr = must_register(p, 2 * PAGE);
+	int shared = count_mappings(" rw-s ");
+	MUST(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, p + PAGE, 2 * PAGE, 0) == 0);
+	device_fill(mr, 0, 2 * PAGE, 'b');
+	MUST(holds(p, PAGE, 'a') && holds(p + PAGE, 2 * PAGE, 'b'));
+	MUST(munmap(p + PAGE, 2 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'b'));
+	MUST(count_mappings(" rw-s ") == shared - 1);
+}
+
 /* Needs a PCI model. */
 PROBE(rings_shared)
 {

@@ -119,6 +119,16 @@ PROBE(remapping)
 	MUST(holds(q + 3 * PAGE, 397 * PAGE, 0));
 }
 
+PROBE(remapping_without_unmapping)
+{
+	char *p = map_pages(NULL, 2, 'a');
+	struct ibv_mr *mr = must_register(p, 2 * PAGE);
+	char *q = mremap(p, 2 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
+	MUST(q != MAP_FAILED && holds(q, 2 * PAGE, 'a'));
+	device_fill(mr, 0, 2 * PAGE, 'b');
+	MUST(ibv_dereg_mr(mr) == 0 && holds(p, 2 * PAGE, 0) && holds(q, 2 * PAGE, 'b'));
+}
+
 /* Both from the heap and from mappings of their own, and all while they are registered. */
 PROBE(reallocated_and_freed)
 {
