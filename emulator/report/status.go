@@ -67,6 +67,7 @@ const (
 	UnorderedRequests    = "out_of_sequence_requests"
 	CQOverruns           = "cq_overruns"
 	LinkDowns            = "link_downs"
+	DCConnects           = "dc_connects"
 )
 
 // The counters of congestion, under the names that Linux's drivers give them.

@@ -147,7 +147,7 @@ func nameCounters(c *link.Counters) map[string]uint64 {
 		report.DuplicateRequests: c.Duplicates, report.UnorderedRequests: c.OutOfSequence,
 		report.CQOverruns: c.CQOverflows, report.LinkDowns: c.LinkDowned,
 		report.MarkedPackets: c.Marked, report.CNPsSent: c.CNPsSent,
-		report.CNPsHandled: c.CNPsHandled, report.CNPsIgnored: c.CNPsIgnored,
+		report.CNPsHandled: c.CNPsHandled, report.CNPsIgnored: c.CNPsIgnored, report.DCConnects: c.DCConnects,
 	}
 	for cause, n := range c.Drops {
 		named[report.Dropped+link.Drop(cause).String()] = n

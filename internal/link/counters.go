@@ -69,9 +69,17 @@ type Counters struct {
 	// Sends and Receives count finished work requests by status, signalled or not.
 	Sends, Receives [ib.NumStatuses]uint64
 
+	// DCConnects counts the connections that DC targets have accepted.
+	DCConnects uint64
+
 	CQOverflows, LinkDowned uint64
 	// ArrivedWhileDown counts the drops of [DropPortDown] that were inbound.
 	ArrivedWhileDown uint64
+}
+
+// Add adds other totals.
+func (t *Traffic) Add(more Traffic) {
+	t.Packets, t.Bytes, t.Multicast = t.Packets+more.Packets, t.Bytes+more.Bytes, t.Multicast+more.Multicast
 }
 
 // Count adds a burst to the totals.

@@ -25,6 +25,12 @@ func TestTransitionsTakeTheAttributesOfTheirType(t *testing.T) {
 		{ib.RC, transition{ib.RTS, ib.Error}, ib.AttrState, ""},
 		{ib.RC, transition{ib.Reset, ib.Error}, ib.AttrState, "cannot go from RESET to ERR"},
 		{ib.RC, transition{ib.Error, ib.RTS}, ib.AttrState, "cannot go from ERR to RTS"},
+		{ib.DCInitiator, transition{ib.Reset, ib.Init}, toInit | ib.AttrAccess, "not allowed for DCI"},
+		{ib.DCInitiator, transition{ib.Init, ib.RTR}, ib.AttrState | ib.AttrPathMTU, ""},
+		{ib.DCInitiator, transition{ib.Error, ib.Reset}, ib.AttrState, ""},
+		{ib.DCInitiator, transition{ib.RTS, ib.SQD}, ib.AttrState, "cannot go from RTS to SQD"},
+		{ib.DCTarget, transition{ib.Init, ib.RTR}, ib.AttrState | ib.AttrPathMTU | ib.AttrAddress, "RNR timer"},
+		{ib.DCTarget, transition{ib.RTR, ib.RTS}, ib.AttrState, "a DC target cannot go"},
 	} {
 		err := checkTransition(c.qp, c.move, c.mask)
 		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {

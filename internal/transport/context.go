@@ -71,6 +71,8 @@ type qpContext struct {
 
 	attr ib.Attributes
 	path link.Path
+	// connection is in each packet of DC.
+	connection roce.DCConnection
 	// mtu is the path MTU in bytes.
 	mtu       int
 	rateLimit congestion.RateLimit
@@ -90,6 +92,8 @@ func newContext(config QPConfig, s *shared, w watch) qpContext {
 		c.service = roce.UD
 	case ib.XRCInitiator, ib.XRCTarget:
 		c.service = roce.XRC
+	case ib.DCInitiator, ib.DCTarget:
+		c.service = roce.DC
 	}
 	return c
 }

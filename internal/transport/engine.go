@@ -1,5 +1,5 @@
 // Package transport runs the RC, UC, UD and XRC services for every device model, as chapter 9 of the
-// InfiniBand specification defines them, and raw packet QPs. It takes work requests, packets and the time, and
+// InfiniBand specification defines them, DC, and raw packet QPs. It takes work requests, packets and the time, and
 // yields packets and completions. It owns no socket and reads no clock, and all of it runs on the event loop.
 //
 // A [QP] joins parts that share its context and do not call each other:
@@ -68,6 +68,7 @@ type Engine struct {
 	responding     fifo.Queue[*QP]
 	failed         failedQPs
 	burst          burst
+	dc             dcExchange
 	// recipients is scratch space, for those of two frames.
 	recipients [2][]link.Recipient
 }
@@ -100,7 +101,7 @@ func NewEngine(config Config) *Engine {
 	e := &Engine{
 		shared: shared{config: config, keys: newKeyTable(random), srqs: map[roce.SRQN]*SRQ{}},
 		qps:    map[roce.QPN]*QP{}, numbers: newNumbers(random.Uint32()),
-		groups: map[group][]*QP{}, members: map[group]int{},
+		groups: map[group][]*QP{}, members: map[group]int{}, dc: newDCExchange(config.Seed),
 	}
 	e.failed.timer = config.Clock.NewTimer(e.failed.poll)
 	return e
@@ -138,7 +139,7 @@ func (e *Engine) congestionOf(port *link.Port) *congestion.Port {
 
 // Work gives a few QPs a turn, and reports whether there was anything to do.
 func (e *Engine) Work() bool {
-	found := e.config.Fabric.RunDeferred() || e.responding.Len() > 0 || len(e.unpublished) > 0
+	found := e.config.Fabric.RunDeferred() || e.responding.Len() > 0 || len(e.unpublished) > 0 || e.dc.outbox.Len() > 0
 	e.Settle()
 	for _, n := range e.networks {
 		n.congestion.Admit()
@@ -170,6 +171,7 @@ func (e *Engine) Settle() {
 			qp.enqueue(&e.backlog)
 		}
 	}
+	e.dc.flush(e.config.Fabric)
 	for i, cq := range e.unpublished {
 		e.unpublished[i] = nil
 		cq.publish()

@@ -126,7 +126,7 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 			finding.Owner, finding.Severity = srq.Domain.Owner, srq.Domain.Owner.Severity(in.Severity)
 			x.report(finding)
 		}
-	case QPReset:
+	case QPReset, ConnectionClosed:
 		delete(x.oversize, qp)
 		delete(x.undelivered, qp)
 	case QPDestroyed:
@@ -152,12 +152,18 @@ func (x *Explainer) partedInOrder(qp *QP) bool {
 // explainSilence says why nothing is acknowledged.
 func (x *Explainer) explainSilence(qp *QP) ib.Reason {
 	dest := qp.attr.DestQPN
+	if qp.initiator != nil && dest == 0 {
+		return because(ib.IDWrongPeer, "it names DC target 0").
+			Hint("A DC target has its number only from RTR on; read qp_num after that move.")
+	}
 	if reason, found := x.explainUnreachable(qp, &qp.path, dest); found {
 		return reason
 	}
 	switch peer := qp.localPeer(); {
 	case x.oversize[qp] > 0:
 		return x.explainOversize(qp)
+	case qp.initiator != nil && x.oversize[peer] == 0:
+		return qp.initiator.explainSilence()
 	case peer == nil:
 		return because(ib.IDNoAnswer, "QP %#x at %v did not answer", dest, qp.path.Dst).
 			Hint("Check that the peer is running and in RTR, that the QPN and PSN are its own, " +
@@ -236,7 +242,8 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 			Hint("Check the destination GID or LID."), true
 	case !peer.Port.Up():
 		return explainPortDown(peer.Port), true
-	case peer.service != from.service || peer.Type == ib.XRCInitiator || peer.Type == ib.RawPacket:
+	case peer.service != from.service || peer.Type == ib.XRCInitiator || peer.Type == ib.DCInitiator ||
+		peer.Type == ib.RawPacket:
 		return because(ib.IDWrongPeer, "QP %#x is of the type %v, and this one is %v", dest, peer.Type, from.Type).
 			Hint("Check the destination QPN."), true
 	case peer.attr.State < ib.RTR:

@@ -121,6 +121,10 @@ func (qp *QP) enterError() (flushed int) {
 	qp.attr.State = ib.Error
 	qp.stopSending()
 	qp.responder.dropPostponed()
+	if qp.hidden {
+		qp.abortReceive()
+		return 0
+	}
 	qp.Changed(ib.Error)
 	flushed = qp.flushPosted(int(qp.Capacities.SendDepth + qp.Capacities.ReceiveDepth))
 	if qp.SRQ != nil {

@@ -74,6 +74,8 @@ const (
 	QPReset
 	// QPDestroyed says whether the QP's process has Exited.
 	QPDestroyed
+	// ConnectionClosed is the end of a responder that a DC target had made. Those are shown as QPs with its number.
+	ConnectionClosed
 )
 
 // Incident is something that has happened to a QP. Its pointers are valid during the call.

@@ -25,6 +25,10 @@ type QP struct {
 	retransmitter retransmitter
 	congestion    congestion.Controller
 	responder     responder
+	// A DC QP has one of these. hidden marks the responders that a target makes.
+	initiator *dcInitiator
+	target    *dcTarget
+	hidden    bool
 
 	schedule
 	// serial is the QP's place among those of its run, and resets counts its moves to RESET.
@@ -41,13 +45,17 @@ type Totals struct {
 	Sent, Received link.Traffic
 }
 
+func (t *Totals) add(more Totals) {
+	t.Sent.Add(more.Sent)
+	t.Received.Add(more.Received)
+}
+
 // NewQP returns a QP in the RESET state. Its number must come from FreeNumber.
 func (e *Engine) NewQP(config QPConfig) *QP {
-	qp := &QP{engine: e}
-	qp.qpContext = newContext(config, &e.shared, watch{e.config.Observer, qp})
-	qp.resumeTimer = e.config.Clock.NewTimer(qp.Ring)
-	qp.storeTimer = e.config.Clock.NewTimer(qp.storePostponed)
-	qp.assemble(e.config.Clock.NewTimer(qp.expire))
+	qp := e.newQP(config)
+	if qp.Type == ib.DCTarget {
+		qp.target = newDCTarget(qp)
+	}
 	qp.serial, _ = e.created.Get(config.Owner.Run)
 	e.created.Put(config.Owner.Run, qp.serial+1)
 	e.qps[qp.QPN] = qp
@@ -55,11 +63,24 @@ func (e *Engine) NewQP(config QPConfig) *QP {
 	return qp
 }
 
+// newQP returns a QP that the engine does not list.
+func (e *Engine) newQP(config QPConfig) *QP {
+	qp := &QP{engine: e}
+	qp.qpContext = newContext(config, &e.shared, watch{e.config.Observer, qp})
+	qp.resumeTimer = e.config.Clock.NewTimer(qp.Ring)
+	qp.storeTimer = e.config.Clock.NewTimer(qp.storePostponed)
+	if qp.Type == ib.DCInitiator {
+		qp.initiator = newDCInitiator(qp)
+	}
+	qp.assemble(e.config.Clock.NewTimer(qp.expire))
+	return qp
+}
+
 // assemble gives the QP the parts of one in RESET.
 func (qp *QP) assemble(ackTimer *clock.Timer) {
 	c, sends := &qp.qpContext, &qp.outstanding
 	*sends = outstanding{}
-	qp.requester = requester{qpContext: c, sends: sends}
+	qp.requester = requester{qpContext: c, sends: sends, initiator: qp.initiator}
 	qp.completer = completer{qpContext: c, sends: sends}
 	qp.congestion = congestion.Unlimited{}
 	qp.retransmitter = retransmitter{qpContext: c, sends: sends, timer: ackTimer, congestion: qp.congestion}
@@ -138,12 +159,22 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 func (qp *QP) onNetwork() bool { return qp.Port.Link != nil && qp.Port.IndexOf(qp.path.Dst) < 0 }
 
 func (qp *QP) startSending() {
+	qp.outstanding.firstPSN = qp.attr.SendPSN
+	if qp.Sends == nil {
+		return
+	}
+	if qp.Type != ib.DCInitiator { // which has a path for each target
+		qp.pace()
+	}
+	qp.requester.start()
+}
+
+// pace gives the requester a congestion controller for its path.
+func (qp *QP) pace() {
 	sends := &qp.outstanding
-	sends.firstPSN, sends.readChunk = qp.attr.SendPSN, localChunk
+	sends.readChunk = localChunk
 	var roundTrip congestion.RoundTrip
 	switch {
-	case qp.Sends == nil:
-		return
 	case qp.onNetwork() && qp.Type.Reliable():
 		port := qp.engine.congestionOf(qp.Port)
 		qp.congestion, roundTrip = port.NewReliable(qp.mtu, qp.Ring), port.NewRoundTrip(qp.path.Dst)
@@ -154,10 +185,10 @@ func (qp *QP) startSending() {
 		qp.congestion = congestion.NewLocal()
 	}
 	qp.retransmitter.start(qp.congestion, roundTrip)
-	qp.requester.start()
 }
 
 func (qp *QP) stopSending() {
+	qp.closeConnections()
 	qp.retransmitter.stop()
 	qp.congestion.Close()
 	qp.draining, qp.blocked, qp.backlogged = false, false, false
@@ -165,6 +196,7 @@ func (qp *QP) stopSending() {
 
 // reset discards all work without completions.
 func (qp *QP) reset() {
+	qp.closeConnections() // first, since it may complete receives
 	qp.engine.Quiesce(qp.Owner)
 	qp.stopSending()
 	qp.resumeTimer.Stop()
@@ -200,5 +232,11 @@ type Snapshot struct {
 
 // Snapshot returns the QP's present condition.
 func (qp *QP) Snapshot() Snapshot {
-	return Snapshot{qp.attr, qp.path, qp.outstanding.count, qp.lastError.Text, qp.totals}
+	totals := qp.totals
+	if qp.target != nil {
+		for _, c := range qp.target.connections {
+			totals.add(c.totals)
+		}
+	}
+	return Snapshot{qp.attr, qp.path, qp.outstanding.count, qp.lastError.Text, totals}
 }

@@ -23,6 +23,10 @@ func (e *Engine) Receive(via *link.Port, path *link.Path, packets []roce.Packet)
 }
 
 func sameRun(a, b *roce.Packet) bool {
+	if a.Opcode.Service() == roce.DC &&
+		(a.Connection != b.Connection || isDCMessage(a.Opcode) || isDCMessage(b.Opcode)) {
+		return false
+	}
 	return a.DestQP == b.DestQP && a.PKey == b.PKey && (a.Opcode == b.Opcode ||
 		a.Opcode.Valid() == b.Opcode.Valid() && a.Opcode.Service() == b.Opcode.Service() &&
 			a.Opcode.IsResponse() == b.Opcode.IsResponse())
@@ -48,7 +52,7 @@ func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) 
 		}
 	case qp == nil || !qp.Port.Accepts(via, path):
 		drop(via, link.DropUnknownQP)
-		e.noticeUndelivered(path, first)
+		e.noticeUndelivered(via, path, first)
 	case !qp.Port.Up():
 		drop(qp.Port, link.DropPortDown)
 		qp.Port.Counters.ArrivedWhileDown++
@@ -56,12 +60,15 @@ func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) 
 		qp.Port.Counters.Received.Count(path, run)
 		if cause, ok := qp.take(path, run); !ok {
 			drop(qp.Port, cause)
-			e.noticeUndelivered(path, first)
+			e.noticeUndelivered(via, path, first)
 		}
 	}
 }
 
-func (e *Engine) noticeUndelivered(path *link.Path, p *roce.Packet) {
+func (e *Engine) noticeUndelivered(via *link.Port, path *link.Path, p *roce.Packet) {
+	if p.Opcode == roce.DC.Opcode(roce.DCConnect) {
+		e.rejectStray(via, path, p)
+	}
 	if sender := e.qps[path.SenderQP]; sender != nil && !sender.Type.Reliable() {
 		sender.watch.notice(Incident{Kind: MessageUndelivered, From: path, Packet: p})
 	}
@@ -76,20 +83,30 @@ func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 		return link.DropOpcode, false
 	case state < ib.RTR || state == ib.Error || state == ib.RTR && opcode.IsResponse():
 		return link.DropQPState, false
+	case qp.initiator != nil:
+		return qp.initiator.take(path, run)
+	case qp.target != nil:
+		return qp.target.take(path, run)
 	case qp.Type != ib.UD && !qp.isPeer(path):
 		return link.DropWrongSource, false
 	}
+	qp.deliver(path, run)
+	return 0, true
+}
+
+// deliver serves a run that is known to come from the QP's peer.
+func (qp *QP) deliver(path *link.Path, run []roce.Packet) {
+	isResponse := run[0].Opcode.IsResponse()
 	if qp.mtu > qp.Port.MTU().Bytes() {
 		run = qp.dropOversize(run)
 	}
 	qp.totals.Received.Count(path, run)
 	qp.refresh(qp.shared, qp.Owner)
-	if opcode.IsResponse() {
+	if isResponse {
 		qp.takeResponses(run)
 	} else {
 		qp.takeRequests(path, run)
 	}
-	return 0, true
 }
 
 func (qp *QP) takeResponses(run []roce.Packet) {
@@ -132,17 +149,24 @@ func (qp *QP) afterRequests(refused *refusal, from *link.Path) {
 }
 
 // isPeer reports whether a path leads from the address that the QP is connected to.
-func (qp *QP) isPeer(path *link.Path) bool {
+func (qp *QP) isPeer(path *link.Path) bool { return qp.comesFrom(path, &qp.path) }
+
+// comesFrom reports whether an inbound path leads from where an outbound one of the QP leads to.
+func (qp *QP) comesFrom(in, out *link.Path) bool {
 	if qp.Port.LID != 0 {
-		return path.SLID == qp.path.DLID
+		return in.SLID == out.DLID
 	}
-	return path.Src == qp.path.Dst && path.GIDType == qp.path.GIDType
+	return in.Src == out.Dst && in.GIDType == out.GIDType
 }
 
 // localPeer returns the QP of this daemon that the QP's packets reach, or nil.
 func (qp *QP) localPeer() *QP {
-	if peer := qp.engine.qps[qp.attr.DestQPN]; peer != nil && peer.Port.Accepts(qp.Port, &qp.path) {
-		return peer
+	peer := qp.engine.qps[qp.attr.DestQPN]
+	switch {
+	case peer == nil || !peer.Port.Accepts(qp.Port, &qp.path):
+		return nil
+	case peer.target != nil && qp.initiator != nil:
+		return peer.target.responderOf(qp)
 	}
-	return nil
+	return peer
 }

@@ -19,6 +19,8 @@ const (
 type requester struct {
 	*qpContext
 	sends *outstanding
+	// initiator is nil unless the QP is a DC initiator.
+	initiator *dcInitiator
 	// prefetched holds requests that have left the ring ahead of their turn.
 	// They wait for doorbell, which says that a request has been posted since RTS.
 	prefetched fifo.Queue[*WQE]
@@ -40,6 +42,8 @@ const (
 	throttled
 	// delayed: the next request may not start yet.
 	delayed
+	// misdirected: the next request is for a DC target other than the present one.
+	misdirected
 	// full: the burst is.
 	full
 )
@@ -96,6 +100,8 @@ func (r *requester) extend(b *burst, allowed int) progress {
 		return delayed
 	case w.local():
 		return r.runLocal(b, w)
+	case r.initiator != nil && !w.started && !r.initiator.reaches(w):
+		return misdirected
 	case allowed <= 0:
 		return throttled
 	case w.awaitsResponse() && sends.reads >= max(int(r.attr.MaxReads), 1):

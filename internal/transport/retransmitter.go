@@ -159,6 +159,13 @@ func (r *retransmitter) awaitReceiver(nak roce.Syndrome) {
 	r.timer.Set(r.shared.Scale(r.Owner, nak.RNRDelay()))
 }
 
+// pause waits for a DC target that is busy, which uses up no retry.
+func (r *retransmitter) pause(d time.Duration) {
+	r.renew()
+	r.awaitingReceiver = true
+	r.timer.Set(d)
+}
+
 // expire serves the timer, and reports whether there are packets to send again.
 // The time up to held does not count, since the packets or their responses were then known to be on their way.
 func (r *retransmitter) expire(held clock.Time) (resend bool) {

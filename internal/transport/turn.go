@@ -99,7 +99,7 @@ func (qp *QP) transmit() (more bool) {
 	qp.refresh(qp.shared, qp.Owner)
 	start := qp.outstanding.next
 	state := qp.requester.fill(b, min(allowance, room))
-	qp.blocked = state == blocked || state == throttled
+	qp.blocked = state == blocked || state == throttled || state == misdirected
 	if state != full {
 		qp.setBacklogged(state == throttled && qp.onNetwork())
 	}
@@ -108,6 +108,8 @@ func (qp *QP) transmit() (more bool) {
 	}
 	qp.retire()
 	switch {
+	case state == misdirected && qp.attr.State == ib.RTS:
+		return qp.initiator.redirect()
 	case state != throttled && state != delayed || qp.attr.State >= ib.SQE:
 		return state == full
 	case state == delayed:
@@ -185,6 +187,9 @@ func (qp *QP) respond() (more bool) {
 func (qp *QP) send(path *link.Path, packets []roce.Packet) {
 	if qp.mtu > qp.Port.MTU().Bytes() {
 		packets = qp.dropOversize(packets)
+	}
+	for i := 0; qp.service == roce.DC && i < len(packets); i++ {
+		packets[i].Connection = qp.connection
 	}
 	if len(packets) > 0 {
 		qp.meter(qp.attr.Address.Rate, packets)

@@ -35,7 +35,7 @@ var be = binary.BigEndian
 
 var headerLens = func() (table [256]uint8) {
 	sizes := map[Headers]uint8{
-		DETH: 8, XRCETH: 4, FETH: 4, RETH: 16, AtomicETH: 28, AETH: 4, AtomicAckETH: 8, ImmDt: 4, IETH: 4,
+		DETH: 8, XRCETH: 4, FETH: 4, RETH: 16, AtomicETH: 28, AETH: 4, AtomicAckETH: 8, ImmDt: 4, IETH: 4, DCETH: 4,
 	}
 	for op := range table {
 		table[op] = bthLen
@@ -83,6 +83,9 @@ func (p *Packet) Append(b []byte) []byte {
 }
 
 func (p *Packet) appendExtensions(b []byte, headers Headers) []byte {
+	if headers&DCETH != 0 {
+		b = be.AppendUint32(b, uint32(p.Connection))
+	}
 	if headers&DETH != 0 {
 		b = be.AppendUint32(b, uint32(p.QKey))
 		b = be.AppendUint32(b, uint32(p.SrcQP&mask24))
@@ -172,6 +175,9 @@ func (w *words) next32() uint32 {
 func (w *words) next64() uint64 { return uint64(w.next32())<<32 | uint64(w.next32()) }
 
 func (p *Packet) decodeExtensions(w words, headers Headers) {
+	if headers&DCETH != 0 {
+		p.Connection = DCConnection(w.next32())
+	}
 	if headers&DETH != 0 {
 		p.QKey, p.SrcQP = QKey(w.next32()), QPN(w.next32()&mask24)
 	}

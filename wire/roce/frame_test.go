@@ -119,6 +119,9 @@ func TestHeaderLayouts(t *testing.T) {
 		"81 00 ffff 40000002 00000000 00000000000000000000000000000000": {
 			Opcode: roce.CNP, BECN: true, PKey: roce.DefaultPKey, DestQP: 2,
 		},
+		"d1 00 0000 00000000 00000000 01020304 62000005": {
+			Opcode: roce.DC.Opcode(roce.Acknowledge), Connection: 0x01020304, Syndrome: roce.NakRemoteAccess, MSN: 5,
+		},
 		"17 00 0000 00000000 00000000 01020304": {
 			Opcode: roce.RC.Opcode(roce.SendOnlyInvalidate), Invalidate: 0x01020304,
 		},

@@ -19,6 +19,9 @@ const (
 	UC  Service = 0x20
 	UD  Service = 0x60
 	XRC Service = 0xa0
+	// DC is rxed's own form of the dynamically connected service, in the range that is left to manufacturers.
+	// No hardware speaks it. It has RC's operations and four more, and each packet has a [DCETH].
+	DC Service = 0xc0
 )
 
 // Operation is the low five bits of an opcode.
@@ -53,6 +56,14 @@ const (
 	AtomicWrite        Operation = 0x1d
 )
 
+// The operations that open and close the connections of [DC]. Their payload is a [DCMessage].
+const (
+	DCConnect    Operation = 0x18
+	DCAccept     Operation = 0x19
+	DCReject     Operation = 0x1a
+	DCDisconnect Operation = 0x1b
+)
+
 // Headers is a set of the parts that follow the base transport header.
 type Headers uint16
 
@@ -68,6 +79,8 @@ const (
 	ImmDt
 	IETH
 	Payload
+	// DCETH comes before all others.
+	DCETH
 )
 
 type role uint8
@@ -117,6 +130,10 @@ var operations = [32]struct {
 	SendOnlyInvalidate: {"SEND_ONLY_INV", IETH | Payload, send | only},
 	Flush:              {"FLUSH", FETH | RETH, only},
 	AtomicWrite:        {"ATOMIC_WRITE", RETH | Payload, only},
+	DCConnect:          {"CONNECT", Payload, only},
+	DCAccept:           {"ACCEPT", Payload, response | only},
+	DCReject:           {"REJECT", Payload, response | only},
+	DCDisconnect:       {"DISCONNECT", Payload, only},
 }
 
 var opcodes = func() (table [256]opcodeInfo) {
@@ -125,6 +142,10 @@ var opcodes = func() (table [256]opcodeInfo) {
 			continue
 		}
 		op, info := Operation(i), opcodeInfo{row.headers, row.role, true}
+		table[DC.Opcode(op)] = opcodeInfo{row.headers | DCETH, row.role, true}
+		if DCConnect <= op && op <= DCDisconnect {
+			continue
+		}
 		table[RC.Opcode(op)] = info
 		if op <= WriteOnlyImmediate {
 			table[UC.Opcode(op)] = info
@@ -181,6 +202,8 @@ func (s Service) String() string {
 		return "UD"
 	case XRC:
 		return "XRC"
+	case DC:
+		return "DC"
 	}
 	return fmt.Sprintf("service %#02x", uint8(s))
 }

@@ -65,5 +65,7 @@ type Packet struct {
 	Immediate  uint32 // ImmDt, as a big-endian number
 	Invalidate Key    // IETH
 
+	Connection DCConnection // DCETH
+
 	Payload []byte
 }

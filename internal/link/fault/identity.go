@@ -128,6 +128,8 @@ func (s *stream) identify(way *route, p *roce.Packet) identity {
 	switch step := p.PSN.Sub(s.psn); {
 	case qp.Owner == nil || way.Inbound && p.Opcode.Service() == roce.UD:
 		s.position++ // the packets come from any number of senders, whose first PSNs are unknown
+	case p.Opcode.Service() == roce.DC:
+		s.position++ // each connection has PSNs of its own
 	case !s.started:
 		s.position = int64((p.PSN - first) & roce.MaxPSN)
 	default:

@@ -242,7 +242,8 @@ func (way *route) startingPSN(p *roce.Packet) (start roce.PSN, known bool) {
 	case requester.Owner != nil:
 		return requester.SendPSN, true
 	}
-	return responder.ReceivePSN, responder.Owner != nil && p.Opcode.Service() != roce.UD
+	service := p.Opcode.Service()
+	return responder.ReceivePSN, responder.Owner != nil && service != roce.UD && service != roce.DC
 }
 
 // carryOut deals with a burst of one packet, and reports whether it is on its way.

@@ -126,6 +126,8 @@ var opcodeClasses = func() []opcodeClass {
 	for op := roce.SendFirst; op <= roce.AtomicWrite; op++ {
 		if roce.RC.Opcode(op).Valid() && op != roce.Acknowledge {
 			classes = append(classes, opcodeClass{strings.ToLower(op.String()), between(op, op), nil})
+		} else if dc := roce.DC.Opcode(op); dc.Valid() && op != roce.Acknowledge {
+			classes = append(classes, opcodeClass{strings.ToLower(dc.String()), between(op, op), nil})
 		}
 	}
 	return classes

@@ -71,6 +71,7 @@ var (
 			describe("out_of_sequence_requests_total", "Request packets that arrived after a gap."), nil,
 		},
 		{report.CQOverruns, describe("cq_overruns_total", "Completions that were lost to a full CQ."), nil},
+		{report.DCConnects, describe("dc_connects_total", "Connections that DC targets have accepted."), nil},
 		{report.LinkDowns, describe("link_downs_total", "Times that the port has gone down."), nil},
 		{report.MarkedPackets, describe("np_ecn_marked_roce_packets_total", "Packets that arrived marked."), nil},
 		{report.CNPsSent, describe("np_cnp_sent_total", "Congestion notifications that were sent."), nil},
