@@ -116,6 +116,7 @@ type DriverID uint32
 
 // The drivers.
 const (
+	DriverMLX5  DriverID = 1
 	DriverMLX4  DriverID = 2
 	DriverRxe   DriverID = 14
 	DriverErdma DriverID = 19

@@ -6,6 +6,7 @@ var _ = register(table{
 	headers: []string{"rdma/rdma_netlink.h", "rdma/ib_user_ioctl_verbs.h"},
 	constants: map[string]uint64{
 		"RDMA_NL_NLDEV":     NldevClient,
+		"RDMA_DRIVER_MLX5":  uint64(DriverMLX5),
 		"RDMA_DRIVER_MLX4":  uint64(DriverMLX4),
 		"RDMA_DRIVER_RXE":   uint64(DriverRxe),
 		"RDMA_DRIVER_ERDMA": uint64(DriverErdma),

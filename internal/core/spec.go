@@ -43,7 +43,7 @@ func CheckDevices(specifications []string, links link.Drivers) error {
 // parseSpecs returns the default devices for an empty list.
 func parseSpecs(texts []string, links link.Drivers) ([]*spec, error) {
 	if len(texts) == 0 {
-		texts = modelNames()
+		texts = defaultSpecs()
 	}
 	if len(texts) > maxDevices {
 		return nil, fmt.Errorf("a daemon can have %d devices, not %d", maxDevices, len(texts))
@@ -77,6 +77,15 @@ func parseSpecs(texts []string, links link.Drivers) ([]*spec, error) {
 		}
 	}
 	return specs, nil
+}
+
+func defaultSpecs() (texts []string) {
+	for _, kind := range kinds() {
+		if !kind.Optional {
+			texts = append(texts, kind.Name)
+		}
+	}
+	return texts
 }
 
 func modelNames() (names []string) {

@@ -18,6 +18,8 @@ type Kind struct {
 	Driver abi.DriverID
 	// Software says that "rdma link add" makes such devices, and that they can be deleted.
 	Software bool
+	// Optional keeps the model out of the default devices.
+	Optional bool
 	// Keys are the model's own keys in a specification.
 	Keys []string
 	// MaxPorts is set if a device can have more than one port, and so the key ports.

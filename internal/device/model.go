@@ -114,6 +114,8 @@ type CQSpec struct {
 	Number     uint32
 	Depth      uint32
 	Timestamps bool
+	// IgnoreOverrun lets new entries overwrite those that have not been polled.
+	IgnoreOverrun bool
 	// NoChannel says that nobody hears its events, so a model need not read its arm record.
 	NoChannel bool
 	// Notify raises a completion event, outside Publish.
@@ -171,6 +173,12 @@ type QP interface {
 	// Reset forgets all entries, as the QP enters the RESET state.
 	Reset()
 	Close()
+}
+
+// PackedQP is a QP whose requests differ in size. Its send depth is what the ring holds of the smallest.
+type PackedQP interface {
+	// PostLimit returns how many sends the provider takes, which it tells the program as max_send_wr.
+	PostLimit() uint32
 }
 
 // SRQSpec describes a new shared receive queue.

@@ -53,8 +53,11 @@ type Profile struct {
 	// Reregister allows an MR to be changed in place.
 	Reregister bool
 	ODP        abi.ODPCaps
+	XRCODP     uint32
 	// TimestampMask and ClockKHz are 0 without completion timestamps.
 	TimestampMask, ClockKHz uint64
+	// IgnoresOverruns lets a CQ ask that an overrun be no error.
+	IgnoresOverruns bool
 	// ModeratesCQs lets a program delay a CQ's events.
 	ModeratesCQs bool
 	// CompletionVectors is how many a CQ can choose from. All are served by the one loop.
@@ -80,6 +83,8 @@ type Profile struct {
 	ZeroReadDepthIsOne bool
 	// RefusesEmptyRegions refuses every MR of length 0. Linux itself refuses only those that start a page.
 	RefusesEmptyRegions bool
+	// TakesEmptySRQs lets an SRQ have no room for a request.
+	TakesEmptySRQs bool
 	// BoundRegionIsBusy gives EBUSY, not EINVAL, for an MR that a window is bound to.
 	BoundRegionIsBusy bool
 }

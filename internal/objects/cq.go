@@ -38,6 +38,8 @@ type CQRequest struct {
 	Depth      uint32
 	Vector     int32
 	Timestamps bool
+	// IgnoreOverrun lets new entries overwrite those that have not been polled.
+	IgnoreOverrun bool
 	// Extended says that the CQ may be polled with ibv_start_poll.
 	Extended bool
 	// Channel is a descriptor from [Context.CreateChannel], or nil.
@@ -46,7 +48,7 @@ type CQRequest struct {
 
 // CreateCQ makes a completion queue.
 func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) {
-	if r.Timestamps && c.Profile.TimestampMask == 0 {
+	if r.Timestamps && c.Profile.TimestampMask == 0 || r.IgnoreOverrun && !c.Profile.IgnoresOverruns {
 		return nil, c.Unsupported("CQs with these flags")
 	}
 	if uint32(r.Vector) >= c.Profile.CompletionVectors {
@@ -69,7 +71,7 @@ func (c *Context) CreateCQ(r CQRequest, driver *device.DriverData) (*CQ, error) 
 	}
 	spec := device.CQSpec{
 		Number: cq.number(), Depth: r.Depth, Timestamps: r.Timestamps, NoChannel: cq.channel == nil,
-		Notify: func() { cq.transport.Signal() },
+		IgnoreOverrun: r.IgnoreOverrun, Notify: func() { cq.transport.Signal() },
 	}
 	if cq.channel != nil {
 		spec.ArmBit = c.doorbells.ArmBit(cq.handle)

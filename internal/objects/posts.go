@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/ib"
 )
 
@@ -36,12 +37,19 @@ func (c *Client) Posting(handle abi.Handle) {
 // Posted serves a post on a QP.
 func (c *Client) Posted(handle abi.Handle) {
 	c.Serve()
-	qp := c.qps.at(handle)
+	if qp := c.qps.at(handle); qp != nil {
+		qp.reportEarlyPost(proto.PostSend)
+	}
+}
+
+// reportEarlyPost explains a send on a QP that is not yet in RTS, and reports whether it has.
+func (qp *QP) reportEarlyPost(call proto.PostCall) bool {
 	// A doorbell that is not polled has been refused already.
-	if qp == nil || qp.transport.State() >= ib.RTS || !qp.context.doorbells.Polled() {
-		return
+	if qp.transport.State() >= ib.RTS || !qp.context.doorbells.Polled() {
+		return false
 	}
 	qp.context.report(ib.SeverityError, qp.Number(),
-		ib.Because("ibv_post_send: the QP is in %v, and can send only from RTS on", qp.transport.State()).
+		ib.Because("%v: the QP is in %v, and can send only from RTS on", call, qp.transport.State()).
 			Hint(reachRTS).WithID(ib.IDPostTooEarly))
+	return true
 }

@@ -33,7 +33,9 @@ type QP struct {
 type sharedQP struct {
 	transport *transport.QP
 	// rings is nil for an XRC target.
-	rings     device.QP
+	rings device.QP
+	// postLimit is how many sends the provider takes.
+	postLimit uint32
 	handles   []*QP
 	migration MigrationState
 	// users counts the flows of a raw packet QP, and attachments are its MAC addresses.
@@ -250,6 +252,10 @@ func (c *Context) makeRings(
 	rings, err := c.model.CreateQP(spec, driver)
 	if err != nil {
 		return err
+	}
+	shared.postLimit = rings.Capacities().SendDepth
+	if packed, ok := rings.(device.PackedQP); ok {
+		shared.postLimit = packed.PostLimit()
 	}
 	rings = auditQP(rings, config)
 	shared.rings, config.Capacities = rings, rings.Capacities()

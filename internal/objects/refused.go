@@ -62,6 +62,10 @@ func (c *Client) Refused(handle abi.Handle, post proto.RefusedPost) {
 	if qp == nil || qp.context.failure != nil {
 		return
 	}
+	// One provider refuses these as if the queue were full.
+	if post.Call != proto.PostRecv && qp.rings != nil && qp.reportEarlyPost(post.Call) {
+		return
+	}
 	var reason ib.Reason
 	switch post.Call {
 	case proto.PostSend:
@@ -143,7 +147,7 @@ func tooManySGEs(id uint64, count int32, limit string, most uint32) ib.Reason {
 
 func (qp *QP) fullForEver() (none ib.Reason) {
 	n := qp.transport.Unsignalled()
-	if n < qp.Capacities().SendDepth || !qp.context.doorbells.Polled() {
+	if n < qp.postLimit || !qp.context.doorbells.Polled() {
 		return none
 	}
 	return ib.Because("the send queue is full for ever: its %d requests are all unsignalled, "+
@@ -210,7 +214,7 @@ func receivesFull(limit string, depth uint32) ib.Reason {
 
 func (qp *QP) sendsFull() ib.Reason {
 	return ib.Because("the send queue was full, and no completion has been polled since: its max_send_wr is %d",
-		qp.Capacities().SendDepth).
+		qp.postLimit).
 		Hint("Count a slot as free only after polling its completion, or a later one, from the send CQ.")
 }
 

@@ -95,7 +95,7 @@ func (c *Context) CreateSRQ(r SRQRequest, driver *device.DriverData) (*SRQ, erro
 }
 
 func (c *Context) checkSRQDepth(depth uint32) error {
-	if depth == 0 {
+	if depth == 0 && !c.Profile.TakesEmptySRQs {
 		return ib.Refuse(syscall.EINVAL, "an SRQ needs room for at least one request")
 	}
 	return c.checkLimit("max_wr", depth, c.Profile.MaxSRQDepth)

@@ -23,12 +23,13 @@ func createCQExtended(x *exchange, in *abi.ExCreateCQ, out *abi.ExCreateCQResp) 
 	switch {
 	case in.CompMask != 0 || in.Reserved != 0:
 		return ib.Refuse(syscall.EINVAL, "comp_mask must be 0")
-	case in.Flags&^abi.CQTimestamps != 0:
+	case in.Flags&^(abi.CQTimestamps|abi.CQIgnoreOverrun) != 0:
 		return x.Unsupported("CQs with these flags")
 	}
 	out.ResponseLength = responseLength[abi.ExCreateCQResp](x)
 	request := objects.CQRequest{
-		User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector), Timestamps: in.Flags != 0, Extended: true,
+		User: in.UserHandle, Depth: in.CQE, Vector: int32(in.CompVector), Extended: true,
+		Timestamps: in.Flags&abi.CQTimestamps != 0, IgnoreOverrun: in.Flags&abi.CQIgnoreOverrun != 0,
 	}
 	return makeCQ(x, request, in.CompChannel, &out.Base)
 }

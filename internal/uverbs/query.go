@@ -52,7 +52,7 @@ func queryDeviceExtended(x *exchange, in *abi.ExQueryDevice, out *abi.ExQueryDev
 	}
 	p := x.Profile
 	out.ResponseLength = responseLength[abi.ExQueryDeviceResp](x)
-	out.ODPCaps = p.ODP
+	out.ODPCaps, out.XRCODPCaps = p.ODP, p.XRCODP
 	out.TimestampMask = p.TimestampMask
 	out.HCACoreClock = p.ClockKHz
 	out.DeviceCapFlagsEx = uint64(p.Caps)

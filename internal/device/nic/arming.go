@@ -58,7 +58,7 @@ func (a *Arming) Add(solicited bool) {
 	}
 }
 
-// Shift moves every entry to the next index, as an mlx4 resize does.
+// Shift moves every entry to the next index, as the resize of a ConnectX does.
 func (a *Arming) Shift() {
 	a.consumer++
 	a.latest++

@@ -44,6 +44,9 @@ type Ring struct {
 	Count, Stride uint32
 }
 
+// Size returns the bytes that the ring occupies.
+func (r Ring) Size() int { return int(r.Count) * int(r.Stride) }
+
 // Addr returns the address of an entry.
 func (r Ring) Addr(index uint32) uint64 {
 	return r.Base + uint64(index&(r.Count-1))*uint64(r.Stride)

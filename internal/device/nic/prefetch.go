@@ -30,10 +30,15 @@ func (p *Prefetch) Load(first, n uint32) error {
 
 // ProbeAndLoad is Load, and in the same read returns what the first entry's first byte was before it was copied.
 func (p *Prefetch) ProbeAndLoad(first, n uint32) (probed byte, err error) {
+	record, err := p.RecordAndLoad(p.Addr(first), 1, first, n)
+	return record[0], err
+}
+
+// RecordAndLoad is [DMA.Record] and then Load, in one read.
+func (p *Prefetch) RecordAndLoad(addr uint64, size int, first, n uint32) (record []byte, err error) {
 	d := p.dma
-	d.spans = append(d.spans[:0], memory.Span{Addr: p.Addr(first), Data: d.record[:1]})
-	err = p.load(first, n)
-	return d.record[0], err
+	d.spans = append(d.spans[:0], memory.Span{Addr: addr, Data: d.record[:size]})
+	return d.record[:size], p.load(first, n)
 }
 
 // load reads after the spans that the DMA has already.

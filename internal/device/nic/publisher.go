@@ -7,9 +7,6 @@ import (
 	"github.com/rxed-project/rxed/internal/memory"
 )
 
-// ownerBit is the bit of a CQE's owner byte that flips with each lap.
-const ownerBit = 0x80
-
 // Publisher writes the entries of a completion ring in batches.
 type Publisher struct {
 	// Ring and Next may be changed while nothing is staged.
@@ -19,13 +16,14 @@ type Publisher struct {
 
 	dma         *DMA
 	ownerOffset int
+	ownerBit    uint8
 	staged      []byte
 	owner       [1]byte
 }
 
-// NewPublisher returns a publisher for entries whose owner bit is the top bit of the byte at ownerOffset.
-func NewPublisher(dma *DMA, ring Ring, ownerOffset int) Publisher {
-	return Publisher{Ring: ring, dma: dma, ownerOffset: ownerOffset}
+// NewPublisher returns a publisher for entries whose owner bit, which flips with each lap, is at ownerOffset.
+func NewPublisher(dma *DMA, ring Ring, ownerOffset int, ownerBit uint8) Publisher {
+	return Publisher{Ring: ring, dma: dma, ownerOffset: ownerOffset, ownerBit: ownerBit}
 }
 
 // Stage returns the zeroed entry Next, to be filled in whole, and advances Next.
@@ -60,7 +58,7 @@ func (p *Publisher) Flush() error {
 // write holds back only the first owner bit: providers read in order, so it guards the whole run.
 func (p *Publisher) write(addr uint64, run []byte) error {
 	p.owner[0] = run[p.ownerOffset]
-	run[p.ownerOffset] ^= ownerBit
+	run[p.ownerOffset] ^= p.ownerBit
 	d := p.dma
 	d.spans = append(d.spans[:0],
 		memory.Span{Addr: addr, Data: run},

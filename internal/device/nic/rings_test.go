@@ -64,7 +64,7 @@ func TestPublisherShowsNoEntryBeforeItIsWhole(t *testing.T) {
 	const count, stride, ownerAt = 8, 4, 3
 	m := &nictest.Memory{Bytes: make([]byte, count*stride)}
 	ring := nic.Ring{Base: nictest.Base, Count: count, Stride: stride}
-	p := nic.NewPublisher(nic.NewDMA(m), ring, ownerAt)
+	p := nic.NewPublisher(nic.NewDMA(m), ring, ownerAt, 0x80)
 	entry := func(index uint32) []byte { return []byte{byte(index), 1, 2, byte(^index&count)<<4 | 5} }
 
 	var polled uint32
@@ -89,7 +89,7 @@ func TestPublisherShowsNoEntryBeforeItIsWhole(t *testing.T) {
 
 func TestPublisherDropsWhatItCannotWrite(t *testing.T) {
 	m := &nictest.Memory{}
-	p := nic.NewPublisher(nic.NewDMA(m), nic.Ring{Base: nictest.Base, Count: 2, Stride: 2}, 0)
+	p := nic.NewPublisher(nic.NewDMA(m), nic.Ring{Base: nictest.Base, Count: 2, Stride: 2}, 0, 0x80)
 	p.Stage()[1] = 1
 	if err := p.Flush(); !errors.Is(err, memory.ErrFault) {
 		t.Fatalf("got %v", err)

@@ -78,8 +78,11 @@ var syndromes = [ib.NumStatuses]uint8{
 	ib.RemoteAborted:        abi.Mlx4RemoteAborted,
 }
 
-// vendorCode returns the code that cards are seen to give beside a status, or 0. Mellanox publishes no list.
-func vendorCode(c *ib.Completion) uint8 {
+// Syndrome returns the code of a failure in an error CQE.
+func Syndrome(status ib.Status) uint8 { return syndromes[status] }
+
+// VendorCode returns the code that cards are seen to give beside a status, or 0. Mellanox publishes no list.
+func VendorCode(c *ib.Completion) uint8 {
 	if c.Receive && receiveVendorCodes[c.Status] != 0 {
 		return receiveVendorCodes[c.Status]
 	}

@@ -66,7 +66,7 @@ func (f CompletionFormat) Encode(slot []byte, index uint32, c *ib.Completion, ti
 	switch {
 	case c.Status != ib.Success:
 		failed := CQEOf[abi.Mlx4ErrorCQE](slot)
-		last, failed.Syndrome, failed.VendorErr = abi.Mlx4CQEError, syndromes[c.Status], vendorCode(c)
+		last, failed.Syndrome, failed.VendorErr = abi.Mlx4CQEError, syndromes[c.Status], VendorCode(c)
 	case c.Receive:
 		last, _ = receiveCodes.of(c.Opcode)
 	default:

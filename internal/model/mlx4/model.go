@@ -7,27 +7,24 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
-	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/ethernet"
+	"github.com/rxed-project/rxed/internal/model/connectx"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
 const (
-	vendor = 0x15b3
+	vendor = connectx.PCIVendor
 	part   = 0x1007
 
 	// maxSendSlots includes the slots that stay spare.
 	maxSendSlots = 1 << 14
 	// clockMHz is the hardware's, so that code which takes ticks for nanoseconds goes wrong here too.
 	clockMHz = 427
-	// firstTick makes the clock's low word wrap after half a second, so that short runs meet that too.
-	firstTick = 1<<32 - clockMHz*500_000
 
 	ethernetCaps = abi.CapRawChecksum | abi.CapFlowSteering
 )
@@ -47,12 +44,11 @@ type model struct {
 
 func newModel(options map[string]string) (device.Model, error) {
 	m := &model{profile: ethernetProfile()}
-	switch mode := cmp.Or(options["mode"], "roce"); mode {
-	case "roce":
-	case "infiniband":
+	if err := connectx.ConfigureLink(&m.profile, "mlx4", options); err != nil {
+		return nil, err
+	}
+	if m.profile.InfiniBand {
 		useInfiniBand(&m.profile)
-	default:
-		return nil, fmt.Errorf("mode is %q; mlx4 has roce and infiniband", mode)
 	}
 	switch gids := cmp.Or(options["gids"], "default"); {
 	case gids == "default":
@@ -74,13 +70,6 @@ func newModel(options map[string]string) (device.Model, error) {
 	default:
 		return nil, fmt.Errorf("cqe is %q; an mlx4 completion entry has 32 or 64 bytes", size)
 	}
-	if lmc, given := options["lmc"]; given {
-		bits, err := strconv.ParseUint(lmc, 10, 8)
-		if err != nil || bits > link.MaxLMC || !m.profile.InfiniBand {
-			return nil, fmt.Errorf("lmc is %q; it can be 0 to %d, and needs mode=infiniband", lmc, link.MaxLMC)
-		}
-		m.profile.LMC = uint8(bits)
-	}
 	return m, nil
 }
 
@@ -88,7 +77,7 @@ func ethernetProfile() device.Profile {
 	const fourLanes, tenGigabits, networkController = 2, 4, 0x028000
 	return device.Profile{
 		ABIVersion: abi.Mlx4Version, Description: "ConnectX-3 Pro, emulated by rxed", BoardID: "MT_1090111019",
-		Firmware: 2<<32 | 42<<16 | 5000, VendorID: 0x02c9, PartID: part, HCAType: fmt.Sprintf("MT%d", part),
+		Firmware: 2<<32 | 42<<16 | 5000, VendorID: connectx.VendorID, PartID: part, HCAType: fmt.Sprintf("MT%d", part),
 		PCI: &device.PCI{
 			Vendor: vendor, Device: part, SubsystemVendor: vendor, SubsystemDevice: 0x0003, Class: networkController,
 			Driver: "mlx4_core",
@@ -124,7 +113,7 @@ func ethernetProfile() device.Profile {
 
 func useInfiniBand(p *device.Profile) {
 	const fourteenGigabits = 16
-	p.InfiniBand, p.PortCaps = true, abi.PortCapCM
+	p.PortCaps = abi.PortCapCM
 	p.Speed, p.Rate = fourteenGigabits, "56 Gb/sec (4X FDR)"
 	p.Caps = p.Caps&^ethernetCaps | abi.CapUDChecksum
 	p.QPTypes = slices.DeleteFunc(p.QPTypes, func(t ib.QPType) bool { return t == ib.RawPacket })

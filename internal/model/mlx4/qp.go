@@ -8,20 +8,21 @@ import (
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/model/connectx"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
 type queuePair struct {
 	sendQueue
-	receiveQueue
+	connectx.ReceiveQueue
 	context    *context
 	qpn        roce.QPN
 	capacities ib.Capacities
 }
 
 func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.QP, error) {
-	request, err := requestOf[abi.Mlx4CreateQP](data)
+	request, err := connectx.RequestOf[abi.Mlx4CreateQP](data)
 	if err != nil {
 		return nil, err
 	}
@@ -32,12 +33,12 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	var receives mlx4ring.Shape
 	if !spec.NoReceiveQueue {
 		receives = mlx4ring.ReceiveShape(spec.Capacities.ReceiveDepth, spec.Capacities.ReceiveSGEs)
-		if err := c.checkRecord(request.DBAddr, mlx4ring.ReceiveRecordSize); err != nil {
+		if err := c.CheckRecord(request.DBAddr, mlx4ring.ReceiveRecordSize); err != nil {
 			return nil, err
 		}
 		data.Uses(request.DBAddr, mlx4ring.ReceiveRecordSize)
 	}
-	if err := c.checkBuffer(request.BufAddr, sends.Size()+receives.Size()); err != nil {
+	if err := c.CheckBuffer(request.BufAddr, sends.Size()+receives.Size()); err != nil {
 		return nil, err
 	}
 	data.Uses(request.BufAddr, sends.Size()+receives.Size())
@@ -48,9 +49,9 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	qp.sendQueue = sendQueue{
 		shape: sends, format: mlx4entry.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand},
 		schedule: spec.Schedule,
-		prefetch: nic.NewPrefetch(c.dma, ringAt(request.BufAddr+uint64(sendOffset), sends)),
+		prefetch: nic.NewPrefetch(c.DMA, ringAt(request.BufAddr+uint64(sendOffset), sends)),
 	}
-	qp.receives = c.newReceives(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, receives.Count)
+	qp.ReceiveQueue = c.NewReceiveQueue(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, 0)
 	c.sendQueues[spec.QPN] = &qp.sendQueue
 	c.group.Add(&qp.sendQueue)
 	return qp, nil
@@ -75,14 +76,12 @@ func checkSendShape(sends mlx4ring.Shape, request *abi.Mlx4CreateQP) error {
 func (qp *queuePair) Capacities() ib.Capacities { return qp.capacities }
 
 func (qp *queuePair) Waiting() (sends, receives uint32) {
-	if qp.capacities.ReceiveDepth > 0 {
-		receives = qp.receives.waiting()
-	}
-	return qp.waiting(qp.context.dma), receives
+	return qp.waiting(qp.context.DMA), qp.ReceiveQueue.Waiting()
 }
 
 func (qp *queuePair) Reset() {
-	qp.sendProgress, qp.receiveProgress = sendProgress{}, receiveProgress{}
+	qp.sendProgress = sendProgress{}
+	qp.ReceiveQueue.Reset()
 }
 
 func (qp *queuePair) Close() {

@@ -7,6 +7,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/model/connectx"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
@@ -99,7 +100,7 @@ func (q *sendQueue) NextSend(r *ib.SendRequest) bool {
 		}
 		if err := q.read(); err != nil {
 			q.lost = true
-			if gone(err) {
+			if connectx.Gone(err) {
 				return false
 			}
 			r.ID, r.Opcode = uint64(q.next), ib.Send

@@ -1,4 +1,4 @@
-package mlx4
+package connectx
 
 import (
 	"syscall"
@@ -12,6 +12,7 @@ import (
 // events is the part of a CQ that raises completion events.
 type events struct {
 	nic.Arming
+	armOf func(record []byte) ib.Arm
 	// notify is nil if nobody hears them.
 	notify func()
 	// announced says that the client never hides a request from the device by overwriting it, and
@@ -23,22 +24,22 @@ type events struct {
 	watched bool
 }
 
-func (q *completionQueue) startEvents(spec device.CQSpec) {
-	q.events.Sequence, q.events.Retroactive = mlx4ring.FirstSequence, true
+func (q *CQ) startEvents(spec device.CQSpec, layout *CQLayout) {
+	q.events.Sequence, q.events.Retroactive, q.events.armOf = layout.FirstSequence, true, layout.ArmOf
 	// The Go library only ever widens a request, and polls after it.
-	q.events.announced = q.context.env.Doorbells.Announced() || q.context.dma.Shares(q.publisher.Base)
+	q.events.announced = q.context.Doorbells.Announced() || q.context.DMA.Shares(q.Publisher.Base)
 	if !spec.NoChannel {
 		q.events.notify = spec.Notify
 	}
 }
 
 // published reports whether the entries that have just become visible raise an event.
-func (q *completionQueue) published() bool {
+func (q *CQ) published() bool {
 	if q.events.notify == nil {
 		return false
 	}
 	q.events.Fence()
-	q.context.takeArm()
+	q.context.PollArms()
 	// All CQs share the doorbell. The record can have changed only if that has rung.
 	if q.events.armsSeen != q.context.arms {
 		q.readArm()
@@ -46,15 +47,15 @@ func (q *completionQueue) published() bool {
 	return q.fire()
 }
 
-func (q *completionQueue) readArm() {
-	record, err := q.context.record(q.record)
+func (q *CQ) readArm() {
+	record, err := q.context.Record(q.record)
 	if err == nil {
 		q.request(record)
 	}
 }
 
-func (q *completionQueue) request(record []byte) {
-	arm := ib.Arm(mlx4ring.ArmOf(record))
+func (q *CQ) request(record []byte) {
+	arm := q.events.armOf(record)
 	// Nothing shows whether it overwrote a request for any completion. An extra event is the lesser harm.
 	arm.SolicitedOnly = arm.SolicitedOnly && q.events.announced
 	q.events.Request(arm)
@@ -62,7 +63,7 @@ func (q *completionQueue) request(record []byte) {
 }
 
 // fire reports whether to raise an event, and watches the CQ doorbell for as long as a request could call for one.
-func (q *completionQueue) fire() bool {
+func (q *CQ) fire() bool {
 	e := &q.events
 	fired := e.Fire()
 	watched := e.Pending() && !e.announced
@@ -76,8 +77,8 @@ func (q *completionQueue) fire() bool {
 }
 
 // fireNow raises the event of a request that an entry in the ring meets. Staged entries leave that to Publish.
-func (q *completionQueue) fireNow() bool {
-	fired := q.events.notify != nil && !q.publisher.Staged() && q.fire()
+func (q *CQ) fireNow() bool {
+	fired := q.events.notify != nil && !q.Publisher.Staged() && q.fire()
 	if fired {
 		q.events.notify()
 	}
@@ -85,15 +86,15 @@ func (q *completionQueue) fireNow() bool {
 }
 
 // Prompt implements [doorbell.Prompter].
-func (q *completionQueue) Prompt() {
+func (q *CQ) Prompt() {
 	q.events.announced = true
-	q.context.takeArm()
+	q.context.PollArms()
 	q.readArm()
 	q.fireNow()
 }
 
 // Probe implements [doorbell.Queue].
-func (q *completionQueue) Probe() (addr uint64, size int) {
+func (q *CQ) Probe() (addr uint64, size int) {
 	if q.events.armsSeen == q.context.arms {
 		return 0, 0
 	}
@@ -101,13 +102,15 @@ func (q *completionQueue) Probe() (addr uint64, size int) {
 }
 
 // Probed implements [doorbell.Queue].
-func (q *completionQueue) Probed(record []byte) bool {
+func (q *CQ) Probed(record []byte) bool {
 	q.request(record)
 	return q.fireNow()
 }
 
-func (q *completionQueue) Stranded() uint32 { return q.events.Stranded() }
+// Stranded implements [device.CQ].
+func (q *CQ) Stranded() uint32 { return q.events.Stranded() }
 
-func (q *completionQueue) Arm(bool) error {
-	return ib.Refuse(syscall.EOPNOTSUPP, "an mlx4 CQ is armed through its doorbell")
+// Arm implements [device.CQ].
+func (q *CQ) Arm(bool) error {
+	return ib.Refuse(syscall.EOPNOTSUPP, "this device's CQs are armed through their doorbell")
 }

@@ -1,4 +1,4 @@
-package mlx4
+package connectx
 
 import (
 	"cmp"
@@ -15,7 +15,7 @@ import (
 // receives is what both kinds of receive queue share. Posting rings no doorbell:
 // a record counts the WQEs, and is read again only when those it told of are used up.
 type receives struct {
-	context *context
+	context *Context
 	record  uint64
 	depth   uint32
 	// copies starts at the slot first.
@@ -31,14 +31,14 @@ type receiveProgress struct {
 	broken bool
 }
 
-func (c *context) newReceives(ring nic.Ring, record uint64, depth uint32) receives {
-	return receives{context: c, record: record, depth: depth, prefetch: nic.NewPrefetch(c.dma, ring)}
+func (c *Context) newReceives(ring nic.Ring, record uint64, depth uint32) receives {
+	return receives{context: c, record: record, depth: depth, prefetch: nic.NewPrefetch(c.DMA, ring)}
 }
 
 func (q *receives) untaken() (n uint32, err error) {
 	// A read that meets the provider's store half-way must not condemn the queue.
 	for range 2 {
-		record, err := q.context.record(q.record)
+		record, err := q.context.Record(q.record)
 		if err != nil {
 			return 0, err
 		}
@@ -50,7 +50,11 @@ func (q *receives) untaken() (n uint32, err error) {
 	return 0, fmt.Errorf("its doorbell record counts %d requests, and it holds %d", n, q.depth)
 }
 
-func (q *receives) waiting() uint32 {
+// Waiting returns how many entries are posted and not yet taken.
+func (q *receives) Waiting() uint32 {
+	if q.depth == 0 {
+		return 0
+	}
 	n, _ := q.untaken() // a broken queue has nothing to give
 	return n
 }
@@ -83,21 +87,36 @@ func (q *receives) next(r *ib.ReceiveRequest, slot uint32) (wqe []byte, ok bool)
 	r.ID = uint64(slot)
 	wqe, err := q.take(slot)
 	q.broken = err != nil
-	if q.broken && !gone(err) {
+	if q.broken && !Gone(err) {
 		r.Malformed = new(ib.Because("the receive queue cannot be used: %v", err))
 		return nil, true
 	}
 	return wqe, wqe != nil
 }
 
-// receiveQueue is that of a QP, whose WQEs are used in the order of their slots.
-type receiveQueue struct{ receives }
+// ReceiveQueue is that of a QP, whose WQEs are used in the order of their slots.
+type ReceiveQueue struct {
+	receives
+	// header is how many bytes of a WQE precede its scatter list.
+	header int
+}
 
-func (q *receiveQueue) NextReceive(r *ib.ReceiveRequest) bool {
+// NewReceiveQueue returns a queue in memory that has been checked. The ring may have no entries.
+func (c *Context) NewReceiveQueue(ring nic.Ring, record uint64, header int) ReceiveQueue {
+	return ReceiveQueue{c.newReceives(ring, record, ring.Count), header}
+}
+
+// NextReceive implements [device.QP].
+func (q *ReceiveQueue) NextReceive(r *ib.ReceiveRequest) bool {
 	wqe, ok := q.next(r, q.taken)
-	r.SGEs = mlx4ring.AppendScatter(r.SGEs, wqe)
+	if wqe != nil {
+		r.SGEs = mlx4ring.AppendScatter(r.SGEs, wqe[q.header:])
+	}
 	return ok
 }
+
+// Reset forgets all entries.
+func (q *ReceiveQueue) Reset() { q.receiveProgress = receiveProgress{} }
 
 // sharedQueue is a linked list: polling a completion puts its WQE at the end.
 type sharedQueue struct {
@@ -107,19 +126,17 @@ type sharedQueue struct {
 	head  uint32
 }
 
-func (c *context) CreateSRQ(spec device.SRQSpec, data *device.DriverData) (device.SRQ, error) {
-	request, err := requestOf[abi.Mlx4CreateQueue](data)
+// NewSRQ returns a shared receive queue, or refuses its memory.
+func (c *Context) NewSRQ(spec device.SRQSpec, buffer, record uint64, data *device.DriverData) (device.SRQ, error) {
 	shape := mlx4ring.SharedShape(spec.Depth, spec.SGEs)
-	err = cmp.Or(err,
-		c.checkBuffer(request.BufAddr, shape.Size()), c.checkRecord(request.DBAddr, mlx4ring.ReceiveRecordSize))
+	err := cmp.Or(c.CheckBuffer(buffer, shape.Size()), c.CheckRecord(record, mlx4ring.ReceiveRecordSize))
 	if err != nil {
 		return nil, err
 	}
-	data.Uses(request.BufAddr, shape.Size())
-	data.Uses(request.DBAddr, mlx4ring.ReceiveRecordSize)
-	data.Response = abi.Bytes(&abi.Mlx4NumberResp{Number: uint32(spec.Number)})
-	ring := c.newReceives(ringAt(request.BufAddr, shape), request.DBAddr, shape.Count-1)
-	return &sharedQueue{receives: ring, shape: shape, sges: spec.SGEs}, nil
+	data.Uses(buffer, shape.Size())
+	data.Uses(record, mlx4ring.ReceiveRecordSize)
+	ring := nic.Ring{Base: buffer, Count: shape.Count, Stride: shape.Stride}
+	return &sharedQueue{receives: c.newReceives(ring, record, shape.Count-1), shape: shape, sges: spec.SGEs}, nil
 }
 
 func (q *sharedQueue) NextReceive(r *ib.ReceiveRequest) bool {
@@ -133,10 +150,8 @@ func (q *sharedQueue) NextReceive(r *ib.ReceiveRequest) bool {
 
 func (q *sharedQueue) Size() (depth, sges uint32) { return q.depth, q.sges }
 
-func (q *sharedQueue) Waiting() uint32 { return q.waiting() }
-
 func (q *sharedQueue) Resize(uint32, *device.DriverData) error {
-	return ib.Refuse(syscall.EINVAL, "an mlx4 SRQ cannot be resized")
+	return ib.Refuse(syscall.EINVAL, "this device's SRQs cannot be resized")
 }
 
 func (q *sharedQueue) Close() {}
