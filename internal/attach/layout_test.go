@@ -106,6 +106,7 @@ func TestShimMirrorsLibibverbs(t *testing.T) {
 		"AT(verbs_public_context, post_srq_recv)": "AT(ibv_context, ops.post_srq_recv)",
 		"AT(verbs_qp_request_ex, comp_mask)":      "AT(ibv_qp_init_attr_ex, comp_mask)",
 		"AT(verbs_qp_ex, set_inline)":             "AT(ibv_qp_ex, wr_set_inline_data)",
+		"AT(verbs_qp_ex, start)":                  "AT(ibv_qp_ex, wr_start)",
 		"AT(verbs_qp_ex, complete)":               "AT(ibv_qp_ex, wr_complete)",
 		"AT(verbs_extension, create_qp_ex)":       "AT(verbs_context, create_qp_ex) - AT(verbs_context, query_rt_values)",
 		"AT(verbs_extension, create_cq_ex)":       "AT(verbs_context, create_cq_ex) - AT(verbs_context, query_rt_values)",

@@ -72,7 +72,10 @@ func (c *Context) foundSilent() {
 
 // Bypassed says that a poll has found work on a queue that the bell has never named. Until the bell next
 // rings for the context, it counts as one whose doorbells only the timer finds.
-func (c *Context) Bypassed() { c.rescanner.announced = false }
+func (c *Context) Bypassed() {
+	c.rescanner.announced = false
+	c.foundSilent()
+}
 
 // Polled reports whether the device's doorbells are plain stores, so that a post cannot fail for the QP's state.
 func (c *Context) Polled() bool { return c.poller != nil }

@@ -191,6 +191,22 @@ void carry_out_moves(void);
 /* Returns the length. It allocates nothing, and works in a signal handler. */
 size_t capture_stack(char out[MAX_STACK], bool inside_malloc);
 
+/* verbs.c: the operations of contexts and queues. */
+
+struct verbs_public_context;
+struct verbs_qp_request_ex;
+/* These wrap the operations of a new object, which may be NULL, and return it. */
+struct verbs_public_context *adopt_context(struct verbs_public_context *context);
+struct verbs_qp_ex *adopt_qp(struct verbs_public_context *context, const struct verbs_qp_request_ex *request,
+			     struct verbs_qp_ex *qp);
+struct verbs_cq_ex *adopt_cq(struct verbs_cq_ex *cq);
+/* Returns the function that we hide in a library, such as "/libibverbs", or sets errno. */
+void *find_function(const char *library, const char *name);
+/* Counts this thread's polls through libibverbs. */
+unsigned long polls_so_far(void);
+/* Follows a poll that has passed by libibverbs, and gives way if it was empty. */
+void note_unseen_poll(unsigned found);
+
 /* posting.c: the call that posts a request. */
 
 struct verbs_qp;
@@ -231,7 +247,6 @@ uint64_t file_of(int fd);
 
 /* inherit.c: contexts that a forked child has from its parent. */
 
-struct verbs_public_context;
 void note_context(struct verbs_public_context *context);
 /* For a forked child. handles is NULL if the parent had no connection. */
 void disown_contexts(const struct handle_counts *handles);

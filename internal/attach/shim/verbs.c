@@ -66,17 +66,32 @@ static int posted_list(uint32_t queue, enum post_call call, int error, void **ba
 	return error;
 }
 
-static _Thread_local unsigned long empty_polls, batch;
+static _Thread_local unsigned long polls, empty_polls, batch;
+
+unsigned long polls_so_far(void) { return polls; }
+
+static void note_found(unsigned found)
+{
+	note_progress();
+	batch = (empty_polls ? 0 : batch) + found;
+	empty_polls = 0;
+}
 
 static void note_poll(struct verbs_cq *cq, int found)
 {
+	polls++;
 	if (bell_state(BELL_FIRST_CQ + cq->handle) == BELL_ARMED)
 		set_bell_state(BELL_FIRST_CQ + cq->handle, BELL_READY);
-	if (found) {
-		note_progress();
-		batch = (empty_polls ? 0 : batch) + found;
-		empty_polls = 0;
-	}
+	if (found)
+		note_found(found);
+}
+
+void note_unseen_poll(unsigned found)
+{
+	if (found)
+		note_found(found);
+	else
+		after_empty_poll(++empty_polls, batch);
 }
 
 /*
@@ -197,7 +212,7 @@ static void wrapped_set_inline_list(set_inline_list_fn *real, struct verbs_qp *q
 	real(qp, count, buffers);
 }
 
-static int wrapped_complete(complete_fn *real, struct verbs_qp *qp)
+static int wrapped_rxe_complete(complete_fn *real, struct verbs_qp *qp)
 {
 	struct refused_post refused = {.call = POST_BATCH, .sges = most_sges, .inline_bytes = most_inline};
 	most_sges = most_inline = 0;
@@ -208,6 +223,14 @@ static int wrapped_complete(complete_fn *real, struct verbs_qp *qp)
 		report_refusal(qp->handle, error, refused);
 	else
 		note_progress();
+	return error;
+}
+
+static int wrapped_complete(complete_fn *real, struct verbs_qp *qp)
+{
+	int error = wrapped_rxe_complete(real, qp);
+	if (!error)
+		announce_send(qp, error);
 	return error;
 }
 
@@ -273,6 +296,7 @@ static int wrapped_rxe_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only
  * Defines wrap_NAME, which returns a function that calls wrapped_NAME with the
  * given one. Each provider's function gets a slot with an entry point of its
  * own, so a call needs no look-up. When slots run out, it stays unwrapped.
+ * Wrapping an entry point changes nothing.
  */
 #define EACH_SLOT(X, ...) X(0, __VA_ARGS__) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) \
 			  X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__)
@@ -287,7 +311,8 @@ static int wrapped_rxe_arm(arm_fn *real, struct verbs_cq *cq, int solicited_only
 		static type *const entries[] = {EACH_SLOT(ENTRY_NAME, name)};                      \
 		for (size_t slot = 0; real && slot < sizeof(entries) / sizeof(*entries); slot++) { \
 			type *held = NULL;                                                         \
-			if (atomic_compare_exchange_strong(&real_##name[slot], &held, real) || held == real) \
+			if (real == entries[slot] ||                                               \
+			    atomic_compare_exchange_strong(&real_##name[slot], &held, real) || held == real) \
 				return entries[slot];                                              \
 		}                                                                                  \
 		return real;                                                                       \
@@ -307,28 +332,57 @@ WRAPPER(set_inline, set_inline_fn, void, (struct verbs_qp *qp, void *address, si
 WRAPPER(set_inline_list, set_inline_list_fn, void, (struct verbs_qp *qp, size_t n, const struct verbs_buffer *list),
 	qp, n, list)
 WRAPPER(complete, complete_fn, int, (struct verbs_qp *qp), qp)
+WRAPPER(rxe_complete, complete_fn, int, (struct verbs_qp *qp), qp)
+
+/* The mlx5 provider replaces ibv_wr_complete as the QP changes state. */
+static void wrapped_start(start_fn *real, struct verbs_qp *qp)
+{
+	real(qp);
+	struct verbs_qp_ex *extended = (struct verbs_qp_ex *)qp;
+	extended->complete = wrap_complete(extended->complete);
+}
+
+WRAPPER(start, start_fn, void, (struct verbs_qp *qp), qp)
+
+/* That provider takes devices by this prefix. */
+static bool is_rxe(const struct verbs_public_context *context)
+{
+	return strncmp(context->device->name, "rxe", strlen("rxe")) == 0;
+}
+
+struct verbs_qp_ex *adopt_qp(struct verbs_public_context *context, const struct verbs_qp_request_ex *request,
+			     struct verbs_qp_ex *qp)
+{
+	if (!qp || !attached() || !(request->comp_mask & QP_HAS_SEND_OPS))
+		return qp;
+	qp->set_sge_list = wrap_set_sge_list(qp->set_sge_list);
+	qp->set_inline = wrap_set_inline(qp->set_inline);
+	qp->set_inline_list = wrap_set_inline_list(qp->set_inline_list);
+	if (is_rxe(context))
+		qp->complete = wrap_rxe_complete(qp->complete);
+	else
+		qp->start = wrap_start(qp->start);
+	return qp;
+}
 
 static struct verbs_qp_ex *wrapped_create_qp(create_qp_fn *real, void *context, struct verbs_qp_request_ex *request)
 {
-	struct verbs_qp_ex *qp = real(context, request);
-	if (qp && request->comp_mask & QP_HAS_SEND_OPS) {
-		qp->set_sge_list = wrap_set_sge_list(qp->set_sge_list);
-		qp->set_inline = wrap_set_inline(qp->set_inline);
-		qp->set_inline_list = wrap_set_inline_list(qp->set_inline_list);
-		qp->complete = wrap_complete(qp->complete);
-	}
-	return qp;
+	return adopt_qp(context, request, real(context, request));
 }
 
 WRAPPER(create_qp, create_qp_fn, struct verbs_qp_ex *, (void *context, struct verbs_qp_request_ex *request),
 	context, request)
 
-static struct verbs_cq_ex *wrapped_create_cq(create_cq_fn *real, void *context, void *attributes)
+struct verbs_cq_ex *adopt_cq(struct verbs_cq_ex *cq)
 {
-	struct verbs_cq_ex *cq = real(context, attributes);
-	if (cq)
+	if (cq && attached())
 		cq->start_poll = wrap_start_poll(cq->start_poll);
 	return cq;
+}
+
+static struct verbs_cq_ex *wrapped_create_cq(create_cq_fn *real, void *context, void *attributes)
+{
+	return adopt_cq(real(context, attributes));
 }
 
 WRAPPER(create_cq, create_cq_fn, struct verbs_cq_ex *, (void *context, void *attributes), context, attributes)
@@ -344,13 +398,18 @@ static int wrapped_read_clock(read_clock_fn *real, struct verbs_public_context *
 
 WRAPPER(read_clock, read_clock_fn, int, (struct verbs_public_context *context, void *values), context, values)
 
-static int note_libibverbs(struct dl_phdr_info *library, size_t size, void *path)
+struct library_search {
+	const char *prefix, *path;
+};
+
+static int note_library(struct dl_phdr_info *library, size_t size, void *argument)
 {
 	(void)size;
+	struct library_search *search = argument;
 	const char *name = strrchr(library->dlpi_name, '/');
-	if (!name || strncmp(name, "/libibverbs", strlen("/libibverbs")) != 0)
+	if (!name || strncmp(name, search->prefix, strlen(search->prefix)) != 0)
 		return 0;
-	*(const char **)path = library->dlpi_name;
+	search->path = library->dlpi_name;
 	return 1;
 }
 
@@ -361,33 +420,33 @@ static void *look_up(void *library, const char *name)
 	return verb ? verb : dlsym(library, name);
 }
 
-/* RTLD_NEXT misses a libibverbs that a plug-in or a Python module loaded for itself. */
-static void *find_verb(const char *name)
+/* RTLD_NEXT misses a library that a plug-in or a Python module loaded for itself. Such a one stays loaded from then on. */
+void *find_function(const char *prefix, const char *name)
 {
-	void *verb = look_up(RTLD_NEXT, name);
-	const char *path = NULL;
-	if (!verb && dl_iterate_phdr(note_libibverbs, &path)) {
-		void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+	void *function = look_up(RTLD_NEXT, name);
+	struct library_search search = {prefix, NULL};
+	if (!function && dl_iterate_phdr(note_library, &search)) {
+		void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 		if (library) {
-			verb = look_up(library, name);
+			function = look_up(library, name);
 			dlclose(library);
 		}
 	}
-	if (!verb)
+	if (!function)
 		errno = ENOSYS;
-	return verb;
+	return function;
 }
 
-EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
+static void *find_verb(const char *name) { return find_function("/libibverbs", name); }
+
+struct verbs_public_context *adopt_context(struct verbs_public_context *context)
 {
-	__typeof__(&ibv_open_device) real = find_verb("ibv_open_device");
-	struct verbs_public_context *context = real ? real(device) : NULL;
 	if (!context || !attached())
 		return context;
 	note_context(context);
 	context->poll_cq = wrap_poll_cq(context->poll_cq);
 	context->post_recv = wrap_post_recv(context->post_recv);
-	bool rxe = strncmp(device->name, "rxe", strlen("rxe")) == 0; /* That provider takes devices by this prefix. */
+	bool rxe = is_rxe(context);
 	context->post_send = (rxe ? wrap_rxe_post_send : wrap_post_send)(context->post_send);
 	context->req_notify_cq = (rxe ? wrap_rxe_arm : wrap_arm)(context->req_notify_cq);
 	context->post_srq_recv = wrap_post_srq(context->post_srq_recv);
@@ -397,9 +456,7 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 		if (extension->size >= sizeof(*extension)) {
 			extension->create_cq_ex = wrap_create_cq(extension->create_cq_ex);
 			extension->query_rt_values = wrap_read_clock(extension->query_rt_values);
-			/* Only that provider has the ibv_wr_ calls. */
-			if (rxe)
-				extension->create_qp_ex = wrap_create_qp(extension->create_qp_ex);
+			extension->create_qp_ex = wrap_create_qp(extension->create_qp_ex);
 		}
 	}
 	struct answer a;
@@ -408,7 +465,13 @@ EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
 	return context;
 }
 
-/* The mlx4 provider checks the limits by itself, so the daemon would have nothing to explain. */
+EXPORT struct verbs_public_context *ibv_open_device(struct verbs_device *device)
+{
+	__typeof__(&ibv_open_device) real = find_verb("ibv_open_device");
+	return real ? adopt_context(real(device)) : NULL;
+}
+
+/* The Mellanox providers check the limits by themselves, so the daemon would have nothing to explain. */
 EXPORT struct verbs_qp *ibv_create_qp(struct verbs_pd *pd, struct verbs_qp_request *request)
 {
 	__typeof__(&ibv_create_qp) real = find_verb("ibv_create_qp");

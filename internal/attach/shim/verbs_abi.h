@@ -76,6 +76,7 @@ struct verbs_buffer {
 typedef void set_inline_fn(struct verbs_qp *qp, void *address, size_t length);
 typedef void set_inline_list_fn(struct verbs_qp *qp, size_t count, const struct verbs_buffer *buffers);
 typedef void set_sge_list_fn(struct verbs_qp *qp, size_t count, const void *sges);
+typedef void start_fn(struct verbs_qp *qp);
 typedef int complete_fn(struct verbs_qp *qp);
 
 struct verbs_qp_ex {
@@ -91,7 +92,7 @@ struct verbs_qp_ex {
 	set_inline_list_fn *set_inline_list;
 	void *set_sge;
 	set_sge_list_fn *set_sge_list;
-	void *start;
+	start_fn *start;
 	complete_fn *complete;
 };
 
