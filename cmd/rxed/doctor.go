@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed-project/rxed/internal/attach"
+	"github.com/rxed-project/rxed/internal/cluster"
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
 
@@ -50,6 +51,7 @@ func (d *doctor) examine() error {
 	d.checkDaemon()
 	if d.checkFolders() {
 		d.checkPrograms()
+		d.checkClusters()
 	}
 	if d.failures > 0 {
 		return fmt.Errorf("%s failed", counted(d.failures, "check"))
@@ -108,6 +110,16 @@ func (d *doctor) checkDaemon() {
 	default:
 		d.report(gradeFail, "daemon", "%v", err)
 	}
+}
+
+func (d *doctor) checkClusters() {
+	c, err := cluster.Start(cluster.Config{Hosts: 1})
+	if err != nil {
+		d.report(gradeNote, "clusters", `"rxed cluster" cannot start: %v`, err)
+		return
+	}
+	c.Close()
+	d.report(gradeOK, "clusters", "this user may make the namespaces")
 }
 
 func (d *doctor) checkFolders() bool {

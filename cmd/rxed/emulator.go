@@ -10,11 +10,20 @@ import (
 
 // startEmulator starts a daemon in this process, which does little else.
 func startEmulator(config emulator.Config) (*emulator.Emulator, error) {
-	config.Memory, config.Exclusive = emulator.MemoryMethod(os.Getenv(attach.EnvMemory)), true
-	switch config.Memory {
-	case "", emulator.CrossMemory, emulator.MemoryDescriptor:
-		return emulator.Start(config)
+	method, err := memoryMethod()
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("%s is %q, and must be %s or %s",
-		attach.EnvMemory, config.Memory, emulator.CrossMemory, emulator.MemoryDescriptor)
+	config.Memory, config.Exclusive = method, true
+	return emulator.Start(config)
+}
+
+func memoryMethod() (emulator.MemoryMethod, error) {
+	method := emulator.MemoryMethod(os.Getenv(attach.EnvMemory))
+	switch method {
+	case "", emulator.CrossMemory, emulator.MemoryDescriptor:
+		return method, nil
+	}
+	return "", fmt.Errorf("%s is %q, and must be %s or %s",
+		attach.EnvMemory, method, emulator.CrossMemory, emulator.MemoryDescriptor)
 }

@@ -22,9 +22,10 @@ Packets  drop[=5%]  duplicate[=5%]  reorder[=5%]  corrupt[=5%]
          delay=2ms[,jitter=1ms]  rate=100mbit  partition=10.0.0.1-10.0.0.2
 Verbs    fail=reg_mr[,errno=ENOMEM]  complete=REM_ACCESS_ERR  qp-error
 Devices  port-down  fatal  lose-doorbells
+Hosts    partition=host1-host2[,from=host1]  isolate=host2  crash=host2
 Time     timescale=60  unlucky
 
-What     device=rxe0  qp=0x12  opcode=write  psn=0-3
+What     device=rxe0  qp=0x12  opcode=write  psn=0-3  host=host2  from=host1  to=host2
 Which    nth=3  nth=3-5  nth=3-  chance=5%
 When     after=1s  for=200ms`
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/internal/attach"
+	"github.com/rxed-project/rxed/internal/cluster"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/control/proto"
 )
@@ -18,6 +19,8 @@ type lease struct {
 	session
 	attachment attach.Attachment
 	undo       []func()
+	// cluster is nil except in "rxed cluster".
+	cluster *cluster.Cluster
 }
 
 func (l *lease) release() {
@@ -28,16 +31,20 @@ func (l *lease) release() {
 
 // begin finds or starts the run's daemon, and begins the run there.
 func (o *runOptions) begin() (*lease, error) {
-	l := &lease{session: session{private: o.private || len(o.allowUsers) > 0, quiet: o.quiet}}
+	l := &lease{session: session{private: o.private || len(o.allowUsers) > 0 || o.hosts > 0, quiet: o.quiet}}
 	options := admin.RunOptions{Only: *o.only, Strict: o.strict, Sysfs: true, Private: l.private}
 	l.attachment.Pin = *o.pin
-	options.Mounted = o.mountSysfs
+	options.Mounted = o.mountSysfs || o.hosts > 0
 	var err error
 	if len(o.allowUsers) == 0 {
 		l.attachment.Shim, err = attach.InstallShim()
 	}
 	switch {
 	case err != nil:
+	case o.hosts > 0:
+		err = l.startCluster(cluster.Config{
+			Hosts: o.hosts, Devices: o.devices, Only: *o.only, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed(),
+		}, options)
 	case l.private:
 		config := emulator.Config{Devices: o.devices, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed()}
 		err = l.startPrivate(config, options)

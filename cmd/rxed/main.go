@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rxed-project/rxed/internal/attach"
+	"github.com/rxed-project/rxed/internal/cluster"
 )
 
 // Exit statuses of our own. Those from 125 up follow env(1), and belong to "rxed run".
@@ -39,6 +41,9 @@ func main() {
 	}
 	started := false
 	root := newRoot()
+	if filepath.Base(os.Args[0]) == cluster.SSH {
+		root.SetArgs(append([]string{cluster.SSH}, os.Args[1:]...))
+	}
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 	cmd, err := root.ExecuteC()
 	if err == nil {
@@ -70,6 +75,7 @@ func newRoot() *cobra.Command {
 		runCommand(), serveCommand(), envCommand(), stopCommand(),
 		statusCommand(), faultCommand(), captureCommand(),
 		demoCommand(), doctorCommand(), versionCommand(), mountCommand(),
+		clusterCommand(), onCommand(), sshCommand(), keeperCommand(),
 	)
 	return root
 }

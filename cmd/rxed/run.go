@@ -13,6 +13,7 @@ import (
 
 	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/attach"
+	"github.com/rxed-project/rxed/internal/cluster"
 	"github.com/rxed-project/rxed/internal/control/admin"
 )
 
@@ -27,6 +28,8 @@ type runOptions struct {
 	report         string
 	faults         faultOptions
 	startFeatures  startFeature
+	// hosts is 0 except in "rxed cluster".
+	hosts int
 }
 
 func runCommand() *cobra.Command {
@@ -51,6 +54,11 @@ Mistakes in the use of RDMA are explained on standard error.`,
 		},
 		RunE: func(_ *cobra.Command, argv []string) error { return o.run(argv) },
 	}
+	o.addRunFlags(cmd)
+	return cmd
+}
+
+func (o *runOptions) addRunFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.BoolVar(&o.private, "private", false, "give the command a daemon of its own, which ends with it")
@@ -64,11 +72,10 @@ Mistakes in the use of RDMA are explained on standard error.`,
 	allowUserFlag(cmd, &o.allowUsers,
 		"let the command's processes change to this `USER`; may repeat; implies --private")
 	o.startFeatures = addFeatures(cmd, pcapFeature, o.faults.feature)
-	return cmd
 }
 
 func (o *runOptions) run(argv []string) error {
-	program, err := attach.FindProgram(argv[0])
+	program, err := o.findProgram(argv[0])
 	if err != nil {
 		return cannotExecute(argv[0], err)
 	}
@@ -101,7 +108,7 @@ func (o *runOptions) run(argv []string) error {
 		run.note("%s", obstacle)
 	}
 
-	exit, launchErr := o.launch(program, argv, run.attachment.Settings(os.Getenv))
+	exit, launchErr := o.launch(run, program, argv)
 	found := findings.end()
 	err = finishFeatures()
 	if launchErr != nil {
@@ -110,7 +117,7 @@ func (o *runOptions) run(argv []string) error {
 	outcome := runReport{Command: argv, ExitStatus: exit.Code}
 	var aboutTheRun []report.Finding
 	if usage, usageErr := admin.GetUsage.Call(run.conn, run.token); usageErr == nil {
-		outcome.Traffic, aboutTheRun = usage.Traffic, o.findingsOfUsage(&usage, argv[0], run.private)
+		outcome.Traffic, aboutTheRun = usage.Traffic, o.findingsOfUsage(&usage, argv[0], run.private && o.hosts == 0)
 	} else if o.requireTraffic {
 		err = errors.Join(err, fmt.Errorf("--require-traffic: %w", usageErr))
 	}
@@ -121,7 +128,12 @@ func (o *runOptions) run(argv []string) error {
 	return verdict(exit, o.judge(outcome.Findings), err)
 }
 
-func (o *runOptions) launch(program string, argv, settings []string) (attach.Exit, error) {
+func (o *runOptions) launch(run *lease, program string, argv []string) (attach.Exit, error) {
+	if c := run.cluster; c != nil {
+		command := cluster.Command{Host: cluster.FirstHost, Path: program, Argv: argv, Env: c.Settings(run.attachment)}
+		return runOn(c.Folder, command, exitCannotRun)
+	}
+	settings := run.attachment.Settings(os.Getenv)
 	if o.mountSysfs {
 		exit, err := attach.LaunchMounted(program, argv, settings)
 		if err != nil {

@@ -39,11 +39,16 @@ type Finding struct {
 	Count int `json:"count"`
 	// Sites are the places in the program that it is about, under --strict.
 	Sites []Site `json:"sites,omitempty"`
+	// Host is set in a cluster.
+	Host string `json:"host,omitempty"`
 }
 
 // String returns the finding as one line, without its count.
 func (f Finding) String() string {
 	var b strings.Builder
+	if f.Host != "" {
+		b.WriteString(f.Host + " ")
+	}
 	// A finding about a whole run has neither.
 	if f.PID != 0 || f.Device != "" {
 		fmt.Fprintf(&b, "pid %d", f.PID)

@@ -32,6 +32,8 @@ type Device struct {
 	Counters map[string]uint64 `json:"counters"`
 	// Ports is set if the device has more than one. Counters is then the sum of theirs.
 	Ports []Port `json:"ports,omitempty"`
+	// Host is set in a cluster.
+	Host string `json:"host,omitempty"`
 }
 
 // Port is one of the ports of a [Device].
@@ -93,6 +95,8 @@ type Client struct {
 	Command string         `json:"command"`
 	Objects map[string]int `json:"objects"`
 	QPs     []QP           `json:"qps"`
+	// Host is set in a cluster.
+	Host string `json:"host,omitempty"`
 }
 
 // QP is a queue pair.
@@ -121,6 +125,8 @@ type Peer struct {
 	LID     uint16     `json:"lid,omitempty"`
 	// PID is set if the peer exists in this daemon.
 	PID int `json:"pid,omitempty"`
+	// Host is set with PID, in a cluster.
+	Host string `json:"host,omitempty"`
 }
 
 // Queue says how many requests of a work queue are posted and unfinished.
@@ -138,4 +144,6 @@ type Listener struct {
 	Device  string     `json:"device,omitempty"`
 	Waiting int        `json:"waiting"`
 	Backlog int        `json:"backlog"`
+	// Host is set in a cluster.
+	Host string `json:"host,omitempty"`
 }

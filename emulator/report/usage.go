@@ -19,6 +19,8 @@ type Traffic struct {
 	PacketsReceived uint64 `json:"packets_received"`
 	BytesSent       uint64 `json:"bytes_sent"`
 	BytesReceived   uint64 `json:"bytes_received"`
+	// Host is set in a cluster.
+	Host string `json:"host,omitempty"`
 }
 
 // Process names a process.

@@ -45,19 +45,12 @@ func launch(path string, argv, settings []string, attr syscall.SysProcAttr) (Exi
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	signals := make(chan os.Signal, len(forwarded))
-	for _, sig := range forwarded {
-		if !signal.Ignored(sig) { // as under nohup; the program inherits that
-			signal.Notify(signals, sig)
-		}
-	}
-	defer signal.Stop(signals)
-	terminal := watchTerminal()
-	defer terminal.close()
+	relay := NewRelay()
+	defer relay.Close()
 
 	attr.Pdeathsig = unix.SIGKILL
 	var cmd *exec.Cmd
-	err := orAsScript(path, argv, func(path string, argv []string) error {
+	err := OrAsScript(path, argv, func(path string, argv []string) error {
 		cmd = &exec.Cmd{
 			Path: path, Args: argv, Env: append(os.Environ(), settings...),
 			Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &attr,
@@ -67,28 +60,72 @@ func launch(path string, argv, settings []string, attr syscall.SysProcAttr) (Exi
 	if err != nil {
 		return Exit{}, err
 	}
-	ended := make(chan error)
-	go func() { ended <- cmd.Wait() }()
+	relay.During(func() { err = cmd.Wait() }, func(sig syscall.Signal, sentToGroup bool) {
+		if !sentToGroup {
+			_ = cmd.Process.Signal(sig) // It may have just ended.
+		}
+	})
+	if cmd.ProcessState == nil {
+		return Exit{}, err
+	}
+	status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return ExitOf(status), nil
+}
+
+// ExitOf translates the status of a process that has ended.
+func ExitOf(status syscall.WaitStatus) Exit {
+	if status.Signaled() {
+		return Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}
+	}
+	return Exit{Code: status.ExitStatus()}
+}
+
+// Relay catches the signals that are meant for a program.
+type Relay struct {
+	signals  chan os.Signal
+	terminal *terminalWatch
+}
+
+// NewRelay starts to catch them.
+func NewRelay() *Relay { return &Relay{CatchSignals(), watchTerminal()} }
+
+// CatchSignals keeps the signals that people send from ending this process.
+func CatchSignals() chan os.Signal {
+	signals := make(chan os.Signal, len(forwarded))
+	for _, sig := range forwarded {
+		if !signal.Ignored(sig) { // as under nohup; the program inherits that
+			signal.Notify(signals, sig)
+		}
+	}
+	return signals
+}
+
+// During passes the signals on until wait returns. sentToGroup says that our whole process group has had the signal.
+func (r *Relay) During(wait func(), pass func(sig syscall.Signal, sentToGroup bool)) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		wait()
+	}()
 	for {
 		select {
-		case sig := <-signals:
-			if !terminal.sentToGroup(sig) {
-				_ = cmd.Process.Signal(sig) // It may have just ended.
-			}
-		case err := <-ended:
-			if cmd.ProcessState == nil {
-				return Exit{}, err
-			}
-			if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}, nil
-			}
-			return Exit{Code: cmd.ProcessState.ExitCode()}, nil
+		case sig := <-r.signals:
+			number, _ := sig.(syscall.Signal)
+			pass(number, r.terminal.sentToGroup(sig))
+		case <-ended:
+			return
 		}
 	}
 }
 
-// orAsScript starts a program, and hands it to the shell if it is a script without a #! line.
-func orAsScript(path string, argv []string, start func(path string, argv []string) error) error {
+// Close gives the signals their usual effect again.
+func (r *Relay) Close() {
+	r.terminal.close()
+	signal.Stop(r.signals)
+}
+
+// OrAsScript starts a program, and hands it to the shell if it is a script without a #! line.
+func OrAsScript(path string, argv []string, start func(path string, argv []string) error) error {
 	err := start(path, argv)
 	if errors.Is(err, unix.ENOEXEC) && !isELF(path) {
 		return start("/bin/sh", append([]string{"sh", path}, argv[1:]...))

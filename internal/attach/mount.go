@@ -23,31 +23,40 @@ func LaunchMounted(path string, argv, settings []string) (Exit, error) {
 	if err != nil {
 		return Exit{}, err
 	}
-	attr := syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
-	if !mayMount() {
-		uid, gid := os.Geteuid(), os.Getegid()
-		attr.Cloneflags |= unix.CLONE_NEWUSER
-		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
-		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
-	}
+	attr := InNamespaces(unix.CLONE_NEWNS, unix.CAP_SYS_ADMIN)
 	exit, err := launch(self, append([]string{"rxed", MountCommand, path}, argv...), settings, attr)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = noNamespace(pathErr.Err)
+		err = NoNamespace(pathErr.Err)
 	}
 	return exit, err
 }
 
-func mayMount() bool {
-	var caps [2]unix.CapUserData
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	return unix.Capget(&header, &caps[0]) == nil && caps[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
+// InNamespaces starts a process in new namespaces, with some capabilities.
+// Unless we have those, a user namespace gives them, in which the user keeps their ids.
+func InNamespaces(cloneFlags uintptr, capabilities ...uintptr) syscall.SysProcAttr {
+	attr := syscall.SysProcAttr{Cloneflags: cloneFlags}
+	if slices.ContainsFunc(capabilities, lacks) {
+		uid, gid := os.Geteuid(), os.Getegid()
+		attr.Cloneflags |= unix.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
+		attr.AmbientCaps = capabilities
+	}
+	return attr
 }
 
-func noNamespace(err error) error {
-	return fmt.Errorf("this user may not mount in a user namespace (%w); see the sysctls user.max_user_namespaces, "+
-		"kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, "+
-		"or the container's seccomp profile", err)
+func lacks(capability uintptr) bool {
+	var caps [2]unix.CapUserData
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	return unix.Capget(&header, &caps[0]) != nil || caps[0].Effective&(1<<capability) == 0
+}
+
+// NoNamespace adds the remedies to a failure to make a user namespace, or to mount in one.
+func NoNamespace(err error) error {
+	return fmt.Errorf(`this user may not mount in a user namespace (%w)
+In Docker, add: --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
+On Ubuntu 24.04 and later: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+Elsewhere, see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone`, err)
 }
 
 // MountSysfs adds the run's tree to /sys, in the namespace that [LaunchMounted] has made.
@@ -58,8 +67,13 @@ func MountSysfs() error {
 		return errors.New(`this command is only for "rxed run --mount-sysfs"`)
 	}
 	if err := unix.Mount("", "/sys", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return noNamespace(err)
+		return NoNamespace(err)
 	}
+	return GraftSysfs(tree)
+}
+
+// GraftSysfs adds a tree to /sys, in a mount namespace of our own.
+func GraftSysfs(tree string) error {
 	for _, dir := range []string{"/sys/class", "/sys/class/misc", "/sys/module", "/sys/bus/pci/devices"} {
 		if err := graft(tree, dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("adding the devices to %s: %w", dir, err)
@@ -132,5 +146,5 @@ func Exec(path string, argv []string) error {
 		return err
 	}
 	replace := func(path string, argv []string) error { return syscall.Exec(path, argv, os.Environ()) }
-	return orAsScript(path, argv, replace)
+	return OrAsScript(path, argv, replace)
 }

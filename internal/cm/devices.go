@@ -52,6 +52,12 @@ func (m *Manager) RemoveDevice(d *device.Device) {
 	}
 	m.Flush()
 	m.ports = slices.DeleteFunc(m.ports, func(p *devicePort) bool { return p.Device == d })
+	m.ForgetConnections(d)
+}
+
+// ForgetConnections silently drops the connections of a device whose ids have all gone, and their unsent messages.
+func (m *Manager) ForgetConnections(d *device.Device) {
+	m.outbox = slices.DeleteFunc(m.outbox, func(out mad) bool { return slices.Contains(d.Ports, out.from) })
 	for _, c := range m.connections {
 		if c.device.Device == d {
 			c.forget()

@@ -36,7 +36,7 @@ func TestMessagesAreCountedOnADeviceThatTheRunSees(t *testing.T) {
 	for _, device := range d.ports {
 		received = append(received, device.Port.Counters.Received.Packets)
 	}
-	sent := func(run *ib.Run) uint64 { return run.TrafficOn("rxe1").PacketsSent }
+	sent := func(run *ib.Run) uint64 { return run.TrafficOn(ib.DeviceName{Name: "rxe1"}).PacketsSent }
 	if !slices.Equal(received, []uint64{0, 3}) || sent(client.owner.Run) != 2 || sent(server.owner.Run) != 1 {
 		t.Errorf("the devices received %v; the runs sent %d and %d", received, sent(client.owner.Run), sent(server.owner.Run))
 	}

@@ -31,6 +31,8 @@ type Config struct {
 	InterfaceIndex func(name string) uint32
 	// MachineAddresses are those of the machine, whether a device has them or not.
 	MachineAddresses []link.GID
+	// HostAddresses holds the address of each host of a cluster.
+	HostAddresses map[string]netip.Addr
 	// IPv6Only keeps the IPv6 wildcard from standing for IPv4, unless an id says otherwise.
 	IPv6Only       bool
 	Accommodations ib.Accommodations

@@ -49,7 +49,7 @@ func (m *Manager) sendOldest() {
 
 func (m *Manager) transmit(out *mad) {
 	if sender := out.path.Sender; sender != nil && sender.Run != nil {
-		traffic := sender.Run.TrafficOn(out.from.Name)
+		traffic := sender.Run.TrafficOn(out.from.Device())
 		traffic.PacketsSent++
 		traffic.BytesSent += uint64(len(out.payload))
 	}

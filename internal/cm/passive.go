@@ -54,7 +54,7 @@ func (m *Manager) findListener(a *arrival, wanted roce.ServiceID, data []byte) (
 			o.device = l.firstDevice(reached)
 		}
 		// The addresses are the peer's word, so they must not lead from one GID to the listener of another.
-		if o.device != nil && l.admits(o.local.IP) && (l.wildcard() || m.gidFor(o.local.IP) == a.path.Dst) {
+		if o.device != nil && l.admits(o.local.IP) && (l.wildcard() || l.gidFor(o.local.IP) == a.path.Dst) {
 			o.local.Port, o.local.Space, o.remote.Space = key.port, uint64(key.space), uint64(key.space)
 			return o, true
 		}

@@ -80,7 +80,7 @@ func (id *endpoint) bind(addr sockaddr.Addr) error {
 	}
 	var dev *devicePort
 	if !addr.IP.IsUnspecified() {
-		gid := id.manager().gidFor(addr.IP)
+		gid := id.gidFor(addr.IP)
 		dev = id.firstDevice(func(d *devicePort) bool { return d.Port.IndexOf(gid) >= 0 })
 		if dev == nil {
 			errno := syscall.EADDRNOTAVAIL
@@ -203,7 +203,7 @@ func (id *endpoint) admits(ip netip.Addr) bool {
 
 // covers is admits for the addresses that the id's run can see, so that each emulated host has its own ports.
 func (id *endpoint) covers(ip netip.Addr) bool {
-	gid := id.manager().gidFor(ip)
+	gid := id.gidFor(ip)
 	return id.admits(ip) && id.firstDevice(func(d *devicePort) bool { return d.Port.IndexOf(gid) >= 0 }) != nil
 }
 

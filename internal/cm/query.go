@@ -28,7 +28,7 @@ func (id *endpoint) gids() (src, dst netip.Addr) {
 		return id.route.path.Src, id.route.path.Dst
 	}
 	if id.device != nil {
-		src = id.manager().gidFor(id.local.IP)
+		src = id.gidFor(id.local.IP)
 	}
 	return src, dst
 }

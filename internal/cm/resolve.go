@@ -32,7 +32,12 @@ type route struct {
 
 // gidFor returns the GID that carries an address. All of 127.0.0.0/8 is this
 // host, and host names often resolve to 127.0.1.1.
-func (m *Manager) gidFor(ip netip.Addr) netip.Addr {
+func (id *endpoint) gidFor(ip netip.Addr) netip.Addr {
+	m := id.manager()
+	// The hosts of a cluster share a link, so loopback cannot be a GID there.
+	if own, inCluster := m.HostAddresses[id.owner().Host]; inCluster && ip.Is4() && ip.IsLoopback() {
+		return own
+	}
 	has := func(d *devicePort) bool { return d.Port.IndexOf(ip) >= 0 }
 	if ip.Is4() && ip.IsLoopback() && !slices.ContainsFunc(m.ports, has) {
 		return loopback4
@@ -103,14 +108,14 @@ func (ch *channel) resolve(handle abi.Handle, rawSrc []byte, dst sockaddr.Addr) 
 
 // chooseSource chooses the device and the addresses by which the id reaches its destination.
 func (id *endpoint) chooseSource(pinned *devicePort) bool {
-	m, dst := id.manager(), id.remote.IP
+	dst := id.remote.IP
 	if dst.IsUnspecified() && !id.wildcard() {
 		dst = id.local.IP
 	}
 	gid := dst
 	dev, src := id.bestSource(pinned, gid)
 	if dev == nil {
-		gid = m.gidFor(dst)
+		gid = id.gidFor(dst)
 		dev, src = id.bestSource(pinned, gid)
 		if dev == nil {
 			return false
@@ -144,7 +149,7 @@ func (id *endpoint) bestSource(pinned *devicePort, dst netip.Addr) (best *device
 			continue
 		}
 		for _, gid := range d.Port.GIDs() {
-			if !id.wildcard() && gid.Addr != m.gidFor(id.local.IP) {
+			if !id.wildcard() && gid.Addr != id.gidFor(id.local.IP) {
 				continue
 			}
 			rank := m.rank(d.Port, gid.Addr, dst)

@@ -22,6 +22,9 @@ type Identity struct {
 	Command  string
 	// Token names the client's run. An unknown one means none.
 	Token string
+	// Host is that of a cluster whose network namespace the client is in, if any.
+	Host      string
+	Namespace ib.Namespace
 }
 
 // Client is a process that uses the devices. Its host calls these methods for what the process does.
@@ -36,11 +39,13 @@ type Client struct {
 func (c *Core) Connect(identity Identity, system node.System) *Client {
 	owner := &ib.Owner{
 		PID: identity.PID, UID: identity.UID, Command: identity.Command, Run: c.runs[identity.Token].identity(),
+		Host: identity.Host,
 	}
 	client := &Client{core: c, process: c.nodes.NewProcess(owner, system), doorbells: c.doorbells.Attach(system.Bell())}
 	client.objects = c.objects.NewClient(client.process, client.doorbells)
 	client.doorbells.AllowArmBits(c.allowsArmBits())
 	c.clients = append(c.clients, client)
+	client.checkNamespace(identity.Namespace)
 	return client
 }
 
@@ -93,7 +98,7 @@ func (c *Client) Open(name string) (node.Descriptor, error) {
 }
 
 func (c *Client) openDevice(name string) (context *objects.Context, descriptor node.Descriptor, err error) {
-	d := c.core.deviceNamed(name)
+	d := c.core.deviceNamed(ib.DeviceName{Host: c.Owner().Host, Name: name})
 	if d == nil {
 		return nil, nil, ib.Refuse(syscall.ENOENT, "the daemon has no device %q", name)
 	}

@@ -39,6 +39,8 @@ type Config struct {
 	// Links holds the drivers of the network links, by the name that link= gives.
 	Links   link.Drivers
 	Machine Machine
+	// Cluster, if it has hosts, gives each of them the devices, in place of Machine.
+	Cluster Cluster
 	// Doorbells says whether all clients announce their posts, which spares the timer that polls for them.
 	Doorbells doorbell.Mode
 	// CMSpacing, if set, is the time that each connection message takes to leave.
@@ -55,6 +57,9 @@ type Machine struct {
 	InterfaceIndex func(name string) uint32
 	// IPv6Only is the setting net.ipv6.bindv6only.
 	IPv6Only bool
+
+	// host is empty outside a cluster.
+	host string
 }
 
 // Core is one emulator.
@@ -70,6 +75,9 @@ type Core struct {
 	cm          *cm.Manager
 	nodes       *node.Table
 	machineName string
+	cluster     Cluster
+	// outage is what fault rules do to the cluster now.
+	outage fault.Outage
 	// nextIndex is the index of the next device.
 	nextIndex uint32
 	// clients is in the order of arrival.
@@ -82,13 +90,10 @@ type Core struct {
 
 // New returns a core with its devices on their links. Close takes them off again.
 func New(config Config) (*Core, error) {
-	specs, err := parseSpecs(config.Devices, config.Links)
-	if err != nil {
-		return nil, err
-	}
 	c := &Core{
 		clock: config.Clock, log: config.Log, machineName: config.Machine.Name, runs: map[string]*Run{},
 		findingLog: diagnosis.Log{Logger: config.Log, Clock: config.Clock}, findings: diagnosis.NewReport(),
+		cluster: config.Cluster,
 	}
 	c.fabric = link.NewFabric(c.log, packetPath{c}, packetPath{c}.filter)
 	c.faults = fault.NewInjector(c.fabric, c.clock, faultSystem{c})
@@ -102,11 +107,9 @@ func New(config Config) (*Core, error) {
 		Management: packetPath{c}.manage, Seed: deriveSeed(config.Seed, "transport"),
 		Accommodations: ib.AllAccommodations(),
 	})
-	for _, s := range specs {
-		if err := c.addDevice(s, config.Machine); err != nil {
-			c.detachLinks()
-			return nil, err
-		}
+	if err := c.addDevices(config); err != nil {
+		c.detachLinks()
+		return nil, err
 	}
 	c.doorbells = doorbell.NewWatcher(c.clock, config.Doorbells)
 	c.nodes = node.NewTable(c.report)
@@ -117,7 +120,7 @@ func New(config Config) (*Core, error) {
 		Clock: c.clock, Fabric: c.fabric, Devices: c.devices, Report: c.report, Scale: c.engine.Scale,
 		CloseQP: c.closeQP, Random: rand.New(rand.NewChaCha8(deriveSeed(config.Seed, "cm"))),
 		ConnectQP: c.objects.ConnectQP, MachineAddresses: config.Machine.Addresses, IPv6Only: config.Machine.IPv6Only,
-		Spacing:        config.CMSpacing,
+		Spacing: config.CMSpacing, HostAddresses: config.Cluster.addresses(),
 		InterfaceIndex: config.Machine.InterfaceIndex, Accommodations: ib.AllAccommodations(),
 	})
 	return c, nil

@@ -16,10 +16,31 @@ import (
 // LoopbackInterface is the interface that sysfs names for an address that the machine lacks.
 const LoopbackInterface = "lo"
 
+// addDevices adds those that the daemon starts with.
+func (c *Core) addDevices(config Config) error {
+	for _, machine := range c.cluster.machines(config.Machine) {
+		specs, err := parseSpecs(config.Devices, config.Links) // anew, since each has its own model
+		if err != nil {
+			return err
+		}
+		for _, s := range specs {
+			if err := c.addDevice(s, machine); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // addDevice attaches a device's ports to their links.
 func (c *Core) addDevice(s *spec, machine Machine) error {
-	d := &device.Device{Name: s.name, Kind: s.kind, Model: s.model, GUID: guidOf(s, machine.Name), Index: c.nextIndex}
+	d := &device.Device{
+		Name: s.name, Host: machine.host, Kind: s.kind, Model: s.model, GUID: guidOf(s, machine.Name), Index: c.nextIndex,
+	}
 	for _, p := range s.ports {
+		if d.Host != "" && (p.link != localLink || p.config.Addresses != nil) {
+			return fmt.Errorf("device %s: in a cluster it has its host's address and link, and takes no addr= or link=", s.name)
+		}
 		if err := c.addPort(d, p, machine.Addresses); err != nil {
 			c.removePorts(d)
 			return fmt.Errorf("device %s: %w", s.name, err)
@@ -33,10 +54,13 @@ func (c *Core) addDevice(s *spec, machine Machine) error {
 func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
 	port := link.NewPort(d.Name, nil, cmp.Or(s.config.MTU, ib.MTU4096))
 	port.Number, port.LinkName, port.GUID = uint8(len(d.Ports)+1), s.link, d.GUID
-	port.VLAN = s.vlan
+	port.VLAN, port.Host = s.vlan, d.Host
 	// As on a card, the GUIDs of the ports follow that of the node.
 	port.GUID[7] += port.Number
 	own := link.GID{Addr: link.AddrOfGUID(port.GUID), Interface: LoopbackInterface}
+	if d.Host != "" {
+		own.Interface = HostInterface
+	}
 	switch profile := d.Model.Profile(); {
 	case profile.PairedGIDs:
 		port.Layout = link.PairedGIDs(own.Addr)
@@ -51,7 +75,7 @@ func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
 		if err := s.driver.Attach(c.fabric, port, s.config); err != nil {
 			return err
 		}
-	case port.Number == 1:
+	case port.Number == 1 || d.Host != "":
 		port.SetGIDs(localGIDs(s.config.Addresses, host))
 	default:
 		port.SetGIDs(localGIDs(s.config.Addresses, laterAddresses(port.Number, own, host)))
@@ -115,19 +139,38 @@ func guidOf(s *spec, machine string) (guid [8]byte) {
 }
 
 // deviceNamed returns the device of a name, or nil.
-func (c *Core) deviceNamed(name string) *device.Device {
+func (c *Core) deviceNamed(name ib.DeviceName) *device.Device {
 	for _, d := range c.devices {
-		if d.Name == name {
+		if d.FullName() == name {
 			return d
 		}
 	}
 	return nil
 }
 
-func (c *Core) unknownDevice(name string) error {
-	var names []string
+// DevicesOn returns the devices of a host, oldest first. Outside a cluster, all are on the host "".
+func (c *Core) DevicesOn(host string) []*device.Device {
+	return slices.DeleteFunc(slices.Clone(c.devices), func(d *device.Device) bool { return d.Host != host })
+}
+
+// namesakes returns the first device of each name.
+func (c *Core) namesakes() (first []*device.Device) {
 	for _, d := range c.devices {
+		if !slices.ContainsFunc(first, func(other *device.Device) bool { return other.Name == d.Name }) {
+			first = append(first, d)
+		}
+	}
+	return first
+}
+
+// checkDeviceName refuses a name that no host has.
+func (c *Core) checkDeviceName(name string) error {
+	var names []string
+	for _, d := range c.namesakes() {
 		names = append(names, d.Name)
+	}
+	if slices.Contains(names, name) {
+		return nil
 	}
 	return fmt.Errorf("there is no device %q; the daemon has %s", name, strings.Join(names, ", "))
 }

@@ -16,8 +16,8 @@ import (
 
 // AddFaults installs all of the rules, or none. Unless run is nil, they are confined to it.
 func (c *Core) AddFaults(texts []string, seed uint64, run *Run) ([]report.Fault, error) {
-	names := fault.Names{Verbs: objects.FaultableVerbs()}
-	for _, d := range c.devices {
+	names := fault.Names{Verbs: objects.FaultableVerbs(), Hosts: c.cluster.names()}
+	for _, d := range c.namesakes() {
 		names.Devices = append(names.Devices, d.Name)
 		names.Ports = append(names.Ports, len(d.Ports))
 		if _, ok := d.Model.(device.DoorbellDropper); ok {
@@ -30,7 +30,7 @@ func (c *Core) AddFaults(texts []string, seed uint64, run *Run) ([]report.Fault,
 		if rules[i], err = fault.Parse(text, names); err != nil {
 			return nil, err
 		}
-		if run != nil && rules[i].Action.DeviceWide() {
+		if run != nil && (rules[i].Action.DeviceWide() || rules[i].CutsHosts()) {
 			return nil, fmt.Errorf(
 				`fault rule %q would hit every user of the device; add --private, or use "rxed fault add"`, text)
 		}
@@ -131,7 +131,7 @@ func (s faultSystem) FailQP(qpn roce.QPN, reason ib.Reason) {
 }
 
 func (s faultSystem) deviceAt(port *link.Port) *device.Device {
-	return s.deviceNamed(port.Name)
+	return s.deviceNamed(port.Device())
 }
 
 func (s faultSystem) FailDevice(port *link.Port, reason ib.Reason) {

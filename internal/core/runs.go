@@ -26,8 +26,8 @@ func (r *Run) identity() *ib.Run {
 // BeginRun starts a run, to which the clients that present its token belong.
 func (c *Core) BeginRun(options ib.Run) (*Run, error) {
 	for _, name := range options.Only {
-		if c.deviceNamed(name) == nil {
-			return nil, c.unknownDevice(name)
+		if err := c.checkDeviceName(name); err != nil {
+			return nil, err
 		}
 	}
 	options.Only = slices.Clone(options.Only)

@@ -15,12 +15,12 @@ import (
 func (c *Core) AddLink(asked device.SoftLink, addresses []netip.Addr) (*device.Device, error) {
 	s, err := c.linkSpec(asked)
 	if err == nil {
-		err = c.addDevice(s, Machine{Name: c.machineName})
+		err = c.addDevice(s, Machine{Name: c.machineName, host: asked.Host})
 	}
 	if err != nil {
 		return nil, err
 	}
-	d := c.deviceNamed(asked.Name)
+	d := c.devices[len(c.devices)-1]
 	d.Parent = asked.Interface
 	SetLinkAddresses(d, addresses)
 	c.objects.AddDevice(d)
@@ -33,18 +33,19 @@ func (c *Core) AddLink(asked device.SoftLink, addresses []netip.Addr) (*device.D
 // linkSpec refuses with Linux's errnos.
 func (c *Core) linkSpec(asked device.SoftLink) (*spec, error) {
 	i := slices.IndexFunc(kinds(), func(k *device.Kind) bool { return k.Software && k.Name == asked.Type })
-	sibling := slices.IndexFunc(c.devices, func(d *device.Device) bool { return d.Parent == asked.Interface })
+	devices := c.DevicesOn(asked.Host)
+	sibling := slices.IndexFunc(devices, func(d *device.Device) bool { return d.Parent == asked.Interface })
 	switch {
 	case i < 0:
 		return nil, ib.Refuse(syscall.EINVAL, "rxed has no software device of the type %q", asked.Type)
 	case !isName(asked.Name):
 		return nil, ib.Refuse(syscall.EINVAL, "%v", badName(asked.Name))
-	case c.deviceNamed(asked.Name) != nil:
+	case c.deviceNamed(ib.DeviceName{Host: asked.Host, Name: asked.Name}) != nil:
 		return nil, ib.Refuse(syscall.EEXIST, "the daemon has a device %s already; delete it, or choose another name",
 			asked.Name)
 	case sibling >= 0:
-		return nil, ib.Refuse(syscall.EEXIST, "%q has the device %s already", asked.Interface, c.devices[sibling].Name)
-	case len(c.devices) >= maxDevices:
+		return nil, ib.Refuse(syscall.EEXIST, "%q has the device %s already", asked.Interface, devices[sibling].Name)
+	case len(devices) >= maxDevices:
 		return nil, ib.Refuse(syscall.ENOSPC, "a daemon can have %d devices", maxDevices)
 	}
 	// Any name will do, since libibverbs learns the driver by netlink.

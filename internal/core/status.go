@@ -64,6 +64,7 @@ func (c *Core) summarize(withQPs bool) (status report.Status, qps [][]*objects.Q
 	for _, p := range slices.SortedStableFunc(slices.Values(c.clients), byPID) {
 		client := report.Client{
 			PID: p.Owner().PID, Command: p.Owner().Command, Objects: noObjects(), QPs: []report.QP{},
+			Host: p.Owner().Host,
 		}
 		client.Objects["cm_id"] = c.cm.IDs(p.Owner())
 		var own []*objects.QP
@@ -79,7 +80,7 @@ func (c *Core) summarize(withQPs bool) (status report.Status, qps [][]*objects.Q
 	for _, l := range c.cm.Listeners() {
 		status.Listeners = append(status.Listeners, report.Listener{
 			PID: l.Owner.PID, Address: l.Addr.Addr(), Port: l.Addr.Port(), Space: l.Space, Device: l.Device,
-			Waiting: l.Waiting, Backlog: l.Backlog,
+			Waiting: l.Waiting, Backlog: l.Backlog, Host: l.Owner.Host,
 		})
 	}
 	return status, qps
@@ -114,7 +115,7 @@ func (c *Core) describeDevice(d *device.Device) report.Device {
 	}
 	return report.Device{
 		Name: d.Name, Model: d.Kind.Name, Link: first.Link, Up: first.Up, MTU: first.MTU, LID: first.LID,
-		GIDs: first.GIDs, Objects: noObjects(), Counters: totals, Ports: ports,
+		GIDs: first.GIDs, Objects: noObjects(), Counters: totals, Ports: ports, Host: d.Host,
 	}
 }
 
@@ -183,7 +184,7 @@ func (c *Core) describeQP(qp objects.QPStatus) report.QP {
 	if path := &now.Path; qp.Type != ib.UD && (path.Dst.IsValid() || path.DLID != 0) {
 		described.Peer = &report.Peer{QPN: now.Attributes.DestQPN, Address: path.Dst, LID: path.DLID}
 		if peer := c.engine.Lookup(now.Attributes.DestQPN); peer != nil && peer.Port.Accepts(qp.Port, path) {
-			described.Peer.PID = peer.Owner.PID
+			described.Peer.PID, described.Peer.Host = peer.Owner.PID, peer.Owner.Host
 		}
 	}
 	return described

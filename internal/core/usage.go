@@ -26,7 +26,7 @@ func (c *Core) Usage(r *Run) report.Usage {
 	for _, name := range c.devicesOf(r) {
 		traffic := *r.TrafficOn(name)
 		for _, context := range contexts {
-			if context.Device.Name == name {
+			if context.Device.FullName() == name {
 				attached[context.Owner] = true
 				context.AddLiveTraffic(&traffic)
 			}
@@ -42,10 +42,10 @@ func (c *Core) Usage(r *Run) report.Usage {
 }
 
 // devicesOf names the devices that a run can see, and then the deleted ones that it has opened.
-func (c *Core) devicesOf(r *Run) (names []string) {
+func (c *Core) devicesOf(r *Run) (names []ib.DeviceName) {
 	for _, d := range c.devices {
-		if d.VisibleTo(&ib.Owner{Run: &r.Run}) {
-			names = append(names, d.Name)
+		if d.VisibleTo(&ib.Owner{Run: &r.Run, Host: d.Host}) {
+			names = append(names, d.FullName())
 		}
 	}
 	for _, name := range r.CountedDevices() {

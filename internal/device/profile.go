@@ -116,7 +116,9 @@ type PCI struct {
 
 // Device is a model with its ports.
 type Device struct {
-	Name  string
+	Name string
+	// Host is empty outside a cluster.
+	Host  string
 	Kind  *Kind
 	Model Model
 	// Ports holds port 1 first. What concerns the whole device is counted there.
@@ -138,5 +140,8 @@ func (d *Device) Port(number uint8) *link.Port {
 
 // VisibleTo reports whether a process can see the device.
 func (d *Device) VisibleTo(owner *ib.Owner) bool {
-	return owner.Run == nil || len(owner.Run.Only) == 0 || slices.Contains(owner.Run.Only, d.Name)
+	return d.Host == owner.Host && (owner.Run == nil || len(owner.Run.Only) == 0 || slices.Contains(owner.Run.Only, d.Name))
 }
+
+// FullName tells the device from those of its name on other hosts.
+func (d *Device) FullName() ib.DeviceName { return ib.DeviceName{Host: d.Host, Name: d.Name} }

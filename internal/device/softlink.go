@@ -12,6 +12,8 @@ type SoftLink struct {
 	Name, Type, Interface string
 	// VLAN is that of the interface, which the host looks up.
 	VLAN roce.VLAN
+	// Host is the client's, in a cluster.
+	Host string
 }
 
 // Interface names the network interface of one of the device's ports: the one that it was added on,

@@ -96,6 +96,7 @@ const (
 	// The run as a whole.
 	IDNoTraffic
 	IDStillAttached
+	IDOtherNamespace
 	IDTooManyFindings
 
 	numFindingIDs
@@ -178,6 +179,7 @@ var findingNames = [numFindingIDs]string{
 
 	IDNoTraffic:       "no-traffic",
 	IDStillAttached:   "still-attached",
+	IDOtherNamespace:  "other-namespace",
 	IDTooManyFindings: "too-many-findings",
 }
 

@@ -122,6 +122,16 @@ func NewFabric(log *slog.Logger, receiver Receiver, filter Filter) *Fabric {
 // Locate returns the owner and port of a QP, or nil and nil.
 func (f *Fabric) Locate(qpn roce.QPN) (*ib.Owner, *Port) { return f.receiver.Locate(qpn) }
 
+// Reached returns a port that a path leads to from another, or nil. A device of the same name is preferred.
+func (f *Fabric) Reached(via *Port, path *Path) (found *Port) {
+	for _, port := range f.Ports {
+		if (found == nil || port.Name == via.Name && found.Name != via.Name) && port.Accepts(via, path) {
+			found = port
+		}
+	}
+	return found
+}
+
 // Defer keeps a task for the next RunDeferred, when no burst is under way.
 func (f *Fabric) Defer(task func()) { f.deferred.Push(task) }
 

@@ -28,7 +28,7 @@ type Recipient struct {
 func (f *Fabric) AppendRecipients(to []Recipient, via *Port, path *Path, frame []byte) []Recipient {
 	fields := ethernet.FieldsOf(frame)
 	for _, port := range f.Ports {
-		if port.Link != via.Link {
+		if port.Link != via.Link || !port.Hears(via) {
 			continue
 		}
 		var sender roce.QPN

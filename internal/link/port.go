@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/ib"
@@ -15,8 +16,8 @@ const SubnetManagerLID = 1
 
 // Port is a port of a device.
 type Port struct {
-	// Name is the device's.
-	Name string
+	// Name and Host are the device's.
+	Name, Host string
 	// Number counts from 1 within the device.
 	Number uint8
 	GUID   [8]byte
@@ -33,6 +34,8 @@ type Port struct {
 	Steering Steering
 	// VLAN, if set, is that of all the port's GIDs. Otherwise each has that of its interface.
 	VLAN roce.VLAN
+	// Unheard holds the hosts from which fault rules let nothing through.
+	Unheard []string
 
 	// gids is assigned, laid out and then moved.
 	gids, assigned []GID
@@ -50,7 +53,13 @@ func NewPort(name string, gids []GID, mtu ib.MTU) *Port {
 	return p
 }
 
-func (p *Port) String() string { return fmt.Sprintf("port %d of %s", p.Number, p.Name) }
+func (p *Port) String() string { return fmt.Sprintf("port %d of %s", p.Number, p.Device()) }
+
+// Device names the port's device.
+func (p *Port) Device() ib.DeviceName { return ib.DeviceName{Host: p.Host, Name: p.Name} }
+
+// Hears reports whether a packet for several ports gets to this one from another. The filter judges all other packets.
+func (p *Port) Hears(via *Port) bool { return !slices.Contains(p.Unheard, via.Host) }
 
 // Change says which property of a port changed.
 type Change uint8

@@ -78,7 +78,7 @@ func (c *Client) Open(d *device.Device) (*Context, node.Descriptor, error) {
 		owner.Run.Openers++
 	}
 	if owner.Run != nil {
-		owner.Run.TrafficOn(d.Name) // so that the run's report has the device even if it is deleted
+		owner.Run.TrafficOn(d.FullName()) // so that the run's report has the device even if it is deleted
 	}
 	c.hasOpened = true
 	c.contexts = append(c.contexts, context)

@@ -337,7 +337,7 @@ func (qp *QP) destroy() {
 	c := qp.context
 	if len(qp.handles) == 1 {
 		if run := c.Owner.Run; run != nil {
-			addTraffic(run.TrafficOn(c.Device.Name), qp.transport)
+			addTraffic(run.TrafficOn(c.Device.FullName()), qp.transport)
 		}
 		for _, attachment := range qp.attachments {
 			attachment.remove()

@@ -26,8 +26,8 @@ type Explainer struct {
 }
 
 type destroyedQP struct {
-	pid    int
-	exited bool
+	process string
+	exited  bool
 }
 
 // NewExplainer returns an explainer that hands its findings to report.
@@ -130,7 +130,7 @@ func (x *Explainer) Noticed(qp *QP, in Incident) {
 		delete(x.oversize, qp)
 		delete(x.undelivered, qp)
 	case QPDestroyed:
-		x.destroyed.Put(qp.QPN, destroyedQP{qp.Owner.PID, in.Exited})
+		x.destroyed.Put(qp.QPN, destroyedQP{qp.Owner.Process(), in.Exited})
 	}
 }
 
@@ -209,10 +209,8 @@ func place(addr fmt.Stringer, lid uint16) string {
 // explainUnreachable says why packets on a path reach no QP that can take them, if this daemon can know.
 func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN) (ib.Reason, bool) {
 	to := place(path.Dst, path.DLID)
-	local := false
-	for _, port := range from.shared.config.Fabric.Ports {
-		local = local || port.Accepts(from.Port, path)
-	}
+	reached := from.shared.config.Fabric.Reached(from.Port, path)
+	local := reached != nil
 	peer := from.engine.qps[dest]
 	ended, existed := x.destroyed.Get(dest)
 	ofGID, badGID := explainSourceGID(from.Port, path, peer)
@@ -231,10 +229,15 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 			"%s is not an address of this daemon, and the local link reaches no other machine", to).
 			Hint("For a peer elsewhere, give both ends a device with link=udp; " +
 				"else check the destination GID or LID."), true
+	case peer != nil && (!peer.Port.Hears(from.Port) || from.Type.Reliable() && !from.Port.Hears(peer.Port)):
+		return because(ib.IDInjected, "QP %#x is on %s, and a fault rule has cut the way between that and %s",
+			dest, peer.Port.Host, from.Port.Host), true
+	case local && !reached.Hears(from.Port):
+		return because(ib.IDInjected, "a fault rule has cut %s off, or crashed it", reached.Host), true
 	case peer == nil && existed && ended.exited:
-		return because(ib.IDPeerGone, "QP %#x is gone: its process, pid %d, has ended", dest, ended.pid), true
+		return because(ib.IDPeerGone, "QP %#x is gone: its process, %s, has ended", dest, ended.process), true
 	case peer == nil && existed:
-		return because(ib.IDPeerGone, "QP %#x is gone: pid %d destroyed it", dest, ended.pid), true
+		return because(ib.IDPeerGone, "QP %#x is gone: %s destroyed it", dest, ended.process), true
 	case peer == nil:
 		return explainUnknownQP(from.Owner, dest), true
 	case !peer.Port.Accepts(from.Port, path):

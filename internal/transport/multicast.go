@@ -106,7 +106,7 @@ func (qp *QP) enter(g group) {
 func (e *Engine) receiveMulticast(via *link.Port, path *link.Path, run []roce.Packet) {
 	for _, port := range e.config.Fabric.Ports {
 		members := e.groups[group{port, path.Dst}]
-		if len(members) == 0 || !port.Accepts(via, path) || !port.Up() {
+		if len(members) == 0 || !port.Accepts(via, path) || !port.Up() || !port.Hears(via) {
 			continue
 		}
 		port.Counters.Received.Count(path, run)

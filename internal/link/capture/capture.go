@@ -227,7 +227,7 @@ func (c *Capture) Write(w io.Writer) error {
 
 func interfaceOf(port *link.Port) pcapgo.NgInterface {
 	const nanoseconds = 9
-	name := port.Name
+	name := port.Device().String()
 	if port.Number > 1 {
 		name += "/" + strconv.Itoa(int(port.Number))
 	}

@@ -34,6 +34,8 @@ type System interface {
 	FailDevice(*link.Port, ib.Reason)
 	// DropDoorbells returns nil if the device never loses any.
 	DropDoorbells(*link.Port) (resume func() (lost uint64))
+	// HostsChanged is called when a rule begins or ceases to cut hosts.
+	HostsChanged(Outage)
 }
 
 // ID names an installed rule.
@@ -89,6 +91,7 @@ type Injector struct {
 	// watchers are the rules that look at packets.
 	watchers []*Installed
 	unlucky  []*Installed
+	outage   Outage
 	// failsRequests says that a complete= rule is installed.
 	failsRequests bool
 	flows         map[roce.QPN]*flow
@@ -178,6 +181,10 @@ func (in *Injector) advance(r *Installed) {
 		if r.during > 0 && !r.Action.once() {
 			r.timer.Set(r.during)
 		}
+		if r.CutsHosts() { // It has an effect even if no RDMA packet meets it.
+			r.Matched++
+			r.Fired++
+		}
 	case r.phase == waiting || r.phase == triggered:
 		in.happen(r)
 	default:
@@ -256,6 +263,7 @@ func (in *Injector) reconcile() {
 		port.SetDown(link.Faulted, down)
 		port.MoveGIDs(moves)
 	}
+	in.reconcileHosts()
 }
 
 // Reason is the explanation of a failure that the rule caused.
@@ -270,9 +278,9 @@ func (r *Rule) Random() bool {
 
 func (r *Rule) onPort(port *link.Port) bool {
 	if port == nil {
-		return r.device == "" && r.port == 0
+		return r.device == "" && r.port == 0 && r.host == ""
 	}
-	return (r.device == "" || port.Name == r.device) && (r.port == 0 || port.Number == r.port)
+	return (r.device == "" || port.Name == r.device) && (r.port == 0 || port.Number == r.port) && isOn(port, r.host)
 }
 
 func (r *Installed) owns(owner *ib.Owner) bool {

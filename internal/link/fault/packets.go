@@ -120,6 +120,8 @@ func (in *Injector) destination(hop link.Hop, qpn roce.QPN) QP {
 	unknown := QP{Number: qpn, Owner: hop.Path.Addressee}
 	if hop.Inbound {
 		unknown.Port = hop.Port
+	} else if hop.Port.Host != "" && !hop.Path.Dst.IsMulticast() {
+		unknown.Port = in.fabric.Reached(hop.Port, hop.Path)
 	}
 	return unknown
 }
@@ -169,7 +171,7 @@ func (in *Injector) judge(way *route, p *roce.Packet, event identity) (f fate) {
 			in.count(r, way.to.Port, 1)
 		}
 		switch r.Action {
-		case Drop, Partition:
+		case Drop, Partition, Isolate, Crash:
 			f.drop = true
 		case Duplicate:
 			f.duplicates++
@@ -208,7 +210,9 @@ func (r *Installed) matches(way *route, p *roce.Packet) bool {
 		!r.onPort(way.from.Port) && !r.onPort(way.to.Port),
 		r.qp != 0 && r.qp != way.from.Number && r.qp != way.to.Number,
 		r.opcode != nil && !r.opcode.packet(p),
-		r.Action == Partition && !way.joins(p, r.ends[0], r.ends[1]) && !way.joins(p, r.ends[1], r.ends[0]),
+		!isOn(way.from.Port, r.from), !isOn(way.to.Port, r.to),
+		r.CutsHosts() && (way.to.Port == nil || !r.cuts(way.Port.Host, way.to.Port.Host)),
+		r.ends[0].IsValid() && !way.joins(p, r.ends[0], r.ends[1]) && !way.joins(p, r.ends[1], r.ends[0]),
 		r.Action == QPError && r.victimOn(way) == nil:
 		return false
 	case r.psn == everything:

@@ -23,6 +23,8 @@ type Names struct {
 	Ports []int
 	// DoorbellLosers are those of Devices whose hardware can lose doorbells.
 	DoorbellLosers []string
+	// Hosts is empty outside a cluster.
+	Hosts []string
 }
 
 // SyntaxError says where a rule is wrong.
@@ -53,7 +55,7 @@ type syntax struct {
 }
 
 const (
-	deviceKeys = "device qp opcode psn nth chance after for"
+	deviceKeys = "device qp opcode psn nth chance after for host from to"
 	packetKeys = deviceKeys + " port"
 	maxScale   = 1e6
 	maxTime    = 24 * time.Hour
@@ -67,21 +69,26 @@ var syntaxes = [NumActions]syntax{
 	Delay: {"delay", func(p *parser, s string) error { return parseTime(&p.delay, s) }, "2ms",
 		"jitter " + packetKeys},
 	Rate:          {"rate", (*parser).parseRate, "100mbit", packetKeys},
-	Partition:     {"partition", (*parser).parseEnds, "10.0.0.1-10.0.0.2", "nth after for"},
-	Fail:          {"fail", (*parser).parseVerb, "reg_mr", "errno device nth chance after for"},
-	Complete:      {"complete", (*parser).parseStatus, "REM_ACCESS_ERR", "device qp opcode nth chance after for port"},
-	QPError:       {"qp-error", nil, "", "device qp opcode psn nth chance after port"},
+	Partition:     {"partition", (*parser).parseEnds, "10.0.0.1-10.0.0.2", "nth after for from"},
+	Fail:          {"fail", (*parser).parseVerb, "reg_mr", "errno device nth chance after for host"},
+	Complete:      {"complete", (*parser).parseStatus, "REM_ACCESS_ERR", "device qp opcode nth chance after for port host"},
+	QPError:       {"qp-error", nil, "", "device qp opcode psn nth chance after port host"},
 	PortDown:      {"port-down", nil, "", packetKeys},
-	Fatal:         {"fatal", nil, "", "device qp opcode psn nth chance after"},
+	Fatal:         {"fatal", nil, "", "device qp opcode psn nth chance after host"},
 	LoseDoorbells: {"lose-doorbells", nil, "", deviceKeys},
 	TimeScale:     {"timescale", (*parser).parseScale, "60", "after for"},
-	Unlucky:       {"unlucky", nil, "", "device qp after for port"},
+	Unlucky:       {"unlucky", nil, "", "device qp after for port host"},
 	MoveGID:       {"move-gid", (*parser).parseMove, "3-7", packetKeys},
+	Isolate:       {"isolate", (*parser).parseVictims, "host2", "after for"},
+	Crash:         {"crash", (*parser).parseVictims, "host2", "after for"},
 }
 
 var keys = map[string]func(*parser, string) error{
 	"device": (*parser).parseDevice,
 	"port":   (*parser).parsePort,
+	"host":   func(p *parser, s string) error { return p.parseHost(&p.host, s) },
+	"from":   (*parser).parseFrom,
+	"to":     func(p *parser, s string) error { return p.parseHost(&p.to, s) },
 	"qp":     (*parser).parseQP,
 	"opcode": (*parser).parseOpcode,
 	"chance": (*parser).parseChance,
@@ -130,6 +137,8 @@ func (p *parser) field(name string, hasValue bool, given []string) (func(*parser
 		return nil, fmt.Errorf("%v has no key %q; choose from %s", p.Action, name, strings.Join(allowed, ", "))
 	case slices.Contains(given, name):
 		return nil, fmt.Errorf("%s is given twice", name)
+	case name == "nth" && p.CutsHosts():
+		return nil, errors.New("a partition of hosts also cuts TCP, whose packets nth cannot count; use after and for")
 	case !hasValue:
 		return nil, fmt.Errorf("%s needs a value, as in %[1]s=VALUE", name)
 	}
@@ -350,6 +359,9 @@ func (p *parser) parseScale(s string) error {
 
 func (p *parser) parseEnds(s string) error {
 	a, b, _ := strings.Cut(s, "-")
+	if strings.HasPrefix(s, "host") {
+		return p.parseSides(a, b)
+	}
 	for i, text := range []string{a, b} {
 		addr, err := netip.ParseAddr(text)
 		if err != nil || addr.Zone() != "" {

@@ -34,6 +34,8 @@ const (
 	TimeScale
 	Unlucky
 	MoveGID
+	Isolate
+	Crash
 
 	NumActions
 )
@@ -72,6 +74,10 @@ type Rule struct {
 	psn    span
 	verb   string
 	ends   [2]netip.Addr
+	// host is at either end. from is a packet's sender's, and to its receiver's.
+	host, from, to string
+	// sides are the hosts that a partition parts. The first is also that of isolate and crash.
+	sides [2][]string
 
 	// Which of the matches it fires on.
 	nth           span
@@ -93,7 +99,7 @@ func (r *Rule) watchesPackets() bool {
 		chosen := r.opcode != nil || r.psn != everything || r.nth != everything || r.chance < 1
 		return chosen || r.Action == QPError && r.qp == 0
 	}
-	return r.Action <= Partition
+	return r.CutsHosts() || r.Action <= Partition
 }
 
 // opcodeClass is a value of opcode=.

@@ -60,6 +60,7 @@ func (r *Report) Add(f ib.Finding) {
 	r.findings = append(r.findings, report.Finding{
 		Severity: f.Severity, PID: f.Owner.PID, Command: f.Owner.Command, Device: f.Device, QPN: f.QPN, Message: f.Text,
 		Remedy: f.Remedy, Count: 1, ID: cmp.Or(f.ID, ib.IDRequestFailed).String(), Sites: sitesOf(f.Sites),
+		Host: f.Owner.Host,
 	})
 	r.announce()
 }

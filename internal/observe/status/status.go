@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -51,6 +52,7 @@ func Render(now, before *report.Status) string {
 // byPort shows each port of a device that has several as a device of its own.
 func byPort(devices []report.Device) (rows []report.Device) {
 	for _, d := range devices {
+		d.Name = onHost(d.Host, d.Name)
 		if d.Ports == nil {
 			rows = append(rows, d)
 		}
@@ -63,6 +65,11 @@ func byPort(devices []report.Device) (rows []report.Device) {
 	}
 	return rows
 }
+
+// onHost puts the host, if there is one, before a name.
+func onHost(host, name string) string { return ib.DeviceName{Host: host, Name: name}.String() }
+
+func pidOn(host string, pid int) string { return onHost(host, strconv.Itoa(pid)) }
 
 func portName(device string, port uint8) string { return fmt.Sprintf("%s/%d", device, port) }
 
@@ -149,7 +156,7 @@ func (v view) clients() string {
 				objects = append(objects, fmt.Sprintf("%s=%d", kind, n))
 			}
 		}
-		t.add(strconv.Itoa(c.PID), c.Command, cmp.Or(strings.Join(objects, " "), "-"))
+		t.add(pidOn(c.Host, c.PID), c.Command, cmp.Or(strings.Join(objects, " "), "-"))
 	}
 	return t.String()
 }
@@ -163,7 +170,7 @@ func (v view) queuePairs() string {
 			// A new QP may have taken the number of the earlier one.
 			sent := qp.BytesSent - min(qp.BytesSent, earlier.BytesSent)
 			received := qp.BytesReceived - min(qp.BytesReceived, earlier.BytesReceived)
-			t.add(number, strconv.Itoa(c.PID), v.placeOf(&qp), qp.Type, qp.State, peer(qp.Peer),
+			t.add(number, pidOn(c.Host, c.PID), v.placeOf(&qp), qp.Type, qp.State, peer(qp.Peer),
 				fill(qp.SendQueue), fill(qp.ReceiveQueue), v.bytes(sent), v.bytes(received))
 			if qp.LastError != "" {
 				failures.add(number, qp.LastError)
@@ -181,7 +188,7 @@ func peer(p *report.Peer) string {
 	case p == nil:
 		return "-"
 	case p.PID != 0:
-		return fmt.Sprintf("%#x of pid %d", uint32(p.QPN), p.PID)
+		return fmt.Sprintf("%#x of pid %s", uint32(p.QPN), pidOn(p.Host, p.PID))
 	case p.LID != 0:
 		return fmt.Sprintf("%#x at LID %d", uint32(p.QPN), p.LID)
 	}
@@ -198,7 +205,7 @@ func fill(q *report.Queue) string {
 func (v view) listeners() string {
 	t := table{{"LISTENER", "SPACE", "PID", "DEVICE", "BACKLOG"}}
 	for _, l := range v.now.Listeners {
-		t.add(netip.AddrPortFrom(l.Address, l.Port).String(), l.Space, strconv.Itoa(l.PID), cmp.Or(l.Device, "any"),
+		t.add(netip.AddrPortFrom(l.Address, l.Port).String(), l.Space, pidOn(l.Host, l.PID), cmp.Or(l.Device, "any"),
 			fmt.Sprintf("%d/%d", l.Waiting, l.Backlog))
 	}
 	return t.String()

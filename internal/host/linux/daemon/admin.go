@@ -18,7 +18,7 @@ import (
 func (d *Daemon) serveRuns() {
 	admin.BeginRun.Handle(d.mux, d.beginRun)
 	admin.View.Handle(d.mux, func(_ *admin.Session, only []string) (string, error) {
-		return d.view(only)
+		return d.View(only)
 	})
 	admin.Follow.Handle(d.mux, func(s *admin.Session, token string) (admin.Empty, error) {
 		return admin.Empty{}, d.withRun(token, func(r *core.Run) {
@@ -67,6 +67,7 @@ func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun adm
 	err = d.Do(func(c *core.Core) error {
 		r, err := c.BeginRun(ib.Run{
 			Token: begun.Token, Strict: options.Strict, Only: options.Only, Private: options.Private,
+			Namespace: d.sessions[s],
 		})
 		if err != nil {
 			return err
@@ -81,7 +82,7 @@ func (d *Daemon) beginRun(s *admin.Session, options admin.RunOptions) (begun adm
 		return nil
 	})
 	if err == nil && options.Sysfs {
-		begun.Sysfs, err = d.view(options.Only)
+		begun.Sysfs, err = d.View(options.Only)
 	}
 	return begun, err
 }
@@ -93,16 +94,16 @@ func (d *Daemon) refreshCountersDuring(r *core.Run) {
 	var timer *clock.Timer
 	timer = d.loop.Clock.NewTimer(func() {
 		if _, err := d.core.Run(r.Token); err == nil {
-			d.trees.SyncCounters(func() { d.loop.Post(func() { timer.Set(counterPeriod) }) })
+			d.trees.syncAllCounters(func() { d.loop.Post(func() { timer.Set(counterPeriod) }) })
 		}
 	})
 	timer.Set(0)
 }
 
-// view returns the sysfs tree of the named devices, which it writes off the event loop.
-func (d *Daemon) view(only []string) (root string, err error) {
+// View returns the sysfs tree of the named devices, which it writes off the event loop.
+func (d *Daemon) View(only []string) (root string, err error) {
 	var write func() (string, error)
-	if err := d.loop.Do(func() { write = d.trees.View(only) }); err != nil {
+	if err := d.loop.Do(func() { write = d.trees.view(only) }); err != nil {
 		return "", err
 	}
 	return write()
@@ -117,11 +118,13 @@ func (d *Daemon) serveFaults() {
 		return core.Ask(d, func(c *core.Core) ([]report.Fault, error) { return c.Faults(), nil })
 	})
 	admin.RemoveFaults.Handle(d.mux, func(_ *admin.Session, ids []int) ([]report.Fault, error) {
+		defer d.awaitCluster()
 		return core.Ask(d, func(c *core.Core) ([]report.Fault, error) { return c.RemoveFaults(ids...) })
 	})
 }
 
 func (d *Daemon) addFaults(s *admin.Session, request admin.NewFaults) ([]report.Fault, error) {
+	defer d.awaitCluster()
 	return core.Ask(d, func(c *core.Core) ([]report.Fault, error) {
 		run, err := c.Run(request.Run)
 		if err != nil {

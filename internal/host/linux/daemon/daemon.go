@@ -5,17 +5,16 @@ package daemon
 import (
 	"errors"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/rxed-project/rxed/internal/attach/sysfs"
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 	"github.com/rxed-project/rxed/internal/host/linux/server"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/internal/link/hostnet"
 	"github.com/rxed-project/rxed/internal/link/tap"
@@ -33,6 +32,8 @@ type Config struct {
 	Seed       uint64
 	Memory     procmem.Method
 	Exclusive  bool
+	// Cluster is nil unless the daemon serves one.
+	Cluster Cluster
 }
 
 // Daemon is a running daemon.
@@ -46,11 +47,12 @@ type Daemon struct {
 	serving sync.WaitGroup
 
 	// The rest belongs to the event loop.
-	loop     *loop.Loop
-	core     *core.Core
-	server   *server.Server
-	trees    *sysfs.Trees
-	sessions map[*admin.Session]struct{}
+	loop   *loop.Loop
+	core   *core.Core
+	server *server.Server
+	trees  hostTrees
+	// sessions holds the network namespace of each.
+	sessions map[*admin.Session]ib.Namespace
 	idle     *clock.Timer
 	captures captures
 	// follower is nil until a device is added on an interface.
@@ -72,7 +74,9 @@ func Start(config Config) (*Daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Daemon{config: config, mux: admin.Mux{}, done: make(chan struct{}), sessions: map[*admin.Session]struct{}{}}
+	d := &Daemon{
+		config: config, mux: admin.Mux{}, done: make(chan struct{}), sessions: map[*admin.Session]ib.Namespace{},
+	}
 	if d.socket, err = claimSocket(config.Socket); err != nil {
 		return nil, err
 	}
@@ -96,15 +100,16 @@ func Start(config Config) (*Daemon, error) {
 func (d *Daemon) assemble() (err error) {
 	d.core, err = core.New(core.Config{
 		Clock: &d.loop.Clock, Log: d.config.Log, Seed: d.config.Seed,
-		Devices: d.config.Devices, Links: links(d.loop), Machine: thisMachine(),
+		Devices: d.config.Devices, Links: links(d.loop), Machine: d.machine(), Cluster: d.cluster(),
 	})
 	if err != nil {
 		return err
 	}
-	d.trees = sysfs.New(strings.TrimSuffix(d.socket.path, ".sock")+".sysfs", d.core.Devices())
+	d.trees = d.newTrees()
 	d.server, err = server.Listen(d.socket.path, server.Config{
 		Loop: d.loop, Core: d.core, Log: d.config.Log, AllowUsers: d.config.AllowUsers, Memory: d.config.Memory,
-		SyncCounters: d.trees.SyncCounters, Admin: d.administer, Netlink: d.openNetlink, Left: d.noteDeparture,
+		SyncCounters: d.trees.syncCounters, Admin: d.administer, Netlink: d.openNetlink, Left: d.noteDeparture,
+		HostOf: d.hostOf,
 	})
 	if err != nil {
 		return err
@@ -128,7 +133,7 @@ func (d *Daemon) release() {
 		d.follower.Stop()
 	}
 	if d.core != nil {
-		d.trees.Close()
+		d.trees.close()
 		d.core.Close()
 	}
 	d.captures.finish()
@@ -161,7 +166,7 @@ func (d *Daemon) Do(f func(*core.Core) error) (err error) {
 // administer serves an administrative connection in a goroutine of its own.
 func (d *Daemon) administer(fd int) {
 	session := admin.NewSession(fd)
-	d.sessions[session] = struct{}{}
+	d.sessions[session] = server.NamespaceOf(fd)
 	d.serving.Go(func() {
 		session.Serve(d.mux)
 		_ = d.loop.Do(func() {

@@ -20,12 +20,16 @@ import (
 type netlinkSystem struct {
 	*Daemon
 	view *sysfs.View
-	// peer has the process's user and run.
+	// peer has the process's user, run and host.
 	peer ib.Owner
 }
 
 func (d *Daemon) openNetlink(peer server.NetlinkPeer) (nldev.System, error) {
-	s := &netlinkSystem{Daemon: d, view: d.trees.Named(peer.View), peer: ib.Owner{UID: peer.UID}}
+	trees := d.trees.of(peer.Host)
+	if trees == nil {
+		return nil, ib.Refuse(unix.ENOENT, "the process is on none of the cluster's hosts")
+	}
+	s := &netlinkSystem{Daemon: d, view: trees.Named(peer.View), peer: ib.Owner{UID: peer.UID, Host: peer.Host}}
 	if s.view == nil {
 		return nil, ib.Refuse(unix.ENOENT, "the daemon has no sysfs tree %q", peer.View)
 	}
@@ -50,14 +54,14 @@ func (s *netlinkSystem) Devices() (devices []nldev.Device) {
 func (s *netlinkSystem) Processes() (processes []nldev.Process) {
 	trusted := s.trusted()
 	for _, client := range s.core.Clients() {
-		if trusted || client.Owner().UID == s.peer.UID {
+		if owner := client.Owner(); owner.Host == s.peer.Host && (trusted || owner.UID == s.peer.UID) {
 			processes = append(processes, client)
 		}
 	}
 	return processes
 }
 
-func (*netlinkSystem) InterfaceIndex(name string) uint32 { return hostnet.Index(name) }
+func (s *netlinkSystem) InterfaceIndex(name string) uint32 { return s.interfaceIndex(name) }
 
 func (s *netlinkSystem) mayChangeDevices() error {
 	switch {
@@ -74,6 +78,10 @@ func (s *netlinkSystem) AddLink(asked device.SoftLink, done func(error)) {
 	err := s.mayChangeDevices()
 	if err == nil && !s.view.Shows(asked.Name) {
 		err = ib.Refuse(unix.EPERM, "--only would hide a device named %q", asked.Name)
+	}
+	if err == nil && s.peer.Host != "" {
+		s.addHostLink(asked, done)
+		return
 	}
 	if err == nil && s.follower == nil {
 		s.follower, err = hostnet.Follow(s.loop, s.followInterfaces)
@@ -105,7 +113,7 @@ func (d *Daemon) addLink(asked device.SoftLink, parent *hostnet.Interface, done 
 		done(err)
 		return
 	}
-	d.afterWriting(d.trees.Add(added), func(err error) {
+	d.afterWriting(d.trees.of(added.Host).Add(added), func(err error) {
 		if err != nil && slices.Contains(d.core.Devices(), added) { // No program could find it.
 			d.deleteLink(added, func(error) { done(err) })
 			return
@@ -127,7 +135,7 @@ func (d *Daemon) deleteLink(gone *device.Device, done func(error)) {
 		done(err)
 		return
 	}
-	d.afterWriting(d.trees.Remove(gone), done)
+	d.afterWriting(d.trees.of(gone.Host).Remove(gone), done)
 }
 
 // afterWriting calls write off the loop, and then done on it.

@@ -70,6 +70,8 @@ func (c *conn) greet(q *request, r *response) error {
 	identity := core.Identity{
 		PID: pid, UID: int(c.peer.Uid), Command: strings.TrimSuffix(string(command), "\n"), Token: string(q.payload),
 	}
+	identity.Namespace = NamespaceOf(c.fd)
+	identity.Host = s.config.HostOf(identity.Namespace)
 	p.client = s.config.Core.Connect(identity, p)
 	p.shared.Strict.Store(p.client.Owner().Strict())
 	c.process = p
@@ -77,6 +79,13 @@ func (c *conn) greet(q *request, r *response) error {
 	c.watchExit()
 	s.config.Log.Debug("client connected", "pid", pid, "command", identity.Command)
 	return nil
+}
+
+// NamespaceOf returns the network namespace of a socket, or 0 before Linux 5.14.
+// A connection that was accepted from a Unix socket is in its client's, and the client has no say in that.
+func NamespaceOf(socket int) ib.Namespace {
+	cookie, _ := unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	return ib.Namespace(cookie)
 }
 
 // watchExit is for a process whose child holds the connection open after it has gone.

@@ -14,7 +14,8 @@ import (
 
 // NetlinkPeer is who opens a netlink socket.
 type NetlinkPeer struct {
-	UID int
+	UID  int
+	Host string
 	// View names the process's sysfs tree, and Token its run.
 	View, Token string
 }
@@ -25,7 +26,9 @@ func (c *conn) openNetlink(q *request) error {
 		return err
 	}
 	view, token, _ := strings.Cut(string(q.payload), "/")
-	system, err := c.server.config.Netlink(NetlinkPeer{UID: int(c.peer.Uid), View: view, Token: token})
+	system, err := c.server.config.Netlink(NetlinkPeer{
+		UID: int(c.peer.Uid), Host: c.server.config.HostOf(NamespaceOf(c.fd)), View: view, Token: token,
+	})
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func (c *conn) handle(q *request, r *response) error {
 		}
 	case proto.OpSyncCounters:
 		done := c.postpone()
-		c.server.config.SyncCounters(func() { done(nil) })
+		c.server.config.SyncCounters(p.client.Owner().Host, func() { done(nil) })
 	case proto.OpSyncClock:
 		p.client.SyncClock(file)
 	case proto.OpAnnouncing:

@@ -15,6 +15,7 @@ import (
 	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
 	"github.com/rxed-project/rxed/internal/host/linux/procmem"
+	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/nldev"
 )
 
@@ -34,8 +35,10 @@ type Config struct {
 	AllowUsers []int
 	Memory     procmem.Method
 
-	// SyncCounters brings the counter files up to date, and calls done from any goroutine.
-	SyncCounters func(done func())
+	// SyncCounters brings a host's counter files up to date, and calls done from any goroutine.
+	SyncCounters func(host string, done func())
+	// HostOf names the host of a cluster that has a network namespace, or returns "".
+	HostOf func(ib.Namespace) string
 	// Admin takes over an administrative connection.
 	Admin func(fd int)
 	// Netlink returns the daemon as the process behind a new netlink socket may see it.
@@ -101,6 +104,15 @@ func (s *Server) Sweep() {
 	for c := range s.conns {
 		probe := []unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLRDHUP}, {Fd: int32(c.pidfd), Events: unix.POLLIN}}
 		if n, _ := unix.Poll(probe, 0); n > 0 {
+			c.close()
+		}
+	}
+}
+
+// Evict ends the connections of a host's processes.
+func (s *Server) Evict(host string) {
+	for c := range s.conns {
+		if c.process != nil && c.process.client.Owner().Host == host {
 			c.close()
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/host/linux/limits"
 	"github.com/rxed-project/rxed/internal/host/linux/loop"
+	"github.com/rxed-project/rxed/internal/ib"
 )
 
 func must[T any](v T, err error) T {
@@ -37,7 +38,8 @@ func newRig(t *testing.T) *rig {
 	l, log := must(loop.New(loop.Config{})), slog.New(slog.DiscardHandler)
 	r.Server = must(Listen(r.path, Config{
 		Loop: l, Log: log, Core: must(core.New(core.Config{Clock: &l.Clock, Log: log})),
-		SyncCounters: func(done func()) { r.syncs <- done }, Left: func() {},
+		SyncCounters: func(_ string, done func()) { r.syncs <- done }, Left: func() {},
+		HostOf: func(ib.Namespace) string { return "" },
 	}))
 	t.Cleanup(func() {
 		r.Close()
