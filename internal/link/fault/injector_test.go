@@ -33,6 +33,7 @@ type world struct {
 	arrived []int
 	failed  []string
 	losing  int
+	outages []Outage
 }
 
 func newWorld(t *testing.T) *world {
@@ -42,6 +43,7 @@ func newWorld(t *testing.T) *world {
 	for i, qpn := range []roce.QPN{sender, receiver} {
 		port := link.NewPort(names.Devices[i], []link.GID{{Addr: netip.AddrFrom4([4]byte{1, 0, 0, byte(1 + i)})}},
 			ib.MTU1024)
+		port.Host = names.Hosts[i]
 		fabric.Ports = append(fabric.Ports, port)
 		w.qps[qpn] = QP{Number: qpn, Owner: &ib.Owner{Run: &ib.Run{}}, Port: port, SendPSN: firstPSN,
 			ReceivePSN: firstPSN}
@@ -70,6 +72,8 @@ func (w *world) FailQP(qpn roce.QPN, _ ib.Reason) {
 	w.failed = append(w.failed, fmt.Sprintf("%#x", qpn))
 }
 func (w *world) FailDevice(p *link.Port, _ ib.Reason) { w.failed = append(w.failed, p.Name) }
+
+func (w *world) HostsChanged(o Outage) { w.outages = append(w.outages, o) }
 
 func (w *world) DropDoorbells(p *link.Port) func() uint64 {
 	if p.Name != "b" {
