@@ -76,15 +76,15 @@ func (m *Manager) whyNoListener(wanted roce.ServiceID, requester *ib.Owner) ib.R
 		for _, other := range m.bound[service{space, key.port}] {
 			switch {
 			case other.state == listening && space == key.space:
-				return ib.Because("pid %d listens on %v, which that address and device do not reach",
-					other.owner().PID, other.local).
+				return ib.Because("%s listens on %v, which that address and device do not reach",
+					other.owner().Process(), other.local).
 					Hint("Connect to the listener's address, from a device on its link.")
 			case other.state == listening:
-				return ib.Because("pid %d listens on that port in the %s port space",
-					other.owner().PID, spaceName(space)).
+				return ib.Because("%s listens on that port in the %s port space",
+					other.owner().Process(), spaceName(space)).
 					Hint("Create both ids with the same port space.")
 			case other.state == bound && space == key.space:
-				return ib.Because("pid %d has bound %v, but has not called rdma_listen", other.owner().PID,
+				return ib.Because("%s has bound %v, but has not called rdma_listen", other.owner().Process(),
 					other.local).
 					Hint("Call rdma_listen before the client is told to connect.")
 			}
@@ -118,7 +118,7 @@ func (o *offer) full() bool { return o.listener.waiting >= o.listener.backlog }
 
 func (o *offer) explainFull(a *arrival, requester roce.CommID) {
 	l := o.listener
-	why := ib.Because("the backlog of pid %d, %d requests, was full", l.owner().PID, l.backlog)
+	why := ib.Because("the backlog of %s, %d requests, was full", l.owner().Process(), l.backlog)
 	l.manager().explain(a, requester,
 		why.Hint("Fetch connection requests sooner, or give rdma_listen a larger backlog."))
 }
@@ -224,7 +224,7 @@ func (m *Manager) screen(a *arrival, req *roce.REQ) (offer, roce.RejectReason, i
 	qpType, mtu := targets[req.Transport], ib.MTU(req.MTU)
 	switch {
 	case qpType == 0 || qpType != o.listener.qpType && o.listener.qpType != 0:
-		return o, roce.RejectTransport, ib.Because("pid %d listens for %v", o.listener.owner().PID, o.listener.qpType)
+		return o, roce.RejectTransport, ib.Because("%s listens for %v", o.listener.owner().Process(), o.listener.qpType)
 	case ib.GID(req.Primary.RemoteGID) != a.path.Dst || ib.GID(req.Primary.LocalGID) != a.path.Src:
 		return o, roce.RejectGID, ib.Reason{}
 	case mtu < ib.MTU256 || mtu > o.device.Port.MTU():
@@ -232,7 +232,7 @@ func (m *Manager) screen(a *arrival, req *roce.REQ) (offer, roce.RejectReason, i
 	}
 	if o.listener.channel.client.roomForID() != nil {
 		o.reportLimit()
-		return o, roce.RejectNoResources, ib.Because("pid %d has too many ids", o.listener.owner().PID)
+		return o, roce.RejectNoResources, ib.Because("%s has too many ids", o.listener.owner().Process())
 	}
 	return o, 0, ib.Reason{}
 }

@@ -163,14 +163,16 @@ func (c *Core) namesakes() (first []*device.Device) {
 	return first
 }
 
-// checkDeviceName refuses a name that no host has.
-func (c *Core) checkDeviceName(name string) error {
+// CheckDeviceNames refuses a name that no host has.
+func (c *Core) CheckDeviceNames(wanted []string) error {
 	var names []string
 	for _, d := range c.namesakes() {
 		names = append(names, d.Name)
 	}
-	if slices.Contains(names, name) {
-		return nil
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("there is no device %q; the daemon has %s", name, strings.Join(names, ", "))
+		}
 	}
-	return fmt.Errorf("there is no device %q; the daemon has %s", name, strings.Join(names, ", "))
+	return nil
 }

@@ -25,10 +25,8 @@ func (r *Run) identity() *ib.Run {
 
 // BeginRun starts a run, to which the clients that present its token belong.
 func (c *Core) BeginRun(options ib.Run) (*Run, error) {
-	for _, name := range options.Only {
-		if err := c.checkDeviceName(name); err != nil {
-			return nil, err
-		}
+	if err := c.CheckDeviceNames(options.Only); err != nil {
+		return nil, err
 	}
 	options.Only = slices.Clone(options.Only)
 	r := &Run{Run: options, Findings: diagnosis.NewReport()}

@@ -94,7 +94,7 @@ func (p *protection) translate(a *access) (none memory.Place, _ *denial) {
 
 func explainDomain(a *access, r *Region) ib.Reason {
 	if r.Domain.Owner != a.domain.Owner {
-		return because(ib.IDWrongPD, "%s belongs to another process than pid %d", a.keyName(), a.domain.Owner.PID).
+		return because(ib.IDWrongPD, "%s belongs to another process than %s", a.keyName(), a.domain.Owner.Process()).
 			Hint("An SGE takes the sender's lkey, a remote address the peer's rkey.")
 	}
 	reason := because(ib.IDWrongPD, "%s belongs to another PD than the queue does", a.keyName())

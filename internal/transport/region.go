@@ -154,7 +154,7 @@ func (t *keyTable) explain(a *access, r *Region) ib.Reason {
 		return because(ib.IDRevokedKey, "%s is stale: its memory was deregistered", a.keyName()).
 			Hint("Deregister memory only after all work on it has completed.")
 	case r == nil || r.Domain.Owner != owner || r.WindowType == 0:
-		return because(ib.IDBadKey, "%s is not the key of any memory of pid %d", a.keyName(), owner.PID).
+		return because(ib.IDBadKey, "%s is not the key of any memory of %s", a.keyName(), owner.Process()).
 			Hint("Check which key is passed: an SGE takes the sender's lkey, a remote address the peer's rkey.")
 	case !a.remote():
 		return because(ib.IDBadKey, "lkey %#x belongs to a memory window, which has only an rkey", a.key)

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -127,21 +126,12 @@ func (t *Trees) refresh(done func()) {
 // The function that it returns writes the folder, and must be called off the event loop.
 func (t *Trees) View(only []string) (write func() (root string, err error)) {
 	wanted := &View{only: slices.Compact(slices.Sorted(slices.Values(only))), written: files{}}
-	var all []string
 	for _, f := range *t.folders.Load() {
-		all = append(all, f.device.Name)
 		if wanted.Shows(f.device.Name) {
 			f.plan()
 		}
 	}
-	return func() (string, error) {
-		for _, name := range only {
-			if !slices.Contains(all, name) {
-				return "", fmt.Errorf("there is no device %q; the daemon has %s", name, strings.Join(all, ", "))
-			}
-		}
-		return t.addView(wanted)
-	}
+	return func() (string, error) { return t.addView(wanted) }
 }
 
 // Named returns the view whose folder has a name, or nil.

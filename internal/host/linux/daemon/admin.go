@@ -102,8 +102,10 @@ func (d *Daemon) refreshCountersDuring(r *core.Run) {
 
 // View returns the sysfs tree of the named devices, which it writes off the event loop.
 func (d *Daemon) View(only []string) (root string, err error) {
-	var write func() (string, error)
-	if err := d.loop.Do(func() { write = d.trees.view(only) }); err != nil {
+	write, err := core.Ask(d, func(c *core.Core) (func() (string, error), error) {
+		return d.trees.view(only), c.CheckDeviceNames(only)
+	})
+	if err != nil {
 		return "", err
 	}
 	return write()
