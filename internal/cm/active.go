@@ -182,9 +182,14 @@ func (c *connection) failed(reason ib.Reason, rejecter peer) {
 
 func (c *connection) timedOut() {
 	waited := (time.Duration(c.retried+1) * c.responseTime).Round(time.Second)
+	far := c.m.Fabric.Reached(c.device.Port, &c.route.path)
+	cut := far != nil && far.PartedFrom(c.device.Port)
 	switch {
 	case c.state == repSent:
 		c.log(ib.Because("%v did not confirm the accepted connection within %v", c.id.remote, waited))
+	case cut:
+		c.failed(ib.Because("%v is unreachable: a fault rule has cut the way there or back", c.id.remote).
+			WithID(ib.IDInjected), peer{})
 	case c.limit > c.retries:
 		why := ib.Because("%v received the request, but neither accepted nor rejected it in %v", c.id.remote, waited)
 		c.failed(why.WithID(ib.IDCMUnreachable), peer{})

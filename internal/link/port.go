@@ -61,6 +61,9 @@ func (p *Port) Device() ib.DeviceName { return ib.DeviceName{Host: p.Host, Name:
 // Hears reports whether a packet for several ports gets to this one from another. The filter judges all other packets.
 func (p *Port) Hears(via *Port) bool { return !slices.Contains(p.Unheard, via.Host) }
 
+// PartedFrom reports whether fault rules have cut the way between two ports' hosts, in either direction.
+func (p *Port) PartedFrom(other *Port) bool { return !p.Hears(other) || !other.Hears(p) }
+
 // Change says which property of a port changed.
 type Change uint8
 

@@ -229,11 +229,9 @@ func (x *Explainer) explainUnreachable(from *QP, path *link.Path, dest roce.QPN)
 			"%s is not an address of this daemon, and the local link reaches no other machine", to).
 			Hint("For a peer elsewhere, give both ends a device with link=udp; " +
 				"else check the destination GID or LID."), true
-	case peer != nil && (!peer.Port.Hears(from.Port) || from.Type.Reliable() && !from.Port.Hears(peer.Port)):
-		return because(ib.IDInjected, "QP %#x is on %s, and a fault rule has cut the way between that and %s",
-			dest, peer.Port.Host, from.Port.Host), true
-	case local && !reached.Hears(from.Port):
-		return because(ib.IDInjected, "a fault rule has cut %s off, or crashed it", reached.Host), true
+	case local && from.Type.Reliable() && reached.PartedFrom(from.Port):
+		return because(ib.IDInjected, "a fault rule has cut the way between %s and %s, or crashed one of them",
+			from.Port.Host, reached.Host), true
 	case peer == nil && existed && ended.exited:
 		return because(ib.IDPeerGone, "QP %#x is gone: its process, %s, has ended", dest, ended.process), true
 	case peer == nil && existed:

@@ -34,8 +34,11 @@ func TestPartitionFailsRDMAAndIsNoMistake(t *testing.T) {
 	rping -c -a host2 -p 7471 -v >pings 2>&1 &
 	await 'test -s pings'
 	rxed fault add partition=host1-host2 >/dev/null
-	await 'rxed status | grep -q retry_exc_err'`, "--fail-on", "error", "--fault", "timescale=100").
-		Result().MustSucceed().MustMatch(`host\d pid \d+ rxe0 QP .* a fault rule has cut the way .*\[injected\]`)
+	await 'rxed status | grep -q retry_exc_err'
+	rxed fault add timescale=100 >/dev/null
+	! rping -c -a host2 -p 7471 2>/dev/null`, "--fail-on", "error").
+		Result().MustSucceed().MustMatch(`host\d pid \d+ rxe0 QP .* a fault rule has cut the way .*\[injected\]`,
+		`10.47.91.2:7471 is unreachable: a fault rule`)
 }
 
 func TestCrashSaysNoGoodbye(t *testing.T) {

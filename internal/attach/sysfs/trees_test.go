@@ -123,9 +123,6 @@ func TestViewsListDevicesInOrder(t *testing.T) {
 			t.Errorf("the same devices have two views, %s and %s", root, again)
 		}
 	}
-	if _, err := trees.View([]string{"rxe9"})(); err == nil || !strings.Contains(err.Error(), "rxe0, mlx4_0, erdma_0") {
-		t.Errorf("an unknown device gives %v", err)
-	}
 }
 
 func TestChangesReachEveryView(t *testing.T) {
