@@ -59,12 +59,14 @@ func TestBehaviour(t *testing.T) {
 	})
 }
 
-// TestVariants runs the behaviours on the modes of each model that are not its default.
+// TestVariants runs the behaviours on the models and the modes that are not among the default devices.
 func TestVariants(t *testing.T) {
 	if outside() {
 		t.Skip("whoever starts the tests chooses the devices")
 	}
-	for _, spec := range []string{"rxe,mtu=1024", "mlx4,mode=infiniband,cqe=32", "erdma,mode=roce,doorbell=shared"} {
+	for _, spec := range []string{
+		"rxe,mtu=1024", "mlx4,mode=infiniband,cqe=32", "erdma,mode=roce,doorbell=shared", "mlx5", "mlx5,mode=infiniband",
+	} {
 		t.Run(spec, func(t *testing.T) {
 			onEachHost(t, func(t *testing.T, host verbs.Host) { playAll(t, host, behaviours()) }, spec)
 		})

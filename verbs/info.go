@@ -16,7 +16,7 @@ const largestInline = 4096
 // DeviceInfo is a device's identity, features and limits.
 type DeviceInfo struct {
 	Name string
-	// Model is "rxe", "mlx4" or "erdma", or with libibverbs the name of any other provider, such as "mlx5".
+	// Model is "rxe", "mlx4", "mlx5" or "erdma", or with libibverbs the name of any other provider, such as "efa".
 	Model            string
 	GUID             uint64
 	VendorID, PartID uint32

@@ -12,7 +12,7 @@ import (
 
 // Only in a bubble can a test know that a waiter is asleep.
 func TestWaitWorksBesideWaitSolicited(t *testing.T) {
-	for _, model := range []string{"rxe", "mlx4", "erdma"} {
+	for _, model := range []string{"rxe", "mlx4", "mlx5", "erdma"} {
 		t.Run(model, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				a, b := verbstest.NewFabric(t, model).Pair("", verbs.RC)

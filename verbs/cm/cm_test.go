@@ -76,7 +76,7 @@ func connect(t *testing.T, l *cm.Listener, dialler cm.Config, address string) (s
 }
 
 func TestConnection(t *testing.T) {
-	specs := []string{"rxe", "mlx4", "mlx4,mode=infiniband", "mlx4,gids=connectx", "erdma"}
+	specs := []string{"rxe", "mlx4", "mlx4,mode=infiniband", "mlx4,gids=connectx", "mlx5", "erdma"}
 	if outside() {
 		specs = []string{"default host"}
 	}

@@ -30,7 +30,7 @@ const (
 	timeout       = 15 * time.Second
 )
 
-var models = []string{"rxe", "mlx4", "erdma"}
+var models = []string{"rxe", "mlx4", "mlx5", "erdma"}
 
 func must[T any](v T, err error) T {
 	if err != nil {

@@ -45,7 +45,7 @@ type state struct {
 
 // NewFabric starts an emulator that lasts until the test ends. Each spec is a
 // device as for "rxed run --device", such as "mlx4" or "rxe,name=rxe1,mtu=1024".
-// With none, there is one of each model: rxe0, mlx4_0 and erdma_0. [Config] has more options.
+// With none, there are the default ones: rxe0, mlx4_0 and erdma_0. [Config] has more options.
 func NewFabric(tb testing.TB, specs ...string) *Fabric {
 	tb.Helper()
 	return Config{Devices: specs}.NewFabric(tb)

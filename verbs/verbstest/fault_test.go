@@ -35,7 +35,7 @@ func wantEvent(t *testing.T, device *verbs.Device, want verbs.EventType) {
 }
 
 func onEachModel(t *testing.T, test func(t *testing.T, f *verbstest.Fabric, a, b *verbstest.Peer)) {
-	for _, model := range []string{"rxe", "mlx4", "erdma"} {
+	for _, model := range []string{"rxe", "mlx4", "mlx5", "erdma"} {
 		for name, inProcess := range map[string]bool{model: false, model + " in process": true} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

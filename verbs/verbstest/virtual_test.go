@@ -13,7 +13,7 @@ import (
 )
 
 func inBubbles(t *testing.T, test func(t *testing.T, model string)) {
-	for _, model := range []string{"rxe", "mlx4", "erdma"} {
+	for _, model := range []string{"rxe", "mlx4", "mlx5", "erdma"} {
 		t.Run(model, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, model) }) })
 	}
 }
@@ -84,7 +84,7 @@ func converse(t *testing.T, model string, seed uint64) []byte {
 }
 
 func TestOneSeedGivesTheSamePackets(t *testing.T) {
-	for _, model := range []string{"rxe", "mlx4", "erdma"} {
+	for _, model := range []string{"rxe", "mlx4", "mlx5", "erdma"} {
 		t.Run(model, func(t *testing.T) {
 			first := converse(t, model, 7)
 			if !bytes.Contains(first, []byte("seedseed")) {

@@ -5,6 +5,7 @@ package provider_test
 import (
 	"bytes"
 	"errors"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -66,9 +67,9 @@ func (l loop) moves(completions, n int) {
 }
 
 func TestAdvertisedLimits(t *testing.T) {
-	for _, name := range []string{"rxe0", "mlx4_0", "erdma_0"} {
+	for _, name := range []string{"rxe0", "mlx4_0", "mlx5_0", "erdma_0"} {
 		t.Run(name, func(t *testing.T) {
-			fabric := verbstest.NewFabric(t)
+			fabric := verbstest.NewFabric(t, strings.TrimRight(name, "_0"))
 			base := newLoop(t, fabric, name)
 			info := base.Device.Info()
 			copy(base.MR.Bytes(), bytes.Repeat([]byte("limits!"), sink/7))
@@ -89,8 +90,16 @@ func TestAdvertisedLimits(t *testing.T) {
 				}
 			}
 
+			sendDepth := info.MaxQueueDepth
+			if info.Model == "mlx5" {
+				sendDepth /= 16 // which counts blocks, and the widest request fills so many
+				deeper := verbs.QPConfig{SendCQ: base.CQ, SendDepth: sendDepth + 1, Inline: info.MaxInline}
+				if !refused(base.PD.CreateQP(deeper)) {
+					t.Error("a send queue of too many blocks was not refused")
+				}
+			}
 			l := base.with(fabric, verbs.QPConfig{
-				SendDepth: info.MaxQueueDepth, RecvDepth: info.MaxQueueDepth,
+				SendDepth: sendDepth, RecvDepth: info.MaxQueueDepth,
 				SendSGEs: info.MaxSGEs, RecvSGEs: info.MaxSGEs, Inline: info.MaxInline,
 			}, func(attr *verbs.QPAttr) { attr.MaxReads, attr.MaxDestReads = info.MaxReads, info.MaxReads })
 			check(t, l.far.PostRecv(verbs.RecvWR{More: l.pieces(sink, info.MaxSGEs)}))
@@ -105,7 +114,7 @@ func TestAdvertisedLimits(t *testing.T) {
 			check(t, l.QP.PostSend(verbs.SendWR{Op: verbs.OpWrite, Inline: inline, Remote: l.MR.Remote(sink, sink)}))
 			l.moves(1, info.MaxInline)
 			// rxe's queues take too long to fill.
-			depth := min(info.MaxQueueDepth, 1<<14)
+			depth := min(sendDepth, 1<<14)
 			check(t, l.far.PostRecv(make([]verbs.RecvWR, depth)...))
 			check(t, l.QP.PostSend(make([]verbs.SendWR, depth)...))
 			l.moves(2*depth, 0)
@@ -119,10 +128,10 @@ func TestAdvertisedLimits(t *testing.T) {
 			}
 			srq, err := l.PD.CreateSRQ(verbs.SRQConfig{Depth: info.MaxSRQDepth, SGEs: info.MaxSRQSGEs})
 			check(t, err)
-			l = base.with(fabric, verbs.QPConfig{SRQ: srq, SendSGEs: info.MaxSRQSGEs})
+			l = base.with(fabric, verbs.QPConfig{SRQ: srq})
 			check(t, srq.PostRecv(verbs.RecvWR{More: l.pieces(sink, info.MaxSRQSGEs)}))
 			check(t, srq.PostRecv(make([]verbs.RecvWR, min(info.MaxSRQDepth, 1<<14)-1)...))
-			check(t, l.QP.PostSend(verbs.SendWR{Op: verbs.OpSend, More: l.pieces(0, info.MaxSRQSGEs)}))
+			check(t, l.QP.PostSend(verbs.SendWR{Op: verbs.OpSend, Local: l.MR.SGE(0, info.MaxSRQSGEs)}))
 			l.moves(2, info.MaxSRQSGEs)
 		})
 	}

@@ -14,11 +14,13 @@ import (
 	"github.com/rxed-project/rxed/internal/memory"
 	erdmamodel "github.com/rxed-project/rxed/internal/model/erdma"
 	mlx4model "github.com/rxed-project/rxed/internal/model/mlx4"
+	mlx5model "github.com/rxed-project/rxed/internal/model/mlx5"
 	rxemodel "github.com/rxed-project/rxed/internal/model/rxe"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
 	"github.com/rxed-project/rxed/verbs/internal/provider"
 	"github.com/rxed-project/rxed/verbs/internal/provider/erdma"
 	"github.com/rxed-project/rxed/verbs/internal/provider/mlx4"
+	"github.com/rxed-project/rxed/verbs/internal/provider/mlx5"
 	"github.com/rxed-project/rxed/verbs/internal/provider/rxe"
 )
 
@@ -102,7 +104,10 @@ func forProviders(t *testing.T, test func(*rig)) {
 	for _, c := range []struct {
 		kind *device.Kind
 		open provider.Open
-	}{{rxemodel.Kind(), rxe.Open}, {mlx4model.Kind(), mlx4.Open}, {erdmamodel.Kind(), erdma.Open}} {
+	}{
+		{rxemodel.Kind(), rxe.Open}, {mlx4model.Kind(), mlx4.Open}, {mlx5model.Kind(), mlx5.Open},
+		{erdmamodel.Kind(), erdma.Open},
+	} {
 		t.Run(c.kind.Name, func(t *testing.T) {
 			r := &rig{T: t}
 			r.open(c.kind, c.open)

@@ -1,4 +1,4 @@
-package mlx4
+package connectx
 
 import (
 	"github.com/rxed-project/rxed/internal/abi"
@@ -16,29 +16,52 @@ var sendOpcodes = [...]uint32{
 	ib.BindWindow: abi.WCBindWindow, ib.LocalInvalidate: abi.WCInvalidate,
 }
 
-type cq struct {
-	storage
-	ring     mlx4ring.Completions
-	number   uint32
-	consumer uint32
-	sequence uint8
-
-	qps       directory[roce.QPN, qp]
-	xrcQueues directory[roce.SRQN, srq]
+// Completions is the geometry and the format of a completion queue.
+type Completions interface {
+	Geometry() mlx4ring.Shape
+	// Prepare makes a zeroed buffer an empty ring.
+	Prepare(ring []byte)
+	// Read sets cqe to the entry of an index, and reports whether the device has written that.
+	Read(cqe *CQE, ring []byte, index uint32) bool
+	// Move makes the entry in a slot, of this ring or of its forerunner, the one of another index.
+	Move(ring []byte, index uint32, from []byte)
+	IsResizeMark(slot []byte) bool
 }
 
-func (c *context) CreateCQ(
+// CQE is a completion entry.
+type CQE struct {
+	mlx4ring.Completion
+	// XRC says that Source is the name of the XRC SRQ whose receive it is.
+	XRC bool
+}
+
+type cq struct {
+	storage
+	ring       Completions
+	timestamps bool
+	number     uint32
+	consumer   uint32
+	events     uint8
+	// cqe keeps the entry that is being read off the heap.
+	cqe CQE
+
+	qps       directory[roce.QPN, qp]
+	xrcQueues directory[uint32, srq]
+}
+
+// CreateCQ implements [provider.Context].
+func (c *Context) CreateCQ(
 	spec provider.CQSpec, create func(uint32, channel.DriverData) (abi.CreateCQResp, error),
 ) (_ provider.CQ, err error) {
-	q := &cq{sequence: mlx4ring.FirstSequence, ring: mlx4ring.Completions{
-		Shape: mlx4ring.CompletionShape(spec.Depth, c.cqeSize), InfiniBand: c.infiniBand, Timestamps: spec.Timestamps,
-	}}
-	q.storage, err = c.newStorage(q.ring.Size())
+	q := &cq{ring: c.generation.Completions(spec.Depth, spec.Timestamps), timestamps: spec.Timestamps}
+	q.storage, err = c.newStorage(q.ring.Geometry().Size())
 	if err != nil {
 		return nil, err
 	}
+	q.ring.Prepare(q.buffer.Bytes)
 	var made abi.Mlx4NumberResp
-	if _, err := create(q.Depth(), channel.DriverData{Request: q.request(), Response: abi.Bytes(&made)}); err != nil {
+	driver := channel.DriverData{Request: c.generation.CreateCQ(q.placement()), Response: abi.Bytes(&made)}
+	if _, err := create(q.Depth(), driver); err != nil {
 		q.free()
 		return nil, err
 	}
@@ -52,15 +75,16 @@ func cqOf(c provider.CQ) *cq {
 	return q
 }
 
-func (q *cq) Depth() uint32 { return q.ring.Count - 1 }
+func (q *cq) Depth() uint32 { return q.ring.Geometry().Count - 1 }
+
+func (q *cq) read(index uint32) bool { return q.ring.Read(&q.cqe, q.buffer.Bytes, index) }
 
 func (q *cq) Next(c *provider.Completion) bool {
-	for q.ring.Ready(q.buffer.Bytes, q.consumer) {
-		cqe := q.ring.Get(q.buffer.Bytes, q.consumer)
+	for q.read(q.consumer) {
 		q.consumer++
-		if id, ok := q.retire(&cqe); ok {
+		if id, ok := q.retire(&q.cqe); ok {
 			c.ID = id
-			q.describe(c, &cqe)
+			q.describe(c, &q.cqe)
 			return true
 		}
 		q.Release()
@@ -69,9 +93,9 @@ func (q *cq) Next(c *provider.Completion) bool {
 }
 
 // retire frees the WQEs that a CQE stands for, and returns the ID of the last.
-func (q *cq) retire(cqe *mlx4ring.Completion) (id uint64, ok bool) {
-	if cqe.QPN&mlx4ring.XRCTargetBit != 0 {
-		if shared := q.xrcQueues.find(roce.SRQN(cqe.Source)); shared != nil {
+func (q *cq) retire(cqe *CQE) (id uint64, ok bool) {
+	if cqe.XRC {
+		if shared := q.xrcQueues.find(cqe.Source); shared != nil {
 			return shared.retire(cqe.Index), true
 		}
 		return 0, false
@@ -80,17 +104,17 @@ func (q *cq) retire(cqe *mlx4ring.Completion) (id uint64, ok bool) {
 	case owner == nil:
 		return 0, false
 	case !cqe.Receive:
-		return owner.sends.retire(uint32(cqe.Index - uint16(owner.sends.tail.Load())))
+		return owner.sends.Finish(cqe)
 	case owner.shared != nil:
 		return owner.shared.retire(cqe.Index), true
 	default:
-		return owner.receives.retire(0)
+		return owner.receives.Retire(0)
 	}
 }
 
-func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
+func (q *cq) describe(c *provider.Completion, cqe *CQE) {
 	c.QPN, c.Status, c.Length, c.VendorError = cqe.QPN, cqe.Status, cqe.Length, uint32(cqe.VendorError)
-	if q.ring.Timestamps {
+	if q.timestamps {
 		c.Timestamp = provider.Elapsed(cqe.Timestamp, q.context.clockKHz)
 	}
 	if !cqe.Receive {
@@ -104,7 +128,7 @@ func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
 		return
 	}
 	c.SL, c.SLID, c.VLAN = cqe.SL, cqe.SLID, cqe.VLAN
-	if cqe.QPN&mlx4ring.XRCTargetBit == 0 {
+	if !cqe.XRC {
 		c.SrcQP = roce.QPN(cqe.Source)
 	}
 	switch cqe.Opcode {
@@ -126,29 +150,28 @@ func (q *cq) describe(c *provider.Completion, cqe *mlx4ring.Completion) {
 func (q *cq) Release() { mlx4ring.PutConsumer(q.record, q.consumer) }
 
 func (q *cq) Arm(solicitedOnly bool) error {
-	q.context.uar.RingArm(q.record, q.number, mlx4ring.Arm{
-		SolicitedOnly: solicitedOnly, Sequence: q.sequence, Consumer: q.consumer,
-	})
+	q.context.generation.Arm(q.record, q.number, solicitedOnly, q.events, q.consumer)
 	return nil
 }
 
-func (q *cq) Notified() { q.sequence++ }
+func (q *cq) Notified() { q.events++ }
 
 func (q *cq) Resize(depth uint32, resize func(uint32, channel.DriverData) (abi.ResizeCQResp, error)) error {
-	resized := q.ring
-	resized.Shape = mlx4ring.CompletionShape(depth, q.ring.Stride)
-	buffer, err := q.context.file.Alloc(resized.Size())
+	generation := q.context.generation
+	resized := generation.Completions(depth, q.timestamps)
+	buffer, err := q.context.file.Alloc(resized.Geometry().Size())
 	if err != nil {
 		return err
 	}
-	request := abi.Mlx4ResizeCQ{BufAddr: abi.Address(buffer.Bytes)}
-	if _, err := resize(resized.Count-1, channel.DriverData{Request: abi.Bytes(&request)}); err != nil {
+	resized.Prepare(buffer.Bytes)
+	driver := channel.DriverData{Request: generation.ResizeCQ(abi.Address(buffer.Bytes))}
+	if _, err := resize(resized.Geometry().Count-1, driver); err != nil {
 		buffer.Free()
 		return err
 	}
 	// The device has used up an index on its mark, so the unpolled entries move along by one.
-	for index := q.consumer; q.ring.Ready(q.buffer.Bytes, index); index++ {
-		if slot := q.ring.Entry(q.buffer.Bytes, index); !q.ring.IsResizeMark(slot) {
+	for index := q.consumer; q.read(index); index++ {
+		if slot := q.ring.Geometry().Entry(q.buffer.Bytes, index); !q.ring.IsResizeMark(slot) {
 			resized.Move(buffer.Bytes, index+1, slot)
 		}
 	}
@@ -160,17 +183,18 @@ func (q *cq) Resize(depth uint32, resize func(uint32, channel.DriverData) (abi.R
 }
 
 // purge removes the CQEs of a queue that will get no more, by moving older entries up over them.
-func (q *cq) purge(doomed func(*mlx4ring.Completion) bool) {
+func (q *cq) purge(doomed func(*CQE) bool) {
 	ring, end := q.buffer.Bytes, q.consumer
-	for q.ring.Ready(ring, end) {
+	for q.read(end) {
 		end++
 	}
 	kept := end
 	for index := end; index != q.consumer; {
 		index--
-		if cqe := q.ring.Get(ring, index); !doomed(&cqe) {
+		q.read(index)
+		if !doomed(&q.cqe) {
 			kept--
-			q.ring.Move(ring, kept, q.ring.Entry(ring, index))
+			q.ring.Move(ring, kept, q.ring.Geometry().Entry(ring, index))
 		}
 	}
 	q.consumer = kept

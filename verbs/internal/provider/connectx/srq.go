@@ -1,6 +1,7 @@
-package mlx4
+package connectx
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 
@@ -8,15 +9,15 @@ import (
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
 	"github.com/rxed-project/rxed/verbs/internal/provider"
-	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // srq is a list of free WQEs, linked in the order in which the device will use them.
 type srq struct {
 	storage
-	shape  mlx4ring.Shape
-	sges   uint32
-	number roce.SRQN
+	shape mlx4ring.Shape
+	sges  uint32
+	// name is how CQEs refer to it.
+	name uint32
 	// cq is nil unless the queue belongs to an XRC domain.
 	cq *cq
 
@@ -30,7 +31,8 @@ type srq struct {
 // place is the next slot to post in, after a count of posts.
 type place struct{ slot, count uint32 }
 
-func (c *context) CreateSRQ(
+// CreateSRQ implements [provider.Context].
+func (c *Context) CreateSRQ(
 	spec provider.SRQSpec, create func(uint32, uint32, channel.DriverData) (abi.CreateSRQResp, error),
 ) (_ provider.SRQ, err error) {
 	shape := mlx4ring.SharedShape(spec.Depth, spec.SGEs)
@@ -42,14 +44,15 @@ func (c *context) CreateSRQ(
 	for slot := range shape.Count {
 		shape.PutLink(q.entry(slot), slot+1)
 	}
-	made, err := create(spec.Depth, spec.SGEs, channel.DriverData{Request: q.request()})
+	request, name := c.generation.CreateSRQ(q.placement(), q.cq != nil)
+	made, err := create(spec.Depth, spec.SGEs, channel.DriverData{Request: request})
 	if err != nil {
 		q.free()
 		return nil, err
 	}
-	q.number = roce.SRQN(made.SRQN)
+	q.name = cmp.Or(name, made.SRQN)
 	if q.cq != nil {
-		q.cq.xrcQueues.add(q.number, q)
+		q.cq.xrcQueues.add(q.name, q)
 	}
 	return q, nil
 }
@@ -94,10 +97,8 @@ func (q *srq) Resize(func(channel.DriverData) error) error { return errors.ErrUn
 
 func (q *srq) Close() {
 	if q.cq != nil {
-		q.cq.purge(func(cqe *mlx4ring.Completion) bool {
-			return cqe.QPN&mlx4ring.XRCTargetBit != 0 && roce.SRQN(cqe.Source) == q.number
-		})
-		q.cq.xrcQueues.remove(q.number)
+		q.cq.purge(func(cqe *CQE) bool { return cqe.XRC && cqe.Source == q.name })
+		q.cq.xrcQueues.remove(q.name)
 	}
 	q.free()
 }
