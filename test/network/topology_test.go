@@ -53,7 +53,7 @@ func addBridge(h *harness.Host, n int) {
 	h.AddAddresses("br0", prefixes(n)...)
 }
 
-var defaultNames = map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"}
+var defaultNames = map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "mlx5": "mlx5_0", "erdma": "erdma_0"}
 
 // serve starts a device on a host that has the addresses of station n. For TAP the host needs tap0.
 func serve(h *harness.Host, model, link string, n int) machine {
@@ -68,6 +68,10 @@ func serve(h *harness.Host, model, link string, n int) machine {
 
 // twoMachines joins two network namespaces by veth, named eth0.
 func twoMachines(t *testing.T, linkA, linkB string, mtu int) (a, b machine) {
+	return twoMachinesWith(t, "rxe", linkA, linkB, mtu)
+}
+
+func twoMachinesWith(t *testing.T, model, linkA, linkB string, mtu int) (a, b machine) {
 	hosts := []*harness.Host{harness.NewIsolated(t), harness.NewIsolated(t)}
 	harness.Join(hosts[0], hosts[1], "eth0", mtu)
 	var machines [2]machine
@@ -80,7 +84,7 @@ func twoMachines(t *testing.T, linkA, linkB string, mtu int) (a, b machine) {
 		} else {
 			h.AddAddresses("eth0", prefixes(i+1)...)
 		}
-		machines[i] = serve(h, "rxe", link, i+1)
+		machines[i] = serve(h, model, link, i+1)
 	}
 	return machines[0], machines[1]
 }
