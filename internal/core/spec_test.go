@@ -15,7 +15,7 @@ import (
 
 func TestBadSpecificationsNameTheirFault(t *testing.T) {
 	for specs, words := range map[string]string{
-		"mlx5":                               "one of rxe",
+		"mlx6":                               "one of rxe",
 		"rxe,colour=red":                     `unknown key "colour"; this model and link have name, addr`,
 		"rxe,ports=2":                        `unknown key "ports"`,
 		"mlx4,ports=3":                       "from 1 to 2",

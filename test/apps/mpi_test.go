@@ -18,9 +18,14 @@ func buildJob(h *harness.Host) string {
 // mpirun describes a job over UCX, which Open MPI picks by itself only for mlx5 devices.
 func mpirun(t *testing.T, h *harness.Host, args ...string) harness.Command {
 	t.Helper()
+	return mpirunOver(t, h, ucxTransports, args...)
+}
+
+func mpirunOver(t *testing.T, h *harness.Host, transports string, args ...string) harness.Command {
+	t.Helper()
 	harness.ReserveCPUs(t)
 	return h.Run("mpirun", "--oversubscribe", "--mca", "pml", "ucx", "--mca", "osc", "ucx", "--mca", "btl", "self",
-		"-x", ucxTransports).Args(args...)
+		"-x", transports).Args(args...)
 }
 
 func checkJob(t *testing.T, job harness.Command) {

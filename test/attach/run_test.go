@@ -68,7 +68,7 @@ func TestCommandsThatCannotRun(t *testing.T) {
 	mustPrint(t, private(h, "./headless").Check(), "no first line\n")
 
 	h.Rxed("run").Result().MustExit(2).MustContain("no command to run", "rxed run --help")
-	h.Run("true").With("--device", "mlx5").Result().MustExit(2).MustContain("mlx5", "mlx4")
+	h.Run("true").With("--device", "mlx6").Result().MustExit(2).MustContain("mlx6", "mlx4")
 	private(h, "true").With("--only", "rxe7").Result().MustExit(125).MustContain("rxe7", "rxe0")
 	private(h, "true").With("--report", "missing/report").Result().MustExit(125).MustContain("--report")
 	for _, run := range []harness.Command{h.Run("true"), private(h, "true")} {

@@ -25,8 +25,13 @@ const (
 	listedRelease = "44."
 )
 
-// otherVendors matches the modules that test other providers' own interfaces, or a GPU's.
-var otherVendors = regexp.MustCompile(`^test_(mlx5|efa|cuda|mana|hns)`)
+// otherVendors matches the modules that test other providers' own interfaces, or a GPU's, or a card without its driver.
+func otherVendors(d harness.Device) *regexp.Regexp {
+	if d == harness.Mlx5 {
+		return regexp.MustCompile(`^test_(mlx5_(cuda|vfio)|efa|cuda|mana|hns)`)
+	}
+	return regexp.MustCompile(`^test_(mlx5|efa|cuda|mana|hns)`)
+}
 
 type result struct {
 	Outcome outcome `json:"outcome"`
@@ -47,15 +52,16 @@ func Prepare(t *testing.T, h *harness.Host, root string, d harness.Device) (argv
 		t.Fatalf("%v; \"make packages\" installs the suite", err)
 	}
 	h.Mkdir("tests")
+	foreign := otherVendors(d)
 	for _, entry := range entries {
-		if !entry.IsDir() && !otherVendors.MatchString(entry.Name()) {
+		if !entry.IsDir() && !foreign.MatchString(entry.Name()) {
 			h.WriteFile("tests/"+strings.TrimSuffix(entry.Name(), ".gz"),
 				readFile(t, filepath.Join(root, suiteDir, entry.Name())))
 		}
 	}
 	h.WriteFile("report.py", testdata(t, "report.py"))
 	return []string{
-		"/usr/bin/python3", "report.py", "tests/run_tests.py", "-v", "--dev", d.Name, "--port", "1", "--gid", "1",
+		"/usr/bin/python3", "report.py", "tests/run_tests.py", "-v", "--dev", d.Name, "--port", "1", "--gid", d.GID(),
 	}
 }
 

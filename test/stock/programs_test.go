@@ -61,6 +61,7 @@ func TestPerftest(t *testing.T) {
 	add(harness.UD, "-c UD -s 1024", "send_bw", "send_lat")
 	add(harness.SRQ, "--use-srq", "send_bw")
 	add(harness.XRC, "-c XRC", "send_bw", "write_bw")
+	add(harness.DC, "-c DC", "send_bw", "write_bw", "read_bw", "atomic_bw", "send_lat", "write_lat")
 	add(harness.OnDemandPaging, "--odp", "write_bw")
 
 	harness.ForCasesAtOnce(t, 6, cases, func(t *testing.T, d harness.Device, argv []string) {
@@ -77,7 +78,7 @@ func devicesFor(program string) []string {
 	if program != "ib_send_bw" {
 		return nil
 	}
-	return []string{"--device", "rxe", "--device", "mlx4", "--device", "erdma,mode=roce"}
+	return []string{"--device", "rxe", "--device", "mlx4", "--device", "erdma,mode=roce", "--device", "mlx5"}
 }
 
 // With -a, perftest spends most of its time measuring the clock for each size, so these run at once, on one device.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -30,6 +31,7 @@ func (h *Host) Serve(args ...string) *Daemon {
 	h.t.Helper()
 	socket := h.Path("run/serve.sock")
 	h.Setenv("RXED_SOCKET=" + socket)
+	args = slices.Concat(args, deviceFlags(h.t, args))
 	d := &Daemon{Process: h.Rxed("serve", "--socket", socket).Args(args...).Start(), Socket: socket, host: h}
 	d.Await("the daemon's socket", func() bool {
 		conn, err := net.Dial("unix", socket)

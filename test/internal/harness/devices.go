@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -23,29 +24,54 @@ const (
 	ExtendedQP
 	OnDemandPaging
 	Timestamps
+	DC
 )
 
-// Device is one of a daemon's default devices.
+// Device is the first device of a model.
 type Device struct {
 	Name     string
 	Features Feature
 }
 
-// Devices lists the default devices in their order. The tests of stock programs,
-// conformance, applications and abuse run on each row.
+// Devices lists the default devices in their order.
 var Devices = []Device{
 	{"rxe0", UC | UD | SRQ | Windows | AtomicWrite | ExtendedQP | OnDemandPaging},
 	{"mlx4_0", UC | UD | SRQ | XRC | Windows | Timestamps},
 	{"erdma_0", 0},
 }
 
+// Mlx5 is there only on request.
+var Mlx5 = Device{"mlx5_0", UC | UD | SRQ | XRC | Windows | ExtendedQP | OnDemandPaging | Timestamps | DC}
+
+// Models has a device of each model. The tests of stock programs, conformance, applications and abuse run on each.
+var Models = slices.Concat(Devices, []Device{Mlx5})
+
+// EveryModel holds the flags of a daemon that has them all.
+var EveryModel = strings.Fields("--device rxe --device mlx4 --device erdma --device mlx5")
+
+// GID returns the index of the device's first IPv4 address, as RoCE v2.
+func (d Device) GID() string {
+	if d == Mlx5 {
+		return "3"
+	}
+	return "1"
+}
+
+// deviceFlags returns what a daemon's flags lack for the device that a subtest is named after.
+func deviceFlags(t testing.TB, flags []string) []string {
+	if !slices.Contains(strings.Split(t.Name(), "/"), Mlx5.Name) || slices.Contains(flags, "--device") {
+		return nil
+	}
+	return EveryModel
+}
+
 // Has reports whether the device has all of the features.
 func (d Device) Has(features Feature) bool { return d.Features&features == features }
 
-// ForDevices runs a subtest for each device that has the features.
+// ForDevices runs a subtest for each model that has the features. Its [Host.Serve] has that device.
 func ForDevices(t *testing.T, needs Feature, test func(*testing.T, Device)) {
 	t.Helper()
-	for _, d := range Devices {
+	for _, d := range Models {
 		if d.Has(needs) {
 			t.Run(d.Name, func(t *testing.T) { test(t, d) })
 		}
