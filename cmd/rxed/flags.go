@@ -27,7 +27,7 @@ func deviceFlag(cmd *cobra.Command, list *[]string) {
 		"emulate this device instead of the default three; may repeat\n"+
 			"`SPEC` is MODEL[,name=NAME][,addr=IP[/BITS]]...[,link=local|udp|tap:IFNAME][,mtu=N][,vlan=ID]")
 	_ = cmd.RegisterFlagCompletionFunc("device", // It fails only for an unknown flag.
-		cobra.FixedCompletions([]string{"rxe", "mlx4", "erdma"},
+		cobra.FixedCompletions([]string{"rxe", "mlx4", "mlx5", "erdma"},
 			cobra.ShellCompDirectiveNoFileComp|cobra.ShellCompDirectiveNoSpace))
 }
 

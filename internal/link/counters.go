@@ -58,6 +58,8 @@ type Counters struct {
 
 	// Retransmitted counts packets sent again, and Timeouts the ACK time-outs.
 	Retransmitted, Timeouts uint64
+	// Writes, Reads and Atomics count the requests that have arrived in sequence.
+	Writes, Reads, Atomics uint64
 	// Duplicates and OutOfSequence count requests that arrived so.
 	Duplicates, OutOfSequence uint64
 

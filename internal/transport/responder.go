@@ -292,6 +292,7 @@ func (r *responder) takeWrite(p *roce.Packet, domain *Domain, srq *SRQ) *refusal
 		}
 		m.target.domain, m.target.addr, m.target.length, m.target.key = domain, p.VA, uint64(p.Length), p.RKey
 		m.target.need, m.target.purpose = ib.RemoteWrite, remoteWrite
+		r.Port.Counters.Writes++
 	}
 	end := uint64(m.offset) + uint64(len(p.Payload))
 	if end > m.target.length || p.Opcode.Last() && end < m.target.length || domain != m.target.domain {

@@ -27,12 +27,14 @@ func (r *responder) takeReadOrAtomic(p *roce.Packet, domain *Domain) *refusal {
 	switch {
 	case refused != nil:
 	case operation == roce.ReadRequest:
+		r.Port.Counters.Reads++
 		response.source, refused = r.checkRead(p, domain)
 	case operation == roce.Flush:
 		refused = r.checkFlush(p, domain)
 	case operation == roce.AtomicWrite:
 		refused = r.writeAtomically(p, domain)
 	default:
+		r.Port.Counters.Atomics++
 		response.atomic = true
 		response.original, refused = r.runAtomic(p, domain)
 	}

@@ -9,6 +9,10 @@ import (
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
+func usedDC(h *harness.Host) bool {
+	return h.Run("cat", "/sys/class/infiniband/mlx5_0/ports/1/hw_counters/rx_dct_connect").Check().Stdout != "0\n"
+}
+
 // UCX writes the rings of these transports itself.
 func TestUCXOverMlx5(t *testing.T) {
 	var cases []string
@@ -31,7 +35,7 @@ func TestUCXOverMlx5(t *testing.T) {
 			mustNotWarn(t, server)
 			mustNotWarn(t, client.MustMatch(`(?m)^\s*(Final:)?\s+200\s`))
 			daemon.MustHaveCarried(harness.Mlx5.Name, 200)
-			if used := daemon.Counter(harness.Mlx5.Name, "rx_dct_connect") > 0; used != (transport == "dc_mlx5") {
+			if used := usedDC(h); used != (transport == "dc_mlx5") {
 				t.Errorf("DC was used: %v", used)
 			}
 		})
@@ -44,7 +48,7 @@ func TestOpenMPIOverDC(t *testing.T) {
 		job := mpirunOver(t, h, `UCX_TLS=\dc_mlx5,self`, "-np", "4", buildJob(h))
 		checkJob(t, job.With("--only", harness.Mlx5.Name))
 		daemon.MustHaveCarried(harness.Mlx5.Name, 4*ringPackets)
-		if daemon.Counter(harness.Mlx5.Name, "rx_dct_connect") == 0 {
+		if !usedDC(h) {
 			t.Error("the job did not use DC")
 		}
 	})

@@ -19,13 +19,13 @@ type station struct {
 }
 
 var (
-	datagramDevices = []string{"rxe0", "mlx4_0", "ib0"}
-	allDevices      = []string{"rxe0", "mlx4_0", "ib0", "erdma_0"}
+	datagramDevices = []string{"rxe0", "mlx4_0", "mlx5_0", "ib0"}
+	allDevices      = []string{"rxe0", "mlx4_0", "mlx5_0", "ib0", "erdma_0"}
 )
 
 func serve(h *harness.Host) station {
 	return station{h, h.Serve("--device", "rxe", "--device", "mlx4", "--device", "erdma", "--device",
-		"mlx4,name=ib0,mode=infiniband")}
+		"mlx4,name=ib0,mode=infiniband", "--device", "mlx5")}
 }
 
 // pair gives both commands "-p PORT".
@@ -78,7 +78,7 @@ func TestRpingOverEachAddress(t *testing.T) {
 
 func TestRpingBetweenModels(t *testing.T) {
 	s := serve(harness.New(t))
-	for _, ends := range [][2]string{{"rxe0", "mlx4_0"}, {"mlx4_0", "erdma_0"}, {"erdma_0", "rxe0"}} {
+	for _, ends := range [][2]string{{"rxe0", "mlx4_0"}, {"mlx4_0", "erdma_0"}, {"erdma_0", "mlx5_0"}, {"mlx5_0", "rxe0"}} {
 		pair := s.rping(t, "127.0.0.1", "127.0.0.1")
 		pair.Server, pair.Client = pair.Server.With("--only", ends[0]), pair.Client.With("--only", ends[1])
 		checkRping(pair)

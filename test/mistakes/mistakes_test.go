@@ -20,6 +20,8 @@ type mistake struct {
 	program string
 	// result is what the verbs say of the mistake, and mlx4 and erdma what they say there, if that differs.
 	result, mlx4, erdma string
+	// mlx5 is set where that differs from mlx4.
+	mlx5 string
 	// right is what they say without the mistake, if not "ok" each time.
 	right string
 	// findings match all of rxed's messages, in order. In them, N is a number and WR the name of the request.
@@ -51,7 +53,7 @@ var mistakes = []mistake{
 		findings: says(`ibv_create_qp: max_recv_sge is N, above the limit of N on DEVICE`)},
 	{program: "remote_write_without_local", result: "EINVAL",
 		findings: says(`ibv_reg_mr: IBV_ACCESS_REMOTE_WRITE needs IBV_ACCESS_LOCAL_WRITE too`)},
-	{program: "send_before_rts", result: "EINVAL", mlx4: "ok", erdma: "ok",
+	{program: "send_before_rts", result: "EINVAL", mlx4: "ok", mlx5: "ENOMEM", erdma: "ok",
 		findings: says(`is in RTR, and can send only from RTS on`)},
 	{program: "too_much_inline", result: "EINVAL", mlx4: "ENOMEM",
 		findings: says(`wr_id 7 has 8192 bytes inline, and the QP's max_inline_data is N`)},
@@ -155,7 +157,7 @@ type bench struct {
 func newBench(t *testing.T, model string) *bench {
 	t.Helper()
 	b := &bench{Host: harness.New(t), t: t, model: model,
-		device: map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"}[model]}
+		device: map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "mlx5": "mlx5_0", "erdma": "erdma_0"}[model]}
 	b.CompileC("testdata/mistake.c", "testdata/setup.c", "testdata/peers.c", "testdata/memory.c", "testdata/luck.c",
 		"testdata/connections.c", "testdata/queues.c", "-rdynamic")
 	b.daemon = b.Serve("--device", model)
@@ -192,7 +194,7 @@ func (b *bench) expect(r harness.Result, exit int, result string, findings ...st
 
 func (b *bench) check(m mistake) {
 	b.t.Helper()
-	result := cmp.Or(map[string]string{"mlx4": m.mlx4, "erdma": m.erdma}[b.model], m.result)
+	result := cmp.Or(map[string]string{"mlx4": m.mlx4, "mlx5": cmp.Or(m.mlx5, m.mlx4), "erdma": m.erdma}[b.model], m.result)
 	switch {
 	case m.strict:
 		b.expect(b.wrong(m.program).With("--strict").
@@ -212,7 +214,7 @@ func (b *bench) check(m mistake) {
 
 func onEachModel(t *testing.T, test func(*bench)) {
 	t.Parallel()
-	for _, model := range []string{"rxe", "mlx4", "erdma"} {
+	for _, model := range []string{"rxe", "mlx4", "mlx5", "erdma"} {
 		t.Run(model, func(t *testing.T) {
 			t.Parallel()
 			test(newBench(t, model))
@@ -237,7 +239,7 @@ func TestUnsignalledSends(t *testing.T) {
 		switch run := b.wrong("never_signalled"); b.model {
 		case "rxe":
 			b.check(mistake{program: "never_signalled", result: "ok", strict: true, findings: lucky})
-		case "mlx4":
+		case "mlx4", "mlx5":
 			b.check(mistake{program: "never_signalled", result: "ENOMEM", findings: says(forEver)})
 		default: // Its ring has room for more short requests than it promises.
 			b.expect(run.With("--strict").Result(), exitStrict, "ENOMEM", lucky[0], forEver, "--strict found 1 mistake")

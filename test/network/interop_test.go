@@ -101,10 +101,18 @@ func (g *guest) end() end {
 	}
 }
 
+// gids returns the indices of the device's addresses, as RoCE v2.
+func (m machine) gids() [2]string {
+	if m.device == harness.Mlx5.Name {
+		return [...]string{ipv6: "5", ipv4: "3"}
+	}
+	return [...]string{ipv6.gid(), ipv4.gid()}
+}
+
 func (m machine) end() end {
 	var last *harness.Process
 	return end{
-		gid: [...]string{ipv6.gid(), ipv4.gid()}, tcp: m.tcp, rdma: m.rdma,
+		gid: m.gids(), tcp: m.tcp, rdma: m.rdma,
 		start: func(argv ...string) func() {
 			p := m.Run(argv...).Timeout(3 * time.Minute).Start()
 			last = p
@@ -155,13 +163,15 @@ func TestKernelSoftRoCE(t *testing.T) {
 	verifier := h.BuildVerifier() // before the guest caches the folder
 	kernel := bootGuest(t, h).end()
 	for _, link := range []string{"udp", "tap"} {
-		for _, model := range []string{"rxe", "mlx4", "erdma"} {
+		for _, model := range []string{"rxe", "mlx4", "mlx5", "erdma"} {
 			m := serve(h, model, link, 1)
 			for _, f := range []family{ipv4, ipv6} {
 				for role, ends := range map[string][2]end{"server": {m.end(), kernel}, "client": {kernel, m.end()}} {
 					server, client := ends[0], ends[1]
 					all := programs(verifier, server, client, f)
-					if model != "rxe" {
+					if model == "mlx5" {
+						all = all[:4]
+					} else if model != "rxe" {
 						all = all[:1]
 					}
 					for _, p := range all {

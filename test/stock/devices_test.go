@@ -31,11 +31,14 @@ func TestDevinfo(t *testing.T) {
 	harness.ForDevices(t, 0, func(t *testing.T, d harness.Device) {
 		h := harness.New(t)
 		h.Serve()
+		first := `(::1|::ffff:127\.0\.0\.1|0000:.*:0001)`
+		if d == harness.Mlx5 {
+			first = `fe80:.*RoCE v1`
+		}
 		h.Run("ibv_devinfo", "-v", "-d", d.Name).Check().MustMatch(
 			`hca_id:\s+`+d.Name, `state:\s+PORT_ACTIVE`, `active_mtu:\s+4096`, `link_layer:\s+Ethernet`,
-			`atomic_cap:\s+ATOMIC_(HCA|GLOB)`,
-			`GID\[  0\]:\s+(::1|::ffff:127\.0\.0\.1|0000:.*:0001)`,
-			`GID\[  1\]:\s+(::ffff:127\.0\.0\.1|0000:.*:ffff:7f00:0001)`)
+			`atomic_cap:\s+ATOMIC_(HCA|GLOB)`, `GID\[  0\]:\s+`+first,
+			`GID\[  `+d.GID()+`\]:\s+(::ffff:127\.0\.0\.1|0000:.*:ffff:7f00:0001)`)
 	})
 }
 

@@ -11,11 +11,15 @@ import (
 
 func TestCompletionEvents(t *testing.T) {
 	h := harness.New(t)
-	h.Serve()
+	h.Serve(harness.EveryModel...)
 	program := h.CompileC("testdata/events.c", "-ldl")
 	for device, rules := range map[string][]string{
 		"rxe0": {"wider_stands wrapped", "narrow_stays_narrow wrapped", "only_later_ones wrapped"},
 		"mlx4_0": {
+			"wider_stands wrapped", "wider_stands unwrapped", "narrow_stays_narrow wrapped",
+			"already_there wrapped", "already_there unwrapped",
+		},
+		"mlx5_0": {
 			"wider_stands wrapped", "wider_stands unwrapped", "narrow_stays_narrow wrapped",
 			"already_there wrapped", "already_there unwrapped",
 		},

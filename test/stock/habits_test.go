@@ -11,7 +11,7 @@ import (
 
 // TestHabits runs the programs that include testdata/habits.h.
 func TestHabits(t *testing.T) {
-	const all, infiniBand = "rxe mlx4 erdma", "mlx4,mode=infiniband,lmc=2"
+	const all, infiniBand = "rxe mlx4 mlx5 erdma", "mlx4,mode=infiniband,lmc=2"
 	// finding is what rxed must say. If it is empty, rxed must say nothing.
 	for _, c := range []struct{ program, habit, devices, finding string }{
 		{"common", "queries_agree", all, "still"},
@@ -19,12 +19,12 @@ func TestHabits(t *testing.T) {
 		{"common", "signalling", all, ""},
 		{"common", "every_vector_raises_events", all, "comp_vector is"},
 		{"common", "an_error_flushes_everything", all, ""},
-		{"common", "resize_keeps_completions", "mlx4 mlx4,cqe=32", ""},
+		{"common", "resize_keeps_completions", "mlx4 mlx4,cqe=32 mlx5", ""},
 		{"common", "resize_keeps_completions", "rxe", "do not fit"},
-		{"common", "srq_limit", "rxe mlx4", "still"},
-		{"common", "extended_polling", "rxe mlx4", ""},
-		{"common", "each_bind_has_the_next_key", "rxe mlx4", "REM_ACCESS_ERR"},
-		{"common", "groups_reach_only_their_members", "rxe mlx4", ""},
+		{"common", "srq_limit", "rxe mlx4 mlx5", "still"},
+		{"common", "extended_polling", "rxe mlx4 mlx5", ""},
+		{"common", "each_bind_has_the_next_key", "rxe mlx4 mlx5", "REM_ACCESS_ERR"},
+		{"common", "groups_reach_only_their_members", "rxe mlx4 mlx5", ""},
 
 		{"rxe", "flags_that_are_refused", "rxe", ""},
 		{"rxe", "a_batch_is_all_or_nothing", "rxe", ""},
@@ -51,8 +51,16 @@ func TestHabits(t *testing.T) {
 		{"mlx4_addresses", "static_rates_slow_a_sender", "mlx4", ""},
 		{"mlx4_addresses", "own_multicast_is_blocked", "mlx4", ""},
 		{"mlx4_xrc", "domains_go_by_file_and_flags", "mlx4", "is not an XRC target"},
-		{"mlx4_xrc", "each_send_names_its_srq", "mlx4 " + infiniBand, ""},
+		{"mlx4_xrc", "each_send_names_its_srq", "mlx4 mlx5 " + infiniBand, ""},
 		{"mlx4_xrc", "a_target_outlives_its_creator", "mlx4", "is not an XRC target"},
+
+		{"mlx5", "handmade_requests", "mlx5 mlx5,mode=infiniband", ""},
+		{"mlx5", "thread_domains_have_their_own_registers", "mlx5", ""},
+		{"mlx5", "uncached_doorbells_and_wide_completions", "mlx5", ""},
+		{"mlx5", "a_short_size_is_explained", "mlx5", "inline segment at byte 32: byte_count is 44"},
+		{"mlx5", "direct_contexts_have_no_devx_and_are_explained", "mlx5", "ibv_wr_complete: the send queue is full for"},
+		{"mlx5", "signed_receives", "mlx5", ""},
+		{"mlx5", "timestamps_tell_the_time_of_day", "mlx5", ""},
 
 		{"erdma_rings", "every_length_of_entry", "erdma", ""},
 		{"erdma_rings", "posts_that_are_refused", "erdma", "ibv_post_send"},
@@ -62,7 +70,7 @@ func TestHabits(t *testing.T) {
 		for device := range strings.FieldsSeq(c.devices) {
 			t.Run(device+" "+c.habit, func(t *testing.T) {
 				h := harness.New(t)
-				program := h.CompileC("testdata/"+c.program+".c", "-lmlx4", "-ldl")
+				program := h.CompileC("testdata/"+c.program+".c", "-lmlx4", "-lmlx5", "-ldl")
 				h.Serve("--device", device)
 				result := h.Run(program, c.habit).Result().MustSucceed().MustContain(c.finding)
 				if c.finding == "" {

@@ -14,7 +14,7 @@ func TestAdvertisedLimits(t *testing.T) {
 		h.Serve()
 		limits := h.Run(h.CompileC("testdata/limits.c"),
 			"max_qp_wr", "max_sge", "max_sge_rd", "max_inline_data", "max_cqe", "max_srq", "max_qp_rd_atom")
-		if d.Name == mlx4 {
+		if d.Name == mlx4 || d == harness.Mlx5 {
 			// The others' longest message is the transport's, and takes too long here.
 			limits = limits.Args("max_msg_sz")
 		}

@@ -61,15 +61,15 @@ func TestVerifier(t *testing.T) {
 }
 
 func TestVerifierBetweenModels(t *testing.T) {
-	for i, a := range harness.Devices {
-		for _, b := range harness.Devices[i+1:] {
+	for i, a := range harness.Models {
+		for _, b := range harness.Models[i+1:] {
 			for qpType, needs := range map[string]harness.Feature{"rc": 0, "uc": harness.UC, "ud": harness.UD} {
 				if !a.Has(needs) || !b.Has(needs) {
 					continue
 				}
 				t.Run(a.Name+"-"+b.Name+"-"+qpType, func(t *testing.T) {
 					h := harness.New(t)
-					daemon := h.Serve()
+					daemon := h.Serve(harness.EveryModel...)
 					_, client := h.Verifier("--type", qpType).Devices(a.Name, b.Name).Check()
 					daemon.MustHaveCarried(a.Name, client.Verified()["requests"])
 					daemon.MustHaveCarried(b.Name, client.Verified()["requests"])
@@ -79,7 +79,7 @@ func TestVerifierBetweenModels(t *testing.T) {
 	}
 }
 
-// The indices of mlx4 and erdma have 16 bits.
+// The indices of the PCI models have 16 bits.
 func TestSmallQueueWrapsItsIndices(t *testing.T) {
 	const requests = 70000
 	harness.ForDevices(t, 0, func(t *testing.T, d harness.Device) {

@@ -34,6 +34,12 @@ static bool is_ipv4(const union ibv_gid *gid)
 }
 
 /* Prefers the TCP connection's address, then another of its family. */
+static bool is_twin(const struct connection *c, const union ibv_gid *gid, int index)
+{
+	union ibv_gid other;
+	return !ibv_query_gid(c->context, 1, index, &other) && !memcmp(&other, gid, sizeof(*gid));
+}
+
 static int choose_gid(const struct connection *c, int table_size)
 {
 	union ibv_gid wanted = socket_address(c->socket), gid;
@@ -42,8 +48,9 @@ static int choose_gid(const struct connection *c, int table_size)
 	for (int i = 0; i < table_size; i++) {
 		if (ibv_query_gid(c->context, 1, i, &gid) || !gid.global.interface_id)
 			continue;
+		/* A table that has an address twice lists it as RoCE v1 first. */
 		if (!memcmp(&gid, &wanted, sizeof(gid)))
-			return i;
+			return is_twin(c, &gid, i + 1) ? i + 1 : i;
 		if (fallback < 0 && is_ipv4(&gid) == is_ipv4(&wanted) && !IN6_IS_ADDR_LINKLOCAL((struct in6_addr *)&gid))
 			fallback = i;
 	}

@@ -16,6 +16,10 @@ func failures(byStatus *[ib.NumStatuses]uint64) (sum uint64) {
 
 func (m *model) Counters(c *link.Counters) []device.Counter {
 	return append(connectx.PortCounters(c), []device.Counter{
+		{Path: "hw_counters/rx_write_requests", Value: c.Writes},
+		{Path: "hw_counters/rx_read_requests", Value: c.Reads},
+		{Path: "hw_counters/rx_atomic_requests", Value: c.Atomics},
+		{Path: "hw_counters/rx_dct_connect", Value: c.DCConnects},
 		{Path: "hw_counters/out_of_buffer", Value: c.NaksSent.RNR + c.Drops[link.DropNoReceive]},
 		{Path: "hw_counters/out_of_sequence", Value: c.OutOfSequence},
 		{Path: "hw_counters/duplicate_request", Value: c.Duplicates},
@@ -33,5 +37,10 @@ func (m *model) Counters(c *link.Counters) []device.Counter {
 		{Path: "hw_counters/resp_cqe_flush_error", Value: c.Receives[ib.Flushed]},
 		{Path: "hw_counters/resp_local_length_error", Value: c.Receives[ib.LocalLengthError]},
 		{Path: "hw_counters/resp_remote_access_errors", Value: c.NaksSent.RemoteAccess},
+
+		{Path: "hw_counters/np_ecn_marked_roce_packets", Value: c.Marked},
+		{Path: "hw_counters/np_cnp_sent", Value: c.CNPsSent},
+		{Path: "hw_counters/rp_cnp_handled", Value: c.CNPsHandled},
+		{Path: "hw_counters/rp_cnp_ignored", Value: c.CNPsIgnored},
 	}...)
 }
