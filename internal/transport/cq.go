@@ -5,6 +5,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // CQConfig describes a completion queue.
@@ -23,13 +24,17 @@ type CQ struct {
 	CQConfig
 	shared *shared
 	interest
+	// follower is Ring, if that is one.
+	follower       Follower
 	moderator      moderator
 	dirty, overrun bool
 }
 
 // NewCQ returns a completion queue.
 func (s *shared) NewCQ(config CQConfig) *CQ {
-	return &CQ{CQConfig: config, shared: s}
+	cq := &CQ{CQConfig: config, shared: s}
+	cq.follower, _ = config.Ring.(Follower)
+	return cq
 }
 
 func (cq *CQ) add(c *ib.Completion) {
@@ -54,6 +59,21 @@ func (cq *CQ) Deliver(c *ib.Completion) {
 		}
 		return
 	}
+	cq.pushed()
+}
+
+// addBehind stores a message and adds its completion in one write, and reports whether it could.
+// It lets the completion pass no other.
+func (cq *CQ) addBehind(spans []memory.Span, c *ib.Completion) bool {
+	cq.refresh(cq.shared, cq.Owner)
+	if cq.follower == nil || cq.watched || len(cq.shared.unpublished) > 0 || !cq.follower.PushBehind(spans, c) {
+		return false
+	}
+	cq.pushed()
+	return true
+}
+
+func (cq *CQ) pushed() {
 	cq.overrun = false
 	cq.moderator.completions++
 	if !cq.dirty {

@@ -117,6 +117,9 @@ func (r *receiver) complete(cq *CQ, c *ib.Completion) {
 // commit stores the queued payloads and completes their receives.
 // If that fails, it returns the PSN of the packet that could not be stored.
 func (r *receiver) commit() (*refusal, roce.PSN) {
+	if r.commitAtOnce() {
+		return nil, 0
+	}
 	stores := &r.shared.stores
 	at, err := stores.write(r.qpContext)
 	receives := stores.receives
@@ -133,6 +136,21 @@ func (r *receiver) commit() (*refusal, roce.PSN) {
 		return refuse(roce.NakRemoteOperation, at.status, memoryFailure(err)), at.psn
 	}
 	return nil, 0
+}
+
+// commitAtOnce tries to commit a lone message with one write for both its payload and its completion.
+func (r *receiver) commitAtOnce() bool {
+	stores := &r.shared.stores
+	if len(stores.receives) != 1 || len(stores.spans) == 0 || r.watched {
+		return false
+	}
+	only := &stores.receives[0]
+	if only.cq.Owner != stores.domain.Owner || !only.cq.addBehind(stores.spans, &only.Completion) {
+		return false
+	}
+	r.Port.Counters.Receives[only.Status]++
+	stores.spans, stores.origins, stores.receives = stores.spans[:0], stores.origins[:0], stores.receives[:0]
+	return true
 }
 
 // fail completes the held receive with an error, and says so in words.

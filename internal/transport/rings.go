@@ -2,6 +2,7 @@ package transport
 
 import (
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 )
 
 // SendQueue is a device model's send ring.
@@ -24,6 +25,13 @@ type CompletionRing interface {
 	Push(c *ib.Completion) bool
 	// Publish makes the pushed entries visible. It reports whether they call for a completion event.
 	Publish() (notify bool)
+}
+
+// Follower is a CompletionRing in the client's own memory, where each write may cost a system call.
+type Follower interface {
+	// PushBehind stores spans of that memory and then makes an entry visible, in one write. Publish must follow.
+	// If it returns false it has added no entry, and may have stored some of the spans.
+	PushBehind(spans []memory.Span, c *ib.Completion) bool
 }
 
 // Substituter is a CompletionRing whose entries cannot express every status.

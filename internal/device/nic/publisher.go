@@ -47,7 +47,7 @@ func (p *Publisher) Flush() error {
 		left := uint32(len(rest)) / p.Stride
 		first := p.Next - left
 		size := p.beforeEnd(first, left) * p.Stride
-		if err := p.write(p.Addr(first), rest[:size]); err != nil {
+		if err := p.write(nil, p.Addr(first), rest[:size]); err != nil {
 			return err
 		}
 		rest = rest[size:]
@@ -55,12 +55,22 @@ func (p *Publisher) Flush() error {
 	return nil
 }
 
+// FlushBehind stores spans and then the only staged entry, in one call. If that fails, it takes the entry back.
+func (p *Publisher) FlushBehind(spans []memory.Span) bool {
+	err := p.write(spans, p.Addr(p.Next-1), p.staged)
+	p.staged = p.staged[:0]
+	if err != nil {
+		p.Next--
+	}
+	return err == nil
+}
+
 // write holds back only the first owner bit: providers read in order, so it guards the whole run.
-func (p *Publisher) write(addr uint64, run []byte) error {
+func (p *Publisher) write(before []memory.Span, addr uint64, run []byte) error {
 	p.owner[0] = run[p.ownerOffset]
 	run[p.ownerOffset] ^= p.ownerBit
 	d := p.dma
-	d.spans = append(d.spans[:0],
+	d.spans = append(append(d.spans[:0], before...),
 		memory.Span{Addr: addr, Data: run},
 		memory.Span{Addr: addr + uint64(p.ownerOffset), Data: p.owner[:], Last: true})
 	_, err := d.space.Write(d.spans)

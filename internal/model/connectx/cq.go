@@ -6,6 +6,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
@@ -81,10 +82,31 @@ func (q *CQ) Stage(c *ib.Completion) (slot []byte, index uint32) {
 	if q.overrun {
 		return nil, 0
 	}
-	q.events.Add(c.Solicited || c.Status != ib.Success)
-	q.unpolled = min(q.unpolled+1, q.Depth())
+	q.count(c)
 	index = q.Publisher.Next
 	return q.Publisher.Stage(), index
+}
+
+// Encoder fills the zeroed slot of an index with a completion.
+type Encoder func(slot []byte, index uint32, c *ib.Completion)
+
+// WriteBehind does the work of [transport.Follower]. It declines where the ring may be full.
+func (q *CQ) WriteBehind(spans []memory.Span, c *ib.Completion, encode Encoder) bool {
+	if q.overrun || !q.ignoresOverrun && q.unpolled >= q.Depth() || q.Publisher.Staged() {
+		return false
+	}
+	index := q.Publisher.Next
+	encode(q.Publisher.Stage(), index, c)
+	written := q.Publisher.FlushBehind(spans)
+	if written {
+		q.count(c)
+	}
+	return written
+}
+
+func (q *CQ) count(c *ib.Completion) {
+	q.events.Add(c.Solicited || c.Status != ib.Success)
+	q.unpolled = min(q.unpolled+1, q.Depth())
 }
 
 // Flushed takes the outcome of writing the staged entries, and reports whether they raise an event.

@@ -56,10 +56,31 @@ func (q *completionQueue) Depth() uint32 { return q.publisher.Count }
 
 // Push cannot find the ring full: the provider tells how far it has read only when it arms.
 func (q *completionQueue) Push(c *ib.Completion) bool {
+	q.stage(c)
+	q.count(c)
+	return true
+}
+
+// PushBehind implements [transport.Follower].
+func (q *completionQueue) PushBehind(spans []memory.Span, c *ib.Completion) bool {
+	if q.publisher.Staged() {
+		return false
+	}
+	q.stage(c)
+	written := q.publisher.FlushBehind(spans)
+	if written {
+		q.count(c)
+	}
+	return written
+}
+
+func (q *completionQueue) stage(c *ib.Completion) {
 	owner := erdmaentry.Owner(q.publisher.Next, q.Depth())
 	erdmaentry.EncodeCompletion(q.publisher.Stage(), owner, uint8(opcodeOf(c)), uint8(syndromeOf(c)), c)
+}
+
+func (q *completionQueue) count(c *ib.Completion) {
 	q.arming.Add(c.Status != ib.Success || c.Receive && c.Solicited)
-	return true
 }
 
 // Substitute implements [transport.Substituter].

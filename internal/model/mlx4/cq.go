@@ -9,6 +9,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/entries/mlx4entry"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/model/connectx"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -89,6 +90,17 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 	if slot == nil {
 		return false
 	}
+	q.encode(slot, index, c)
+	return true
+}
+
+// PushBehind implements [transport.Follower].
+func (q *completionQueue) PushBehind(spans []memory.Span, c *ib.Completion) bool {
+	err := q.zeroed.vacateThrough(q.Publisher.Next+1, q.context, &q.ring, q.Publisher.Base)
+	return err == nil && q.WriteBehind(spans, c, q.encode)
+}
+
+func (q *completionQueue) encode(slot []byte, index uint32, c *ib.Completion) {
 	var timestamp uint64
 	if q.ring.Timestamps {
 		timestamp = q.context.clock.Tick()
@@ -97,7 +109,6 @@ func (q *completionQueue) Push(c *ib.Completion) bool {
 		Count: q.ring.Count, InfiniBand: q.ring.InfiniBand, Timestamps: q.ring.Timestamps,
 	}
 	format.Encode(slot, index, c, timestamp)
-	return true
 }
 
 // flush writes the staged entries, once the slot after them is vacant.
