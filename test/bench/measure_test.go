@@ -91,7 +91,8 @@ func (r result) messageRate() float64 { return r[4] }
 func (r result) median() float64      { return r[4] }
 func (r result) mean() float64        { return r[5] }
 
-var resultLine = regexp.MustCompile(`(?m)^ \d+ +\d+ [ \t\d.]+$`)
+// resultLine stops before the deviation, which may be "-nan".
+var resultLine = regexp.MustCompile(`(?m)^ \d+ +\d+(?:[ \t]+[\d.]+){3,4}`)
 
 func results(b *testing.B, output string) (all []result) {
 	b.Helper()
