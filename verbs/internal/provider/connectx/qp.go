@@ -30,7 +30,7 @@ type Sends interface {
 // CheckLength refuses a length that the device would take for inline data. It fails any other that is too long itself.
 func CheckLength(s *provider.Send) error {
 	if s.Length >= abi.Mlx4Inline {
-		return &channel.Refusal{Errno: syscall.EINVAL, Reason: "it has 2 GiB, and a ConnectX's longest message has 1 GiB"}
+		return &channel.Refusal{Errno: syscall.EINVAL, Reason: "it has 2 GiB, and the longest message has 1 GiB"}
 	}
 	return nil
 }

@@ -40,7 +40,8 @@ func (q *sendQueue) Layout(receives mlx4ring.Shape) (size, receiveOffset int) {
 func (q *sendQueue) CreateQP(at connectx.Placement, _ mlx4ring.Shape) []byte {
 	return abi.Bytes(&abi.Mlx4CreateQP{
 		BufAddr: at.Buffer, DBAddr: at.Record,
-		LogSQBBCount: uint8(bits.TrailingZeros32(q.shape.Count)), LogSQStride: uint8(bits.TrailingZeros32(q.shape.Stride)),
+		LogSQBBCount: uint8(bits.TrailingZeros32(q.shape.Count)),
+		LogSQStride:  uint8(bits.TrailingZeros32(q.shape.Stride)),
 	})
 }
 

@@ -47,9 +47,9 @@ func (g *generation) NewSends(spec *provider.QPSpec) (connectx.Sends, ib.Capacit
 		headers = uint32(mlx5entry.Unit + mlx5entry.DestinationSize(ib.UD))
 	}
 	each := mlx5entry.Blocks(int(headers + max(want.SendSGEs*mlx5entry.Unit, mlx5entry.InlineHeader+want.Inline)))
-	if want.SendDepth > g.maxBlocks/each {
+	if limit := g.maxBlocks / each; want.SendDepth > limit {
 		return nil, ib.Capacities{}, &channel.Refusal{Errno: syscall.EINVAL, Reason: fmt.Sprintf(
-			"the send queue holds %d requests with these SGEs and inline bytes, not %d", g.maxBlocks/each, want.SendDepth)}
+			"the send queue holds %d requests with these SGEs and inline bytes, not %d", limit, want.SendDepth)}
 	}
 	q := &sendQueue{
 		format:   mlx5entry.SendFormat{Type: spec.Type, InfiniBand: g.InfiniBand},
