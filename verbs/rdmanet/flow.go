@@ -63,8 +63,11 @@ func (f *flow) due() bool {
 	// The last credit is kept for a message that returns some. Otherwise both ends could run out at once.
 	left := credits - (f.sent - f.heard.received)
 	returned := f.now.received - f.told.received
-	if f.mute || f.incomplete == credits || left == 0 || left == 1 && returned == 0 || f.told.flags&flagClosed != 0 {
+	if f.mute || f.incomplete == credits || left == 0 || left == 1 && returned == 0 {
 		return false
+	}
+	if f.told.flags&flagClosed != 0 { // the peer may need credits for its answer
+		return f.heard.flags&flagClosed == 0 && returned >= credits/2
 	}
 	return f.owed || f.behind() || returned >= credits/2 || f.now.read-f.told.read >= f.size/4
 }

@@ -91,9 +91,11 @@ func TestNoOrderOfEventsOverrunsOrDeadlocks(t *testing.T) {
 			}
 			a.flush(t)
 		}
-		settle(t, a, b)
-		if a.heard.written != b.now.written || b.heard.written != a.now.written {
-			t.Fatalf("seed %d: bytes are stuck between %+v and %+v", seed, a.flow, b.flow)
+		if closesAtRest := seed%2 == 0; closesAtRest {
+			settle(t, a, b)
+			if a.heard.written != b.now.written || b.heard.written != a.now.written {
+				t.Fatalf("seed %d: bytes are stuck between %+v and %+v", seed, a.flow, b.flow)
+			}
 		}
 		a.now.flags |= lastingFlags
 		a.flush(t)
@@ -101,6 +103,30 @@ func TestNoOrderOfEventsOverrunsOrDeadlocks(t *testing.T) {
 		if !a.ended() || !b.ended() {
 			t.Fatalf("seed %d: the close is stuck between %+v and %+v", seed, a.flow, b.flow)
 		}
+	}
+}
+
+func TestAPeerThatIsOutOfCreditsCanAnswerAClose(t *testing.T) {
+	a, b := &end{flow: newFlow(4096, 4096, dialled)}, &end{flow: newFlow(4096, 4096, accepted)}
+	a.flush(t)
+	settle(t, a, b)
+	write := func(e *end) {
+		e.now.written++
+		e.flush(t)
+	}
+	for range credits {
+		write(b)
+	}
+	// Neither of these counts b's messages, and b spends its last credit between them.
+	write(a)
+	a.now.flags |= lastingFlags
+	a.flush(t)
+	for a.deliver(t, b) {
+		continue
+	}
+	settle(t, a, b)
+	if !a.ended() || !b.ended() {
+		t.Errorf("the close is stuck between %+v and %+v", a.flow, b.flow)
 	}
 }
 
