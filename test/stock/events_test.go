@@ -34,6 +34,16 @@ func TestCompletionEvents(t *testing.T) {
 	}
 }
 
+func TestCompletionEventsOfAnAddedDeviceOfAnyName(t *testing.T) {
+	h := harness.New(t)
+	h.Serve()
+	h.Run("rdma", "link", "add", "soft", "type", "rxe", "netdev", "lo").Check()
+	program := h.CompileC("testdata/events.c", "-ldl")
+	for _, rule := range []string{"wider_stands", "narrow_stays_narrow", "only_later_ones"} {
+		h.Run(program, rule, "wrapped").With("--only", "soft").Check()
+	}
+}
+
 func TestAFaultRuleSeesEachRequestForAnEvent(t *testing.T) {
 	h := harness.New(t)
 	h.Run(h.CompileC("testdata/events.c", "-ldl"), "only_later_ones", "wrapped").

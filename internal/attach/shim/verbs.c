@@ -344,10 +344,15 @@ static void wrapped_start(start_fn *real, struct verbs_qp *qp)
 
 WRAPPER(start, start_fn, void, (struct verbs_qp *qp), qp)
 
-/* That provider takes devices by this prefix. */
+/* The name does not tell, since "rdma link add" takes any. Every other device is a PCI function. */
 static bool is_rxe(const struct verbs_public_context *context)
 {
-	return strncmp(context->device->name, "rxe", strlen("rxe")) == 0;
+	char path[PATH_MAX];
+	join(path, sizeof(path), settings()->sysfs, "/sys/class/infiniband/", context->device->name, "/device/vendor", NULL);
+	int saved = errno;
+	bool on_pci = syscall(SYS_faccessat, AT_FDCWD, path, F_OK) == 0;
+	errno = saved;
+	return !on_pci;
 }
 
 struct verbs_qp_ex *adopt_qp(struct verbs_public_context *context, const struct verbs_qp_request_ex *request,
