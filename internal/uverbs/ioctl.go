@@ -77,7 +77,7 @@ func (f *File) runMethod(m *method, b *bundle) error {
 }
 
 // getContext differs from its write() command in that libibverbs then passes on flags such as relaxed ordering.
-func (f *File) getContext(b *bundle) (err error) {
+func (f *File) getContext(b *bundle) error {
 	if !f.fallsBack {
 		return ib.Refuse(syscall.EPROTONOSUPPORT, "this libibverbs was built for the ioctl interface alone, "+
 			"and rxed takes most commands by write()").WithID(ib.IDIoctlOnly).
@@ -87,13 +87,16 @@ func (f *File) getContext(b *bundle) (err error) {
 	if !b.reachable() {
 		return ib.Refuse(syscall.EPROTONOSUPPORT, "the process's memory is out of reach").Blamed(ib.Routine)
 	}
-	var driver device.DriverData
-	if driver.Request, err = b.input(abi.AttrDriverIn); err != nil {
+	request, err := b.input(abi.AttrDriverIn)
+	if err != nil {
 		return err
 	}
-	if f.asyncEvents, err = f.Start(&driver); err != nil {
+	driver := device.DriverData{Request: request}
+	events, err := f.Start(&driver)
+	if err != nil {
 		return err
 	}
+	f.asyncEvents = events
 	vectors, support := f.Profile.CompletionVectors, uint64(abi.CoreOptionalAccess)
 	if err := b.output(abi.AttrContextVectors, abi.Bytes(&vectors)); err != nil {
 		return err

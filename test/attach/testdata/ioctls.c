@@ -35,8 +35,20 @@ static int advise(struct ibv_pd *pd, int advice, uint32_t flags, struct ibv_sge 
 	return call(pd->context->cmd_fd, UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, MOST_ATTRS, attrs);
 }
 
+/* A second request for the context must not lose the descriptor that the first has made. */
+static void asks_twice_for_a_context(void)
+{
+	int fd = open("/dev/infiniband/uverbs0", O_RDWR);
+	struct ib_uverbs_attr events = attr(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, 0, 0);
+	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, 0, &events) == EPROTONOSUPPORT);
+	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, &events) == 0);
+	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, &events) == EINVAL);
+	REQUIRE(call(fd, UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, 1, &events) == 0);
+}
+
 static void answers(struct loopback *l)
 {
+	asks_twice_for_a_context();
 	int fd = l->context->cmd_fd;
 	struct ib_uverbs_attr twice[] = {attr(0, 0, 0), attr(0, 0, 0)}, unknown = attr(99, 0, 0);
 	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, 0, twice) == EPROTONOSUPPORT);
