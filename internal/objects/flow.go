@@ -64,9 +64,8 @@ func (c *Context) CreateFlow(r FlowRequest) (*Flow, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !port.Steering.HasRoom(&rule) {
-		return nil, ib.Refuse(syscall.ENOMEM, "the flows of a port may have %d masks, and %d may have one filter",
-			link.MaxFlowMasks, link.MaxEqualFlows)
+	if err := checkFlowRoom(port, &rule); err != nil {
+		return nil, err
 	}
 	if r.Type == abi.FlowNormal && rule.Mask != r.Mask {
 		c.noteRisk(qp.Number(), ib.Because("%s ignores part of a flow's filter, so more frames will match",
@@ -76,6 +75,14 @@ func (c *Context) CreateFlow(r FlowRequest) (*Flow, error) {
 	c.client.flows.put(flow)
 	qp.users[KindFlow]++
 	return flow, nil
+}
+
+func checkFlowRoom(port *link.Port, rule *link.Flow) error {
+	if port.Steering.HasRoom(rule) {
+		return nil
+	}
+	return ib.Refuse(syscall.ENOMEM, "the flows of a port may have %d masks, and %d may have one filter",
+		link.MaxFlowMasks, link.MaxEqualFlows)
 }
 
 func (c *Context) ruleOf(r *FlowRequest) (link.Flow, error) {
@@ -141,9 +148,13 @@ func (qp *QP) attachMAC(gid netip.Addr) error {
 	case len(qp.attachments) >= MaxGroups:
 		return errTooManyGroups()
 	}
-	qp.attachments = append(qp.attachments, qp.steer(qp.transport.Port, link.Flow{
+	rule := link.Flow{
 		Value: ethernet.Fields{Dst: mac}, Mask: ethernet.Fields{Dst: ethernet.Broadcast()}, Rank: link.Attached,
-	}))
+	}
+	if err := checkFlowRoom(qp.transport.Port, &rule); err != nil {
+		return err
+	}
+	qp.attachments = append(qp.attachments, qp.steer(qp.transport.Port, rule))
 	reason := ib.Because("a raw packet QP was attached to %v, and Linux's own drivers attach only UD QPs", mac)
 	qp.context.noteRisk(qp.Number(), reason.Hint("Use ibv_create_flow with that dst_mac.").WithID(ib.IDBeyondLinux))
 	return nil
@@ -156,6 +167,16 @@ func (qp *QP) detachMAC(gid netip.Addr) error {
 	}
 	qp.attachments[i].remove()
 	qp.attachments = slices.Delete(qp.attachments, i, i+1)
+	return nil
+}
+
+// checkAttachmentRoom refuses a move to a port that cannot take the QP's MAC addresses.
+func (qp *QP) checkAttachmentRoom(port *link.Port) error {
+	for _, attachment := range qp.attachments {
+		if err := checkFlowRoom(port, attachment.rule); err != nil && attachment.port != port {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -84,12 +84,11 @@ func (srq *SRQ) OldestQPs(limit int) (qpns []roce.QPN) {
 
 // join notes the PD and the SRQ that a new QP was made with.
 func (qp *QP) join(r *QPRequest) {
-	client := qp.context.client
 	if qp.transport.Domain != nil {
-		qp.pd = client.pds.at(r.Domain)
+		qp.pd, _ = qp.context.pd(r.Domain) // the creation has found it
 	}
 	if qp.transport.SRQ != nil {
-		qp.srq = client.srqs.at(*r.SRQ)
+		qp.srq = qp.context.client.srqs.at(*r.SRQ)
 		qp.onSRQ = qp.srq.qps.PushBack(qp.Number())
 	}
 }

@@ -115,11 +115,14 @@ func (qp *QP) portAfter(change *QPChange) (*link.Port, error) {
 		return present, nil
 	}
 	port, err := qp.context.Port(change.Port)
-	if err == nil && port != present && change.State != ib.Init {
+	if err != nil {
+		return nil, err
+	}
+	if port != present && change.State != ib.Init {
 		return nil, ib.Refuse(syscall.EINVAL, "the QP is on port %d, and changes ports only in INIT", present.Number).
 			Hint("Move it to RESET, and connect it again.").WithID(ib.IDQPTransition)
 	}
-	return port, err
+	return port, qp.checkAttachmentRoom(port)
 }
 
 func (c *Context) checkValues(change *QPChange, state ib.QPState) error {

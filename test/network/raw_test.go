@@ -55,6 +55,11 @@ func TestRawQPs(t *testing.T) {
 	}
 }
 
+func TestAttachmentsCountAsFlows(t *testing.T) {
+	ethernetCase(harness.New(t), "crowds").With("--device", "mlx4,ports=2").Result().
+		MustContain("256 may have one filter", "case passed")
+}
+
 func TestChecksumOffloadOnInfiniBand(t *testing.T) {
 	ethernetCase(harness.New(t), "ud_checksums").With(twice("mlx4,mode=infiniband")...).Check()
 }

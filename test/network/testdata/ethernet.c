@@ -103,6 +103,24 @@ static void frames(void)
 	CHECK(!receive(to));
 }
 
+/* Attachments are held to the limit of equal flows, also when they move to another port. */
+static void crowds(void)
+{
+	enum { LIMIT = 256 };
+	struct station *s = open_raw(0);
+	const union ibv_gid group = {.raw[10] = 1};
+	struct ibv_qp_attr second = {.qp_state = IBV_QPS_INIT, .port_num = 2};
+	struct ibv_qp *qp;
+	for (int i = 0; i <= 2 * LIMIT; i++) {
+		struct ibv_qp_init_attr init = {
+			.qp_type = IBV_QPT_RAW_PACKET, .send_cq = s->sends, .recv_cq = s->sends, .cap = {1, 1, 1, 1},
+		};
+		CHECK(qp = ibv_create_qp(s->qp->pd, &init));
+		CHECK(ibv_attach_mcast(qp, &group, 0) == (i < 2 * LIMIT ? 0 : ENOMEM));
+		CHECK(i > LIMIT || ibv_modify_qp(qp, &second, IBV_QP_STATE | IBV_QP_PORT) == (i < LIMIT ? 0 : ENOMEM));
+	}
+}
+
 static void mistakes(void)
 {
 	struct station *s = open_raw(0);
@@ -279,7 +297,7 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} cases[] = {CASE(filters),	 CASE(catch_alls),     CASE(frames),   CASE(mistakes), CASE(raw_checksums),
-		     CASE(ud_checksums), CASE(vlan_datagrams), CASE(numbered), CASE(host)};
+		     CASE(ud_checksums), CASE(vlan_datagrams), CASE(numbered), CASE(host),     CASE(crowds)};
 	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++)
 		if (!strcmp(argv[1], cases[i].name))
 			return cases[i].run(), puts("case passed") < 0;
