@@ -148,12 +148,12 @@ type arrival struct {
 
 // Receive takes a unicast datagram for queue pair 1.
 func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) {
-	at := m.deviceReached(via, path)
-	if at < 0 || !path.Src.IsValid() {
+	port := m.Fabric.ManagementPort(via, path)
+	if port == nil || !path.Src.IsValid() {
 		via.Counters.Drops[link.DropNoRoute]++
 		return
 	}
-	a := &arrival{via: via, path: path, port: m.ports[at].Port}
+	a := &arrival{via: via, path: path, port: port}
 	a.port.Counters.Received.Count(path, []roce.Packet{*packet})
 	err := a.decode(packet.Payload)
 	switch {
@@ -164,19 +164,6 @@ func (m *Manager) Receive(via *link.Port, path *link.Path, packet *roce.Packet) 
 	default:
 		m.dispatch(a)
 	}
-}
-
-// deviceReached returns the index of a port that a message is addressed to, or -1.
-// Of those that share the address, it prefers one that the processes concerned can see.
-func (m *Manager) deviceReached(via *link.Port, path *link.Path) int {
-	reached := func(d *devicePort) bool { return d.Port.Up() && d.Port.Accepts(via, path) }
-	if owner := cmp.Or(path.Addressee, path.Sender); owner != nil {
-		seen := func(d *devicePort) bool { return reached(d) && d.VisibleTo(owner) }
-		if at := slices.IndexFunc(m.ports, seen); at >= 0 {
-			return at
-		}
-	}
-	return slices.IndexFunc(m.ports, reached)
 }
 
 func (m *Manager) dispatch(a *arrival) {

@@ -105,6 +105,7 @@ func (w *world) addDaemon(specs ...string) *daemon {
 				port.SetGIDs(append(port.GIDs(), link.GID{Addr: netip.MustParseAddr(word), Interface: "eth0"}))
 			}
 		}
+		fabric.Ports = append(fabric.Ports, port)
 		devices = append(devices, &device.Device{
 			Name: words[0], Model: m, Ports: []*link.Port{port}, GUID: [8]byte{2, byte(len(w.daemons)), byte(i)},
 		})

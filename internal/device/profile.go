@@ -2,7 +2,6 @@ package device
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -139,9 +138,7 @@ func (d *Device) Port(number uint8) *link.Port {
 }
 
 // VisibleTo reports whether a process can see the device.
-func (d *Device) VisibleTo(owner *ib.Owner) bool {
-	return d.Host == owner.Host && (owner.Run == nil || len(owner.Run.Only) == 0 || slices.Contains(owner.Run.Only, d.Name))
-}
+func (d *Device) VisibleTo(owner *ib.Owner) bool { return owner.Sees(d.FullName()) }
 
 // FullName tells the device from those of its name on other hosts.
 func (d *Device) FullName() ib.DeviceName { return ib.DeviceName{Host: d.Host, Name: d.Name} }

@@ -87,5 +87,10 @@ func (o *Owner) Severity(s Severity) Severity {
 	return s
 }
 
+// Sees reports whether the process can see the device with a name.
+func (o *Owner) Sees(device DeviceName) bool {
+	return device.Host == o.Host && (o.Run == nil || len(o.Run.Only) == 0 || slices.Contains(o.Run.Only, device.Name))
+}
+
 // Strict reports whether the owner asked to hear of code that passes by luck.
 func (o *Owner) Strict() bool { return o.Run != nil && o.Run.Strict }

@@ -10,6 +10,7 @@
 package link
 
 import (
+	"cmp"
 	"log/slog"
 	"net/netip"
 
@@ -130,6 +131,22 @@ func (f *Fabric) Reached(via *Port, path *Path) (found *Port) {
 		}
 	}
 	return found
+}
+
+// ManagementPort returns the port that a connection message is addressed to, or nil. Of those
+// that share the address, it prefers one that the processes concerned can see.
+func (f *Fabric) ManagementPort(via *Port, path *Path) (first *Port) {
+	owner := cmp.Or(path.Addressee, path.Sender)
+	for _, port := range f.Ports {
+		if !port.Up() || !port.Accepts(via, path) {
+			continue
+		}
+		if owner == nil || owner.Sees(port.Device()) {
+			return port
+		}
+		first = cmp.Or(first, port)
+	}
+	return first
 }
 
 // Defer keeps a task for the next RunDeferred, when no burst is under way.

@@ -151,6 +151,19 @@ func TestRulesChooseTheirPackets(t *testing.T) {
 	}
 }
 
+func TestARuleMeetsTheConnectionMessagesSentToItsDevice(t *testing.T) {
+	for dst, want := range map[string][]int{"1.0.0.2": nil, "1.0.0.1": {0}} {
+		w := newWorld(t)
+		w.add(1, nil, "drop,device=b")
+		path := w.path
+		path.Dst, path.SenderQP = netip.MustParseAddr(dst), roce.ManagementQPN
+		w.fabric.Send(w.qps[sender].Port, &path, []roce.Packet{{
+			Opcode: roce.UD.Opcode(roce.SendOnly), DestQP: roce.ManagementQPN, PSN: firstPSN, Payload: payloadOf(0),
+		}})
+		w.mustHave("to "+dst, want...)
+	}
+}
+
 func TestDelayAndRateKeepTime(t *testing.T) {
 	w := newWorld(t)
 	w.add(1, nil, "delay=5ms", "rate=8mbit") // a packet a millisecond

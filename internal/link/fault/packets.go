@@ -118,9 +118,14 @@ func (in *Injector) destination(hop link.Hop, qpn roce.QPN) QP {
 		return qp
 	}
 	unknown := QP{Number: qpn, Owner: hop.Path.Addressee}
-	if hop.Inbound {
+	if qpn == roce.ManagementQPN {
+		unknown.Port = in.fabric.ManagementPort(hop.Port, hop.Path)
+	}
+	switch {
+	case unknown.Port != nil:
+	case hop.Inbound:
 		unknown.Port = hop.Port
-	} else if hop.Port.Host != "" && !hop.Path.Dst.IsMulticast() {
+	case hop.Port.Host != "" && !hop.Path.Dst.IsMulticast():
 		unknown.Port = in.fabric.Reached(hop.Port, hop.Path)
 	}
 	return unknown
