@@ -70,7 +70,9 @@ func (c *Core) summarize(withQPs bool) (status report.Status, qps [][]*objects.Q
 		var own []*objects.QP
 		for _, context := range contexts[p.Owner()] {
 			countObjects(client.Objects, context)
-			countObjects(counts[context.Device], context)
+			if ofDevice, listed := counts[context.Device]; listed { // a context can outlast its device
+				countObjects(ofDevice, context)
+			}
 			if withQPs {
 				own = append(own, context.QPs()...)
 			}

@@ -144,6 +144,7 @@ func TestRdmaAddsAndDeletesLinks(t *testing.T) {
 	rdma("link delete soft").Check()
 	listener.AwaitOutput("device removal")
 	watcher.AwaitOutput("IBV_EVENT_DEVICE_FATAL")
+	h.Rxed("status").Check().MustContain("ibv_asyncwatch") // which still has the device open
 	mustPrint(t, h.Run("ls", "/sys/class/infiniband").Check(), "erdma_0\nmlx4_0\nrxe0\n")
 	rdma("link add soft type rxe netdev eth7").Check()
 	h.Run("ibv_devinfo", "-d", "soft").Check().MustContain("PORT_ACTIVE")
