@@ -42,5 +42,5 @@ func onEachDevice(t *testing.T, f func(s *scene, a, b *peer)) {
 				f(s, a, b)
 			})
 		}
-	})
+	}, "rxe", "mlx4", "mlx5", "erdma")
 }

@@ -102,11 +102,8 @@ func (e *Engine) rejectStray(via *link.Port, from *link.Path, p *roce.Packet) {
 	if m.Decode(p.Payload) != nil || from.Src.IsMulticast() {
 		return
 	}
-	for _, port := range e.config.Fabric.Ports {
-		if port.Up() && port.Accepts(via, from) {
-			e.dc.rejectConnect(port, from, p, &m, roce.DCNoTarget)
-			return
-		}
+	if port := e.config.Fabric.Reached(via, from); port != nil && port.Up() {
+		e.dc.rejectConnect(port, from, p, &m, roce.DCNoTarget)
 	}
 }
 
