@@ -96,7 +96,7 @@ static void srq_limit(void)
 {
 	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = 7, .max_sge = 2}});
 	CHECK(srq);
-	struct ibv_qp *qp = loop_qp(plain, srq);
+	struct ibv_qp *qp = loop_qp((struct ibv_qp_cap){32, 16, 1, 1, 0}, srq);
 	CHECK(!query(qp).cap.max_recv_wr);
 	for (uint64_t first = 0; first < 20; first += 4) {
 		for (uint64_t id = first; id < first + 4; id++)

@@ -22,9 +22,10 @@ static inline void open_device(struct ibv_context *(*open)(struct ibv_device *))
 	CHECK(mr = ibv_reg_mr(pd, buffer, sizeof(buffer), EVERY_ACCESS));
 	CHECK(cq = ibv_create_cq(context, 255, NULL, NULL, 0));
 	CHECK(!ibv_query_port(context, 1, &port));
+	int ipv4 = is_mlx5() && !port.lid ? 3 : 1;
 	route = (struct ibv_ah_attr){.port_num = 1, .dlid = port.lid, .is_global = !port.lid,
-				     .grh = {.sgid_index = 1, .hop_limit = 1}};
-	CHECK(!ibv_query_gid(context, 1, 1, &route.grh.dgid));
+				     .grh = {.sgid_index = ipv4, .hop_limit = 1}};
+	CHECK(!ibv_query_gid(context, 1, ipv4, &route.grh.dgid));
 }
 
 /* Passes by the shim's wrappers, so that only doorbells tell of posts. */

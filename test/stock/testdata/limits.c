@@ -62,12 +62,15 @@ static void fill(struct ibv_qp *qp, uint32_t depth)
 	}
 }
 
+/* On mlx5, max_qp_wr counts blocks of 64 bytes, and the provider sets several aside for each send. */
+static uint32_t send_depth(uint32_t sges) { return device.max_qp_wr / (!is_mlx5() ? 1 : sges <= 4 ? 4 : 16); }
+
 static void max_qp_wr(void)
 {
 	uint32_t n = device.max_qp_wr;
 	CHECK(!create_qp((struct ibv_qp_cap){n + 1, n + 1, 1, 1, 0}, NULL));
-	fill(loop_qp((struct ibv_qp_cap){n, n, 1, 1, 0}, NULL), n);
-	CHECK(create_qp((struct ibv_qp_cap){n, n, device.max_sge, device.max_sge, 0}, NULL));
+	fill(loop_qp((struct ibv_qp_cap){send_depth(1), n, 1, 1, 0}, NULL), send_depth(1));
+	CHECK(create_qp((struct ibv_qp_cap){send_depth(device.max_sge), n, device.max_sge, device.max_sge, 0}, NULL));
 }
 
 static void max_sge(void)
@@ -131,7 +134,7 @@ static void max_srq(void)
 		return;
 	struct ibv_srq *deep = create_srq(depth, 1), *wide = create_srq(4, sges);
 	CHECK(deep && wide);
-	uint32_t sends = smaller(depth, device.max_qp_wr);
+	uint32_t sends = smaller(depth, send_depth(1));
 	struct ibv_qp *qp = loop_qp((struct ibv_qp_cap){sends, 0, 1, 0, 0}, deep);
 	fill(qp, sends);
 	for (uint32_t id = 0; id < smaller(depth, most_posts); id++)

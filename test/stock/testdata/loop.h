@@ -24,6 +24,8 @@ static inline void open_with(struct ibv_context *(*open)(struct ibv_device *))
 	CHECK(pd = ibv_alloc_pd(context));
 }
 
+static inline bool is_mlx5(void) { return !strncmp(ibv_get_device_name(context->device), "mlx5", 4); }
+
 /* Returns the errno of the move that fails, or 0. */
 static inline int connect_to_itself(struct ibv_qp *qp, int initiator_depth, int responder_depth)
 {
