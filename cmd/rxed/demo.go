@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed-project/rxed/emulator"
+	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/verbs"
 )
 
@@ -28,7 +29,7 @@ func demoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
 		Short: "Move data over each emulated device",
-		Long: `Connect two queue pairs on each device of a private emulator, then time and check
+		Long: `Connect two queue pairs on each model in a private emulator, then time and check
 sends, writes, reads and atomics. Last, make a mistake and show its explanation.
 It needs no RDMA packages.`,
 		Args: cobra.NoArgs,
@@ -47,7 +48,7 @@ func demo(ctx context.Context, out io.Writer) error {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	host := verbs.Host{Socket: filepath.Join(dir, "rxed.sock")}
-	daemon, err := startEmulator(emulator.Config{Socket: host.Socket})
+	daemon, err := startEmulator(emulator.Config{Socket: host.Socket, Devices: core.ModelNames()})
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/control/admin"
+	"github.com/rxed-project/rxed/internal/core"
 )
 
 // programLimit is how long one of the doctor's programs may take.
@@ -27,7 +28,8 @@ type outcome struct {
 
 // checkPrograms runs programs against a private daemon, as "rxed run" would.
 func (d *doctor) checkPrograms() {
-	daemon, err := (&runOptions{private: true, only: new([]string), pin: new(bool)}).begin()
+	options := runOptions{private: true, devices: core.ModelNames(), only: new([]string), pin: new(bool)}
+	daemon, err := options.begin()
 	if err != nil {
 		d.report(gradeFail, "emulator", "%v", err)
 		return

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed-project/rxed/emulator"
+	"github.com/rxed-project/rxed/internal/core"
 )
 
 // deviceList is the value of --device. It checks each SPEC as it comes, so that an error names its place.
@@ -27,7 +28,7 @@ func deviceFlag(cmd *cobra.Command, list *[]string) {
 		"emulate this device instead of the default three; may repeat\n"+
 			"`SPEC` is MODEL[,name=NAME][,addr=IP[/BITS]]...[,link=local|udp|tap:IFNAME][,mtu=N][,vlan=ID]")
 	_ = cmd.RegisterFlagCompletionFunc("device", // It fails only for an unknown flag.
-		cobra.FixedCompletions([]string{"rxe", "mlx4", "mlx5", "erdma"},
+		cobra.FixedCompletions(core.ModelNames(),
 			cobra.ShellCompDirectiveNoFileComp|cobra.ShellCompDirectiveNoSpace))
 }
 

@@ -88,7 +88,8 @@ func defaultSpecs() (texts []string) {
 	return texts
 }
 
-func modelNames() (names []string) {
+// ModelNames lists every model. Each name is the specification of a device.
+func ModelNames() (names []string) {
 	for _, kind := range kinds() {
 		names = append(names, kind.Name)
 	}
@@ -123,9 +124,9 @@ func (s *spec) checkPorts() error {
 
 func parseSpec(text string, links link.Drivers) (*spec, error) {
 	fields := strings.Split(text, ",")
-	i := slices.Index(modelNames(), fields[0])
+	i := slices.Index(ModelNames(), fields[0])
 	if i < 0 {
-		return nil, fmt.Errorf("it must start with a model, one of %s", strings.Join(modelNames(), ", "))
+		return nil, fmt.Errorf("it must start with a model, one of %s", strings.Join(ModelNames(), ", "))
 	}
 	s := &spec{text: text, kind: kinds()[i], options: map[string]string{}}
 	given, err := splitKeys(fields[1:])

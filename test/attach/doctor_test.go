@@ -10,7 +10,7 @@ import (
 
 func mustFindAllWell(r harness.Result) {
 	r.MustMatch(`(?m)^ok +Go library`, `(?m)^ok +preloading`, `(?m)^ok +rdma_cm +librdmacm makes a connection`)
-	for _, device := range devices {
+	for _, device := range append([]string{harness.Mlx5.Name}, devices...) {
 		r.MustMatch(`(?m)^ok +` + device + ` +libibverbs opens it, and moves data`)
 	}
 }

@@ -65,5 +65,5 @@ func hearsThatTheDaemonWasKilled(h *harness.Host, pingpong string) {
 
 func TestDemo(t *testing.T) {
 	h := harness.New(t)
-	h.Rxed("demo").Check().MustContain(devices...).MustContain("REM_ACCESS_ERR")
+	h.Rxed("demo").Check().MustContain(devices...).MustContain(harness.Mlx5.Name, "REM_ACCESS_ERR")
 }

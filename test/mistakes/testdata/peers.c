@@ -67,7 +67,9 @@ PROGRAM(peer_on_another_machine)
 {
 	create_ends(IBV_QPT_RC);
 	if (wrong) {
-		a.attr.ah_attr.grh.dgid.raw[15] = 9;
+		/* In a ConnectX's table, index 1 is link-local. */
+		a.attr.ah_attr.grh.sgid_index = a.attr.ah_attr.grh.dgid.raw[0] == 0xfe ? 3 : 1;
+		a.attr.ah_attr.grh.dgid = (union ibv_gid){.raw = {[10] = 0xff, 0xff, 127, 0, 0, 9}};
 		a.attr.dest_qp_num ^= 1 << 12;
 	}
 	connect_and_write(64);

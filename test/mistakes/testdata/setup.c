@@ -67,7 +67,7 @@ static uint32_t max_sge(void)
 PROGRAM(capacity_above_limit)
 {
 	create_ends(IBV_QPT_RC);
-	a.init.cap.max_recv_sge = max_sge() + wrong;
+	a.init.cap.max_recv_sge = wrong ? 33 : max_sge(); /* mlx5 receives take two more than it reports. */
 	print_errno(try_qp(a.init));
 }
 
