@@ -9,7 +9,7 @@ import (
 
 var (
 	libraryModule = regexp.MustCompile(
-		`^(lib(ibverbs|rdmacm|mlx4|erdma|c|pthread|stdc\+\+|[alt]san)(-[0-9.]+)?|lib\w+-rdmav\d+|ld-[\w.-]+)\.so`)
+		`^(lib(ibverbs|rdmacm|mlx[45]|erdma|c|pthread|stdc\+\+|[alt]san)(-[0-9.]+)?|lib\w+-rdmav\d+|ld-[\w.-]+)\.so`)
 	// libraryFile matches the sources of library code that is compiled into a program.
 	libraryFile = regexp.MustCompile(`(^|/)(infiniband/verbs\.h|rdma/rdma_(cma|verbs)\.h)$|/include/c\+\+/|^/rustc/`)
 	// libraryFunction matches rxed's Go library, the Go runtime, and the C runtime's entry point.

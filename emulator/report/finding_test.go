@@ -10,6 +10,8 @@ import (
 func TestLinesNameTheUsersCalls(t *testing.T) {
 	library := []report.Frame{
 		{Module: "/usr/lib/libmlx4-rdmav34.so", Offset: 0x10},
+		{Module: "/usr/lib/libmlx5.so.1", Offset: 0x20},
+		{Module: "/opt/app", Function: "github.com/rxed-project/rxed/verbs/rdmanet.Dial"},
 		{Module: "/opt/app", Function: "ibv_post_send", File: "/usr/include/infiniband/verbs.h", Line: 3326},
 	}
 	under := func(user ...report.Frame) []report.Frame { return slices.Concat(library, user) }
