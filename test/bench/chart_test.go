@@ -9,18 +9,21 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
 const (
 	plotWidth, plotHeight = 330.0, 220.0
-	// Sizes run from 2^1 to 2^23 bytes.
-	firstExponent, lastExponent = 1, 23
+	// Sizes run from 2^1 to 2^22 bytes. perftest takes a while to calibrate for each, so most are left out.
+	firstExponent, lastExponent, exponentStep = 1, 22, 3
 )
 
 // Lines differ in their dashes too, for readers who cannot tell the colours apart.
-var strokes = []string{
-	`stroke="#0072b2"`, `stroke="#d55e00" stroke-dasharray="7 3"`, `stroke="#009e73" stroke-dasharray="2 3"`,
-}
+var strokes = []string{`stroke="#0072b2"`, `stroke="#d55e00" stroke-dasharray="7 3"`}
+
+// charted lets one PCI model stand for them all, whose lines would lie on top of each other.
+var charted = []string{"rxe0", "mlx4_0"}
 
 // pen draws the line of a setting: each device has its stroke, and each way its width.
 func pen(s setting) string {
@@ -28,7 +31,7 @@ func pen(s setting) string {
 	if s.way == pinned {
 		width = 3
 	}
-	return fmt.Sprintf(`stroke-width="%v" %s`, width, strokes[slices.Index(devices, s.device)])
+	return fmt.Sprintf(`stroke-width="%v" %s`, width, strokes[slices.Index(charted, s.device)])
 }
 
 // panel is one plot against message size.
@@ -36,30 +39,40 @@ type panel struct {
 	title, command string
 	pick           func(result) float64
 	logarithmic    bool
+	// messages is how many are sent of each size, unless that would take long.
+	messages int
+}
+
+func (p panel) measure(b *testing.B, h *harness.Host, s setting) (line []result) {
+	const mostBytes = 1 << 29
+	for exponent := firstExponent; exponent <= lastExponent; exponent += exponentStep {
+		command := fmt.Sprintf("%s -s %d -n %d", p.command, 1<<exponent, min(p.messages, mostBytes>>exponent))
+		line = append(line, local(b, h, s, command))
+	}
+	return line
 }
 
 func BenchmarkChart(b *testing.B) {
 	h, _, _ := serve(b)
-	drawn := settings(devices, bothWays...)
+	drawn := settings(charted, bothWays...)
 	var svg strings.Builder
 	svg.WriteString(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 335" ` +
 		`font-family="sans-serif" font-size="12">` + "\n")
 	svg.WriteString(`<rect width="820" height="335" fill="#fff"/>` + "\n")
 	for i, p := range []panel{
-		{"ib_write_bw, GB/s", "ib_write_bw -a -n 500 -N", result.gigabytes, false},
-		{"ib_send_lat, median one-way time, µs", "ib_send_lat -a -n 100", result.median, true},
+		{"ib_write_bw, GB/s", "ib_write_bw -N", result.gigabytes, false, 100_000},
+		{"ib_send_lat, median one-way time, µs", "ib_send_lat", result.median, true, 1000},
 	} {
 		var series [][]result
 		for _, s := range drawn {
-			_, client := h.Pair(words(p.command)...).With(s.flags()...).Succeed()
-			series = append(series, results(b, client.Stdout))
+			series = append(series, p.measure(b, h, s))
 		}
 		fmt.Fprintf(&svg, `<g transform="translate(%d 35)">`+"\n", 55+410*i)
 		p.draw(&svg, drawn, series)
 		svg.WriteString("</g>\n")
 	}
 	for i, s := range drawn {
-		x, y := 210+150*(i%len(devices)), 300+18*(i/len(devices))
+		x, y := 290+150*(i%len(charted)), 300+18*(i/len(charted))
 		fmt.Fprintf(&svg, `<path d="M%d %dh28" %s/><text x="%d" y="%d">%s</text>`+"\n", x, y, pen(s), x+34, y+4,
 			strings.TrimSpace(s.device+" "+string(s.way)))
 	}

@@ -18,9 +18,9 @@ const guestSetUp = `export RXED_SOCKET=/tmp/bench.sock
 until [[ -S $RXED_SOCKET ]]; do sleep 0.1; done
 pair() {
 	for try in 1 2 3 4 5 6 7 8; do
-		"$@" -F -x 1 >/dev/null 2>&1 &
+		"$@" -F >/dev/null 2>&1 &
 		until grep -qi ':4853 0*:0000 0A' /proc/net/tcp*; do sleep 0.2; done
-		output=$("$@" -F -x 1 127.0.0.1 2>&1)
+		output=$("$@" -F 127.0.0.1 2>&1)
 		wait $!
 		[[ $output == *"Correlation coefficient"* ]] || break
 	done
@@ -43,11 +43,15 @@ func BenchmarkKernel(b *testing.B) {
 	script := fmt.Sprintf(guestSetUp, strings.Join(deviceFlags(""), " "))
 	var takers []func(result)
 	for _, c := range cases {
-		for range *rounds {
-			script += fmt.Sprintf("pair %s\n", c.command)
-			takers = append(takers, func(r result) { all.of(c.unit, "Soft-RoCE").add(c.pick(r)) })
-			for _, s := range settings(devices, bothWays...) {
-				script += fmt.Sprintf("pair /mnt/rxed run %s -- %s\n", strings.Join(s.flags(), " "), c.command)
+		// The guest is slow, so it gets a third of the rounds.
+		for range (*rounds + 2) / 3 {
+			for i, s := range settings(devices, bothWays...) {
+				if i%3 == 0 {
+					script += fmt.Sprintf("pair %s -x 1\n", c.command)
+					takers = append(takers, func(r result) { all.of(c.unit, "Soft-RoCE").add(c.pick(r)) })
+				}
+				script += fmt.Sprintf("pair /mnt/rxed run %s -- %s -x %s\n",
+					strings.Join(s.flags(), " "), c.command, s.gid())
 				takers = append(takers, func(r result) { c.add(s, c.pick(r)) })
 			}
 		}

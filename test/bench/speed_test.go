@@ -14,14 +14,17 @@ import (
 )
 
 const (
-	bulk        = " -s 65536 -n 40000 -N"
+	bulk        = " -s 65536 -n 30000 -N"
 	bulkWrites  = "ib_write_bw" + bulk
-	smallWrites = "ib_write_bw -s 8 -n 1500000 -N"
+	smallWrites = "ib_write_bw -s 8 -n 1000000 -N"
 )
 
 // deviceFlags asks for one device of each model. Without rdma_cm, ib_send_bw cannot run on an iWARP device.
-func deviceFlags(keys string) []string {
-	return []string{"--device", "rxe" + keys, "--device", "mlx4" + keys, "--device", "erdma,mode=roce" + keys}
+func deviceFlags(keys string) (flags []string) {
+	for _, model := range []string{"rxe", "mlx4", "erdma,mode=roce", "mlx5"} {
+		flags = append(flags, "--device", model+keys)
+	}
+	return flags
 }
 
 func serve(b *testing.B) (*harness.Host, *harness.Daemon, figures) {
@@ -62,9 +65,9 @@ func BenchmarkMessageRate(b *testing.B) {
 		copies.add(numbers(b, h.Command(ceilings, "8").Check().Stdout)[0] / 1e6)
 		for _, s := range settings(devices, bothWays...) {
 			writes.add(s, local(b, h, s, smallWrites).messageRate())
-			if *before != "" && s.way == byDefault {
-				earlier(s.device).add(earlierRate(b, h, s))
-			}
+		}
+		if *before != "" {
+			measureEarlier(b, h, earlier)
 		}
 	}
 	writes.report(copies)
@@ -73,22 +76,29 @@ func BenchmarkMessageRate(b *testing.B) {
 	}
 }
 
-// earlierRate is the message rate of the build that -before names.
-func earlierRate(b *testing.B, h *harness.Host, s setting) float64 {
+// measureEarlier adds the message rate of the build that -before names, on the default devices that it has.
+func measureEarlier(b *testing.B, h *harness.Host, rate func(device string) *figure) {
 	binary, socket := h.Path("bin/earlier"), h.Path("run/earlier.sock")
 	h.Command("install", *before, binary).Privileged().Check()
-	daemon := h.Command(binary, "serve", "--socket", socket).Args(deviceFlags("")...).Start()
+	rxed := h.Command(binary).Env("RXED_SOCKET=" + socket)
+	daemon := rxed.Args("serve", "--socket", socket).Start()
 	defer daemon.Wait()
-	defer h.Command(binary, "stop").Env("RXED_SOCKET=" + socket).Result()
+	defer rxed.Args("stop").Result()
 	daemon.Await("the daemon's socket", func() bool {
 		_, err := os.Stat(socket)
 		return err == nil
 	})
-	port := harness.FreePort(b)
-	end := h.Command(binary, "run").Env("RXED_SOCKET="+socket).Args(s.flags()...).Args("--").
-		Args(words(smallWrites)...).Args("-p", port.String())
-	ready := func(server *harness.Process) { server.AwaitTCP(port) }
-	return perftest(b, harness.Pair{Server: end, Client: end.Args("127.0.0.1"), Ready: ready}).messageRate()
+	status := rxed.Args("status").Check().Stdout
+	for _, s := range settings(devices, byDefault) {
+		if !strings.Contains(status, s.device) {
+			continue
+		}
+		port := harness.FreePort(b)
+		end := rxed.Args("run").Args(s.flags()...).Args("--").Args(words(smallWrites)...).Args("-p", port.String())
+		ready := func(server *harness.Process) { server.AwaitTCP(port) }
+		pair := harness.Pair{Server: end, Client: end.Args("127.0.0.1"), Ready: ready}
+		rate(s.device).add(perftest(b, pair).messageRate())
+	}
 }
 
 func BenchmarkLatency(b *testing.B) {
@@ -106,7 +116,7 @@ func BenchmarkLatency(b *testing.B) {
 			tcpMedian.add(median)
 			tcpMean.add(mean)
 			for _, s := range settings(devices, bothWays...) {
-				r := local(b, h, s, program+" -s 2 -n 15000")
+				r := local(b, h, s, program+" -s 2 -n 10000")
 				medians[i].add(s, r.median())
 				if i == 0 {
 					means.add(s, r.mean())
@@ -143,7 +153,7 @@ func BenchmarkAllreduce(b *testing.B) {
 	for range *rounds {
 		tcp.add(took(h.Command(mpirun...).Args(overTCP...)))
 		// UCX needs an SRQ, which erdma lacks.
-		for _, s := range settings([]string{"rxe0", "mlx4_0"}, bothWays...) {
+		for _, s := range settings([]string{"rxe0", "mlx4_0", "mlx5_0"}, bothWays...) {
 			ours.add(s, took(h.Run(mpirun...).With(s.flags()...).Args(overRDMA...)))
 		}
 	}
@@ -164,7 +174,8 @@ func BenchmarkUDP(b *testing.B) {
 		for _, w := range bothWays {
 			tcp.add(tcpBandwidth(b, hosts[0], hosts[1], "10.9.0.1"))
 			for _, s := range settings(devices, w) {
-				pair := harness.PairBetween(hosts[0], hosts[1], "10.9.0.1", words("ib_write_bw -s 65536 -n 20000 -N")...)
+				pair := harness.PairBetween(hosts[0], hosts[1], "10.9.0.1",
+					words("ib_write_bw -s 65536 -n 12000 -N -x "+s.gid())...)
 				udp.add(s, perftest(b, pair.With(s.flags()...)).gigabytes())
 			}
 		}

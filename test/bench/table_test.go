@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
-var devices = []string{"rxe0", "mlx4_0", "erdma_0"}
+var devices = []string{"rxe0", "mlx4_0", "erdma_0", "mlx5_0"}
 
 // way is a flag of "rxed run" that changes what the work costs.
 type way string
@@ -38,6 +40,12 @@ var plainRxe = setting{"rxe0", byDefault}
 
 func (s setting) flags() []string {
 	return append(strings.Fields(string(s.way)), "--only", s.device)
+}
+
+// gid is the index of the device's GID for RoCE v2 over IPv4.
+func (s setting) gid() string {
+	i := slices.IndexFunc(harness.Models, func(d harness.Device) bool { return d.Name == s.device })
+	return harness.Models[i].GID()
 }
 
 func settings(devices []string, ways ...way) (all []setting) {
@@ -117,7 +125,7 @@ func (c *comparison) report(baseline *figure) {
 func (c *comparison) reportEach(name string, baseline func(device string) *figure) {
 	byModel.addWays([]string{c.work, name}, bothWays, func(s setting) string {
 		f := c.measured[s]
-		if f == nil {
+		if f == nil || baseline(s.device).samples == nil {
 			return ""
 		}
 		return fmt.Sprintf("%v, × %s", f, f.over(baseline(s.device)))
