@@ -174,6 +174,9 @@ static bool destroys_queue(const void *data, size_t length)
 	return command == COMMAND_DESTROY_CQ || command == COMMAND_DESTROY_QP || command == COMMAND_DESTROY_SRQ;
 }
 
+/* What errno was before the ioctl that libibverbs is about to repeat as a write. */
+static _Thread_local int errno_before_fallback;
+
 /* The real write goes first: it cannot succeed on a node, and so all other writes cost nothing more. */
 EXPORT ssize_t write(int fd, const void *data, size_t length)
 {
@@ -186,6 +189,9 @@ EXPORT ssize_t write(int fd, const void *data, size_t length)
 	uint64_t file = file_of(fd);
 	if (!file)
 		return -1;
+	/* On Linux that ioctl succeeds, and a provider that is cleaning up keeps the errno of its first failure. */
+	if (saved == EPROTONOSUPPORT)
+		saved = errno_before_fallback;
 	if (saved == ENOMEM && destroys_queue(data, length))
 		report_limit(ENOMEM);
 	bool waits = waits_for_event(fd, data, length);
@@ -225,6 +231,8 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	if (!file)
 		return NEXT(ioctl)(fd, request, argument);
 	int error = forward_ioctl(fd, file, argument);
+	if (error == EPROTONOSUPPORT && errno != error)
+		errno_before_fallback = errno;
 	return error ? fail(error) : 0;
 }
 
