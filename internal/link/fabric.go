@@ -89,6 +89,8 @@ type Direction uint8
 const (
 	Requests Direction = iota
 	Responses
+
+	NumDirections
 )
 
 // Backpressure is how a filter that holds packets back slows their senders, as pause frames do on a RoCE network.

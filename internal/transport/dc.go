@@ -76,7 +76,7 @@ func isDCMessage(o roce.Opcode) bool {
 	return roce.DC.Opcode(roce.DCConnect) <= o && o <= roce.DC.Opcode(roce.DCDisconnect)
 }
 
-// returnPath leads from a QP back to the initiator whose packet came by a path.
+// returnPath leads from a QP back to the one whose packet came by a path.
 func returnPath(from *link.Path, qpn, initiator roce.QPN) link.Path {
 	const hopLimit = 64
 	return link.Path{

@@ -126,6 +126,7 @@ func (d *dcInitiator) begin(to dcAddress) *ib.Refusal {
 		return refusal
 	}
 	path.Sender, path.SenderQP, path.SrcPort = qp.Owner, qp.QPN, roce.SourcePort(path.FlowLabel, qp.QPN, to.target)
+	path.EnableECN()
 	// A target takes a new connection for the end of that initiator's earlier ones.
 	d.closeIf(func(r *dcRoute) bool {
 		return r.to.target == to.target && (path.DLID != 0 || r.path.Dst == path.Dst) && r.path.DLID == path.DLID

@@ -146,6 +146,7 @@ func (t *dcTarget) open(from *link.Path, p *roce.Packet, m *roce.DCMessage) *dcC
 	qp.attr, qp.mtu, qp.path = t.qp.attr, t.qp.mtu, returnPath(from, qp.QPN, m.Source)
 	qp.attr.DestQPN, qp.attr.ReceivePSN, qp.attr.MaxDestReads = m.Source, p.PSN, m.Reads
 	qp.path.Sender, qp.responder.expected = qp.Owner, p.PSN
+	qp.path.EnableECN()
 
 	c := &dcConnection{
 		QP: qp, peer: dcPeerOf(from, m.Source), attempt: p.Connection, index: len(t.connections),
@@ -205,6 +206,14 @@ func (t *dcTarget) closeAll() {
 		t.dismiss(t.connections[len(t.connections)-1], roce.DCNoTarget)
 	}
 	t.timer.Stop()
+}
+
+// slowResponders serves a CNP, which does not name a connection, and reports whether its sender has any.
+func (t *dcTarget) slowResponders(from *link.Path) (found bool) {
+	for _, c := range t.connections {
+		found = c.slowFor(from) || found
+	}
+	return found
 }
 
 // responderOf returns the responder of an initiator's present connection, or else the target itself.

@@ -8,7 +8,7 @@
 //   - the completer matches responses with requests, and completes those;
 //   - the retransmitter decides when to send again, and when to give up;
 //   - the responder carries out the peer's requests and answers them;
-//   - a controller of package congestion limits what is sent.
+//   - a controller of package congestion limits what is in flight, and its throttles answer CNPs.
 //
 // The [Engine] gives QPs their turns and their packets. An [Observer] watches all of it.
 package transport
@@ -69,6 +69,9 @@ type Engine struct {
 	failed         failedQPs
 	burst          burst
 	dc             dcExchange
+	notifications  fifo.Queue[notification]
+	// notifying keeps the CNP that is being sent off the heap.
+	notifying notification
 	// recipients is scratch space, for those of two frames.
 	recipients [2][]link.Recipient
 }
@@ -139,7 +142,8 @@ func (e *Engine) congestionOf(port *link.Port) *congestion.Port {
 
 // Work gives a few QPs a turn, and reports whether there was anything to do.
 func (e *Engine) Work() bool {
-	found := e.config.Fabric.RunDeferred() || e.responding.Len() > 0 || len(e.unpublished) > 0 || e.dc.outbox.Len() > 0
+	found := e.config.Fabric.RunDeferred() || e.responding.Len() > 0 || len(e.unpublished) > 0 || e.dc.outbox.Len() > 0 ||
+		e.notifications.Len() > 0
 	e.Settle()
 	for _, n := range e.networks {
 		n.congestion.Admit()
@@ -162,9 +166,13 @@ func (e *Engine) takeTurn(qp *QP) {
 	e.Settle()
 }
 
-// Settle sends the responses that received packets call for, and publishes completions.
+// Settle sends the responses and CNPs that received packets call for, and publishes completions.
 func (e *Engine) Settle() {
-	for e.responding.Len() > 0 {
+	for e.responding.Len() > 0 || e.notifications.Len() > 0 {
+		if e.notifications.Len() > 0 {
+			e.sendCNP()
+			continue
+		}
 		qp := e.responding.Pop()
 		qp.responding = false
 		if qp.respond() {

@@ -25,6 +25,9 @@ type QP struct {
 	retransmitter retransmitter
 	congestion    congestion.Controller
 	responder     responder
+	throttles     [link.NumDirections]congestion.Throttle
+	// nextCNP is when the QP may answer a mark again.
+	nextCNP clock.Time
 	// A DC QP has one of these. hidden marks the responders that a target makes.
 	initiator *dcInitiator
 	target    *dcTarget
@@ -85,6 +88,7 @@ func (qp *QP) assemble(ackTimer *clock.Timer) {
 	qp.congestion = congestion.Unlimited{}
 	qp.retransmitter = retransmitter{qpContext: c, sends: sends, timer: ackTimer, congestion: qp.congestion}
 	qp.responder = newResponder(c)
+	clear(qp.throttles[:])
 }
 
 // State returns the QP's state.
@@ -139,6 +143,9 @@ func (qp *QP) Modify(attr ib.Attributes, path *link.Path) {
 		qp.path = *path
 		qp.path.Sender, qp.path.SenderQP = qp.Owner, qp.QPN
 		qp.path.SrcPort = roce.SourcePort(path.FlowLabel, qp.QPN, attr.DestQPN)
+		if qp.Type.Connected() {
+			qp.path.EnableECN()
+		}
 	}
 	switch {
 	case from == ib.Init && to == ib.RTR:

@@ -42,6 +42,8 @@ func (e *Engine) receiveRun(via *link.Port, path *link.Path, run []roce.Packet) 
 		drop(via, link.DropOpcode)
 	case first.PKey|fullMember != roce.DefaultPKey:
 		drop(via, link.DropPKey)
+	case first.Opcode == roce.CNP:
+		receiveCNPs(via, path, qp, run)
 	case multicast && first.Opcode.Service() == roce.UD && first.DestQP == roce.MulticastQPN:
 		e.receiveMulticast(via, path, run)
 	case multicast:
@@ -97,6 +99,9 @@ func (qp *QP) take(path *link.Path, run []roce.Packet) (link.Drop, bool) {
 // deliver serves a run that is known to come from the QP's peer.
 func (qp *QP) deliver(path *link.Path, run []roce.Packet) {
 	isResponse := run[0].Opcode.IsResponse()
+	if path.Marked() {
+		qp.answerMarks(path, run)
+	}
 	if qp.mtu > qp.Port.MTU().Bytes() {
 		run = qp.dropOversize(run)
 	}

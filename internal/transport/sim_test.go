@@ -110,7 +110,7 @@ type cable struct {
 func (c *cable) Budget() int { return c.budget }
 
 func (c *cable) Send(_ *link.Port, path *link.Path, packets []roce.Packet) {
-	arrived := link.Path{Src: path.Src, Dst: path.Dst}
+	arrived := link.Path{Src: path.Src, Dst: path.Dst, TrafficClass: path.TrafficClass}
 	for _, p := range packets {
 		c.sim.later(20*time.Microsecond, p, func(one []roce.Packet) { c.sim.fabric.Arrive(c.to, &arrived, one) })
 	}

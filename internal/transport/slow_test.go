@@ -26,6 +26,19 @@ var layouts = []layout{
 	{"tap", 128 << 10, false}, {"tap, at the peer", 128 << 10, true},
 }
 
+// daemons returns that of the requesters, that of the responders, and that of the rules.
+func (where layout) daemons(t *testing.T) (near, far, ruled *sim) {
+	near = newSim(t, 1)
+	far = near
+	if where.budget > 0 {
+		far = near.addNeighbour(where.budget)
+	}
+	if where.rulesAfar {
+		return near, far, far
+	}
+	return near, far, near
+}
+
 // load is requests on each of many QPs, under fault rules.
 type load struct {
 	rules           string
@@ -35,15 +48,7 @@ type load struct {
 }
 
 func (l load) run(t *testing.T, where layout, kind ib.QPType, opcode ib.Opcode) {
-	near := newSim(t, 1)
-	far := near
-	if where.budget > 0 {
-		far = near.addNeighbour(where.budget)
-	}
-	ruled := near
-	if where.rulesAfar {
-		ruled = far
-	}
+	near, far, ruled := where.daemons(t)
 	ruled.inject(1, strings.Fields(l.rules)...)
 	var requesters []*end
 	var source, sink hollow
@@ -111,11 +116,7 @@ func TestASlowLinkSparesQPsThatItDoesNotCarry(t *testing.T) {
 
 func TestADeadPeerTimesOutBesideSlowTraffic(t *testing.T) {
 	for _, where := range layouts[:2] {
-		near := newSim(t, 1)
-		far := near
-		if where.budget > 0 {
-			far = near.addNeighbour(where.budget)
-		}
+		near, far, _ := where.daemons(t)
 		near.inject(1, "rate=100mbit")
 		var ends []*end
 		for _, size := range []int{32 << 20, 8} {

@@ -92,10 +92,10 @@ func (qp *QP) transmit() (more bool) {
 	if qp.retransmitter.awaitingReceiver {
 		return false
 	}
-	b, backpressure := &qp.engine.burst, qp.shared.config.Backpressure
+	b := &qp.engine.burst
 	b.reset(burstPackets)
 	allowance := qp.congestion.Allowance()
-	room, _ := backpressure.Room(qp.QPN, link.Requests)
+	room, _ := qp.requestRoom()
 	qp.refresh(qp.shared, qp.Owner)
 	start := qp.outstanding.next
 	state := qp.requester.fill(b, min(allowance, room))
@@ -115,7 +115,7 @@ func (qp *QP) transmit() (more bool) {
 	case state == delayed:
 		return qp.resumeAt(qp.outstanding.cursor.notBefore)
 	case room < allowance:
-		_, resume := backpressure.Room(qp.QPN, link.Requests)
+		_, resume := qp.requestRoom()
 		return qp.resumeAt(resume)
 	}
 	return qp.resumeAt(qp.congestion.Throttled())
@@ -134,6 +134,7 @@ func (qp *QP) sendRequests(b *burst, start sequence) {
 	qp.Port.Counters.Retransmitted += uint64(repeated)
 	sends.high = max(sends.high, sends.next)
 	qp.congestion.Sent(len(b.packets), b.bytes)
+	qp.charge(link.Requests, b)
 	if qp.Type.Reliable() {
 		qp.retransmitter.sent(start, repeated > 0)
 	} else {
@@ -165,10 +166,9 @@ func (qp *QP) respond() (more bool) {
 		return false
 	}
 	room := burstPackets
-	// A requester elsewhere limits its own reads, and would take a pause for a loss.
-	if r.replies.pending() && !qp.onNetwork() {
+	if r.replies.pending() {
 		var resume clock.Time
-		room, resume = qp.shared.config.Backpressure.Room(qp.QPN, link.Responses)
+		room, resume = qp.replyRoom()
 		if room == 0 {
 			return qp.resumeAt(resume)
 		}
@@ -177,6 +177,7 @@ func (qp *QP) respond() (more bool) {
 	if refused := r.addReplies(b); refused != nil {
 		qp.reject(refused, nil)
 	}
+	qp.charge(link.Responses, b)
 	r.addAcknowledgement(b)
 	if len(b.packets) > 0 {
 		qp.send(&qp.path, b.packets)

@@ -18,6 +18,10 @@ const (
 	congestedBurst = 2
 	// maxQueue is how long UC and UD packets from a network, whose senders cannot be slowed, may queue.
 	maxQueue = 10 * time.Second
+	// A queue marks no packet that waits for less than markFrom, and ever more of them up to markAll. That is for
+	// packets of markSize bytes: the chance follows the size, so that QPs with different MTUs get equal shares.
+	markFrom, markAll = 2 * time.Millisecond, 10 * time.Millisecond
+	markSize          = 1024
 )
 
 // pause is the backpressure on the requests, or on the responses, of one QP.
@@ -64,13 +68,15 @@ func (in *Injector) HeldUntil(qpn roce.QPN) clock.Time {
 	}
 }
 
-// limitRate delays a packet until a link of the rule's rate would have carried it.
-func (in *Injector) limitRate(r *Installed, way *route, p *roce.Packet, f *fate) {
+// limitRate delays a packet until a link of the rule's rate would have carried it, and may mark it.
+func (in *Injector) limitRate(r *Installed, way *route, p *roce.Packet, event identity, f *fate) {
 	busyUntil, now := &r.busyUntil[way.side()][directionOf(p)], in.clock.Now()
 	f.drop = f.drop || way.Inbound && !reliable(p) && busyUntil.Sub(now) > maxQueue
 	if f.drop {
 		return
 	}
+	chance := float64(busyUntil.Sub(now)-markFrom) / float64(markAll-markFrom) * float64(p.Len()) / markSize
+	f.mark = f.mark || way.Path.ECNCapable() && fraction(uint64(event)) < chance
 	seconds := float64(p.Len()+roce.ICRCLen) * 8 / r.bitsPerSecond
 	*busyUntil = max(*busyUntil, now).Add(time.Duration(seconds * float64(time.Second)))
 	f.delay += busyUntil.Sub(now)

@@ -7,6 +7,7 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/fifo"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/link"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -33,9 +34,12 @@ const (
 	forOperand
 )
 
+// fraction returns a hash as a number from 0 up to 1.
+func fraction(hash uint64) float64 { return float64(hash>>11) / (1 << 53) }
+
 // draw returns the rule's random number for an event, from 0 up to 1.
 func (r *Installed) draw(event identity, p purpose) float64 {
-	return float64(mix(r.salt, uint64(event), uint64(p))>>11) / (1 << 53)
+	return fraction(mix(r.salt, uint64(event), uint64(p)))
 }
 
 // kind sorts packets into those whose PSNs rise together.
@@ -46,12 +50,15 @@ const (
 	resultKind       // the responses to reads and atomics
 	ackKind
 	nakKind
+	cnpKind
 
 	numKinds
 )
 
 func kindOf(p *roce.Packet) kind {
 	switch {
+	case p.Opcode == roce.CNP:
+		return cnpKind
 	case !p.Opcode.IsResponse():
 		return requestKind
 	case p.Opcode.Operation() != roce.Acknowledge:
@@ -67,7 +74,7 @@ type flow struct {
 	streams [numSides][numKinds]stream
 	// requests counts the send requests that rules have seen.
 	requests uint64
-	pauses   [numDirections]pause
+	pauses   [link.NumDirections]pause
 	holds    holds
 	// lossy says that a rule has lost a request of the QP, or a response to it.
 	lossy bool
@@ -130,6 +137,8 @@ func (s *stream) identify(way *route, p *roce.Packet) identity {
 		s.position++ // the packets come from any number of senders, whose first PSNs are unknown
 	case p.Opcode.Service() == roce.DC:
 		s.position++ // each connection has PSNs of its own
+	case p.Opcode == roce.CNP:
+		s.position++ // they have no PSNs
 	case !s.started:
 		s.position = int64((p.PSN - first) & roce.MaxPSN)
 	default:

@@ -59,7 +59,7 @@ type Installed struct {
 	messages messageCounter
 	// busyUntil is when a limited rate lets the next packet start. Requests and responses
 	// queue apart, as on a full-duplex cable, and so does what comes in from a network.
-	busyUntil [numSides][numDirections]clock.Time
+	busyUntil [numSides][link.NumDirections]clock.Time
 	victim    roce.QPN
 	// resumers holds what makes each device notice its doorbells again.
 	resumers map[*link.Port]func() uint64
@@ -101,6 +101,7 @@ type Injector struct {
 	// backloggedUntil is when the longest queue of a limited rate will be short again.
 	backloggedUntil clock.Time
 	scratch         []byte
+	markedPath      link.Path
 	recipients      []link.Recipient
 }
 

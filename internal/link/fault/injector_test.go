@@ -31,6 +31,8 @@ type world struct {
 	sent int
 	// arrived holds the PSNs that got through, relative to the first.
 	arrived []int
+	// marked holds those of them that had a congestion mark.
+	marked  []int
 	failed  []string
 	losing  int
 	outages []Outage
@@ -54,13 +56,16 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) Receive(_ *link.Port, _ *link.Path, packets []roce.Packet) {
+func (w *world) Receive(_ *link.Port, path *link.Path, packets []roce.Packet) {
 	for _, p := range packets {
 		n := p.PSN.Sub(firstPSN)
 		if !slices.Equal(p.Payload, payloadOf(n)) {
 			w.t.Errorf("packet %d arrived with another payload", n)
 		}
 		w.arrived = append(w.arrived, n)
+		if path.Marked() {
+			w.marked = append(w.marked, n)
+		}
 	}
 }
 
@@ -204,6 +209,39 @@ func TestASeedRepeatsItsChoices(t *testing.T) {
 	if slices.Equal(first, survivors(8, 100, "drop=5%")) ||
 		slices.Equal(first, survivors(7, 100, "drop=5%", "drop=5%")) {
 		t.Error("another seed, or a second rule, made the same choices")
+	}
+}
+
+func TestMarksFollowTheSeedAndTheQueue(t *testing.T) {
+	marks := func(seed uint64, capable bool, rules ...string) []int {
+		w := newWorld(t)
+		if capable {
+			w.path.EnableECN()
+		}
+		w.add(seed, nil, rules...)
+		w.send(1000)
+		w.pass(time.Second)
+		if len(w.arrived) != 1000 || !slices.IsSorted(w.arrived) {
+			t.Errorf("%v lost or reordered packets", rules)
+		}
+		return w.marked
+	}
+	first := marks(7, true, "ecn=5%")
+	if len(first) < 30 || len(first) > 70 {
+		t.Errorf("5%% of 1000 is not %d", len(first))
+	}
+	if !slices.Equal(first, marks(7, true, "delay=1ms", "ecn=5%")) || slices.Equal(first, marks(8, true, "ecn=5%")) {
+		t.Error("the marks depend on another rule, or not on the seed")
+	}
+	// At 50 packets a millisecond, the chance rises from the 100th to about the 500th.
+	queued := marks(7, true, "rate=400mbit")
+	early, _ := slices.BinarySearch(queued, 300)
+	late, _ := slices.BinarySearch(queued, 520)
+	if queued[0] < 100 || early < 30 || early > 70 || len(queued)-late != 480 {
+		t.Errorf("a growing queue marked %v", queued)
+	}
+	if got := marks(7, false, "ecn", "rate=400mbit"); got != nil {
+		t.Errorf("%d packets were marked that are not ECN-capable", len(got))
 	}
 }
 

@@ -17,9 +17,9 @@ type route struct {
 
 // fate is what the rules have decided for one packet.
 type fate struct {
-	drop, reorder bool
-	duplicates    int
-	delay         time.Duration
+	drop, reorder, mark bool
+	duplicates          int
+	delay               time.Duration
 	// queued is the part of the delay that a limited rate has caused.
 	queued time.Duration
 	// damage, from 0 up to 1, is the place of the bit to flip if corrupt is set.
@@ -35,7 +35,6 @@ const (
 	inbound
 
 	numSides
-	numDirections = link.Responses + 1
 )
 
 func (way *route) side() side {
@@ -103,7 +102,7 @@ func (in *Injector) Filter(hop link.Hop, packets []roce.Packet) {
 		untouched = i + 1
 		passed := in.carryOut(&way, s, packets[i:i+1], f)
 		s.settle(p, passed)
-		if !passed {
+		if !passed && p.Opcode != roce.CNP {
 			in.flowOf(way.requester(p)).lossy = true
 		}
 	}
@@ -186,12 +185,14 @@ func (in *Injector) judge(way *route, p *roce.Packet, event identity) (f fate) {
 			f.corrupt, f.damage = true, r.draw(event, forOperand)
 		case Delay:
 			f.delay += r.delay + time.Duration(r.draw(event, forOperand)*float64(r.jitter))
+		case ECN:
+			f.mark = true
 		case Rate:
 			limits = append(limits, r)
 		}
 	}
 	for _, r := range limits {
-		in.limitRate(r, way, p, &f)
+		in.limitRate(r, way, p, event, &f)
 	}
 	return f
 }
@@ -218,6 +219,8 @@ func (r *Installed) matches(way *route, p *roce.Packet) bool {
 		!isOn(way.from.Port, r.from), !isOn(way.to.Port, r.to),
 		r.CutsHosts() && (way.to.Port == nil || !r.cuts(way.Port.Host, way.to.Port.Host)),
 		r.ends[0].IsValid() && !way.joins(p, r.ends[0], r.ends[1]) && !way.joins(p, r.ends[1], r.ends[0]),
+		r.Action == ECN && !way.Path.ECNCapable(),
+		r.Action == Rate && p.Opcode == roce.CNP, // which has priority over data
 		r.Action == QPError && r.victimOn(way) == nil:
 		return false
 	case r.psn == everything:
@@ -246,7 +249,7 @@ func (way *route) startingPSN(p *roce.Packet) (start roce.PSN, known bool) {
 		requester, responder = responder, requester
 	}
 	switch {
-	case p.DestQP == roce.ManagementQPN:
+	case p.DestQP == roce.ManagementQPN || p.Opcode == roce.CNP:
 		return 0, false
 	case requester.Owner != nil:
 		return requester.SendPSN, true
@@ -266,6 +269,13 @@ func (in *Injector) carryOut(way *route, s *stream, packet []roce.Packet, f fate
 		if packet == nil {
 			return false
 		}
+	}
+	if f.mark {
+		in.markedPath = *way.Path
+		in.markedPath.TrafficClass = link.Mark(way.Path.TrafficClass)
+		marked := *way
+		marked.Path = &in.markedPath
+		way = &marked
 	}
 	for range 1 + f.duplicates {
 		switch {

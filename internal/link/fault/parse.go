@@ -69,6 +69,7 @@ var syntaxes = [NumActions]syntax{
 	Delay: {"delay", func(p *parser, s string) error { return parseTime(&p.delay, s) }, "2ms",
 		"jitter " + packetKeys},
 	Rate:          {"rate", (*parser).parseRate, "100mbit", packetKeys},
+	ECN:           {"ecn", (*parser).parseChance, "", packetKeys},
 	Partition:     {"partition", (*parser).parseEnds, "10.0.0.1-10.0.0.2", "nth after for from"},
 	Fail:          {"fail", (*parser).parseVerb, "reg_mr", "errno device nth chance after for host"},
 	Complete:      {"complete", (*parser).parseStatus, "REM_ACCESS_ERR", "device qp opcode nth chance after for port host"},

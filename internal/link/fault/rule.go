@@ -24,6 +24,7 @@ const (
 	Corrupt
 	Delay
 	Rate
+	ECN
 	Partition
 	Fail
 	Complete
@@ -111,8 +112,11 @@ type opcodeClass struct {
 }
 
 var opcodeClasses = func() []opcodeClass {
+	notifies := func(p *roce.Packet) bool { return p.Opcode == roce.CNP }
 	between := func(first, last roce.Operation) func(*roce.Packet) bool {
-		return func(p *roce.Packet) bool { return first <= p.Opcode.Operation() && p.Opcode.Operation() <= last }
+		return func(p *roce.Packet) bool {
+			return first <= p.Opcode.Operation() && p.Opcode.Operation() <= last && !notifies(p)
+		}
 	}
 	acknowledges := between(roce.Acknowledge, roce.AtomicAcknowledge)
 	manages := func(p *roce.Packet) bool { return p.DestQP == roce.ManagementQPN }
@@ -125,9 +129,10 @@ var opcodeClasses = func() []opcodeClass {
 		{"read_response", between(roce.ReadResponseFirst, roce.ReadResponseOnly), nil},
 		{"ack", func(p *roce.Packet) bool { return acknowledges(p) && p.Syndrome.IsAck() }, nil},
 		{"nak", func(p *roce.Packet) bool { return acknowledges(p) && !p.Syndrome.IsAck() }, nil},
-		{"request", func(p *roce.Packet) bool { return !p.Opcode.IsResponse() && !manages(p) }, nil},
+		{"request", func(p *roce.Packet) bool { return !p.Opcode.IsResponse() && !manages(p) && !notifies(p) }, nil},
 		{"response", func(p *roce.Packet) bool { return p.Opcode.IsResponse() }, nil},
 		{"cm", manages, nil},
+		{"cnp", notifies, nil},
 	}
 	for op := roce.SendFirst; op <= roce.AtomicWrite; op++ {
 		if roce.RC.Opcode(op).Valid() && op != roce.Acknowledge {

@@ -38,12 +38,17 @@ func (r *receiver) reset(i int) { r.messages[i].point(&r.parts[i], r.slot(i), le
 func (n *network) receive(l *listener) {
 	r := &n.receiver
 	count, _ := transfer(unix.SYS_RECVMMSG, l.fd, r.messages[:])
+	overflowed := l.overflowed
 	for i := range count {
 		m, p := &r.messages[i], &r.parts[i]
 		envelope := roce.Envelope{Dst: l.addr}
 		envelope.Src, envelope.SrcPort = p.peer.decode()
 		train := r.slot(i)[:m.length]
 		size := l.readControl(p.control[:m.header.Controllen], &envelope, len(train))
+		if l.overflowed != overflowed {
+			// The socket is a queue that has been full, so it marks the rest of the batch as a switch would.
+			envelope.TrafficClass = link.Mark(envelope.TrafficClass)
+		}
 		// The fabric has already given our own multicast to our members.
 		if !l.addr.IsMulticast() || n.endpoints[envelope.Src] == nil {
 			r.split(l.port, &envelope, train, size)

@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -167,20 +168,38 @@ func TestBadDatagramsAreCountedByCause(t *testing.T) {
 	b.Await(fmt.Sprint("the drops ", want), func() bool { return b.port.Counters.Drops == want })
 }
 
-func TestOverflowIsCounted(t *testing.T) {
+// overflow sends until a socket has counted its losses, and returns what arrived.
+func overflow(t *testing.T, trafficClass uint8) []linktest.Arrival {
 	a, b := newStation(t, map[string]string{"gso": "off"}), newStation(t, nil)
-	burst := linktest.Write(50*1024, 1024)
+	burst, path := linktest.Write(50*1024, 1024), a.pathTo(b.addr)
+	path.TrafficClass = trafficClass
 	b.Do(func() {
 		if err := unix.SetsockoptInt(b.network().endpoints[b.addr].fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0); err != nil {
 			t.Error(err)
 		}
-		a.Send(a.port, a.pathTo(b.addr), burst...)
+		a.Send(a.port, path, burst...)
 	})
 	// The kernel tells of losses with the next datagram.
 	b.Await("an overflow", func() bool {
-		a.Send(a.port, a.pathTo(b.addr), burst[0])
+		a.Send(a.port, path, burst[0])
 		return b.port.Counters.Drops[link.DropOverflow] >= 40
 	})
+	return b.Take(1)
+}
+
+func TestAnOverflowIsCountedAndMarksOnlyECNCapablePackets(t *testing.T) {
+	for sent, want := range map[uint8]uint8{0x68: 0x68, 0x6a: 0x6b} {
+		arrivals := overflow(t, sent)
+		if first := arrivals[0].Path.TrafficClass; first != sent {
+			t.Errorf("the traffic class %#x arrived as %#x before the overflow", sent, first)
+		}
+		highest := slices.MaxFunc(arrivals, func(a, b linktest.Arrival) int {
+			return cmp.Compare(a.Path.TrafficClass, b.Path.TrafficClass)
+		})
+		if got := highest.Path.TrafficClass; got != want {
+			t.Errorf("the traffic class %#x arrived as %#x after it, want %#x", sent, got, want)
+		}
+	}
 }
 
 func TestMulticastReachesEachMemberOnce(t *testing.T) {

@@ -116,3 +116,38 @@ func TestRequestersLearnAPathTogether(t *testing.T) {
 		t.Error("the port remembers a peer that nobody uses")
 	}
 }
+
+// drive sends all that a throttle allows for a time, with a CNP after every nth packet, and returns the rate.
+func drive(t *Throttle, now *clock.Time, d time.Duration, nth int) byteRate {
+	sent := 0
+	for end := now.Add(d); *now < end; *now = now.Add(50 * time.Microsecond) {
+		packets, _ := t.Room(*now, mtu)
+		packets = min(packets, 100)
+		t.Sent(*now, packets, packets*mtu)
+		if (sent+packets)/nth > sent/nth {
+			t.Notify(*now)
+		}
+		sent += packets
+	}
+	return rateOf(int64(sent*mtu), d)
+}
+
+func TestAThrottleSettlesLowerWithMoreMarksAndThenLetsGo(t *testing.T) {
+	var throttle Throttle
+	var now clock.Time
+	for _, nth := range []int{100, 20, 5} {
+		drive(&throttle, &now, time.Second, nth)
+		// 540 cuts undo a second's growth.
+		want := byteRate(540 * nth * mtu)
+		if got := drive(&throttle, &now, time.Second, nth); got < want*9/10 || got > want*11/10 {
+			t.Errorf("a mark on one packet in %d allows %d bytes a second, want about %d", nth, got, want)
+		}
+	}
+	if got := drive(&throttle, &now, 2*time.Second, 1); got < minRate*9/10 || got > minRate*6/5 {
+		t.Errorf("marks on all packets allow %d bytes a second, want the floor", got)
+	}
+	throttle.Room(now.Add(250*time.Millisecond), mtu)
+	if throttle.Engaged() {
+		t.Errorf("the limit is still %d after a quiet while", throttle.rate)
+	}
+}

@@ -9,13 +9,17 @@ import (
 	"io"
 	"testing"
 	"testing/synctest"
+
+	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/core"
 )
 
 var onlySeed = flag.Uint64("seed", 0, "run only the simulation with this seed")
 
+const steps = 400
+
 // simulate runs one history. If packets is not nil, it gets the capture.
 func simulate(t *testing.T, seed uint64, packets io.Writer) {
-	const steps = 400
 	synctest.Test(t, func(t *testing.T) {
 		defer func() {
 			if t.Failed() {
@@ -38,6 +42,28 @@ func TestSimulation(t *testing.T) {
 	for seed := range uint64(40) {
 		t.Run(fmt.Sprint(seed+1), func(t *testing.T) { simulate(t, seed+1, nil) })
 	}
+}
+
+// No seed need meet a given rule, so this history has one throughout.
+func TestMarksOnlySlowAHistoryDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 1, nil)
+		w.addFault("ecn=50%")
+		for range steps {
+			w.step()
+		}
+		w.finish()
+		total := map[string]uint64{}
+		for _, device := range must(core.Status(w.host, true))(w).Devices {
+			for name, count := range device.Counters {
+				total[name] += count
+			}
+		}
+		marked, sent, handled := total[report.MarkedPackets], total[report.CNPsSent], total[report.CNPsHandled]
+		if handled == 0 || handled > sent || sent > marked {
+			t.Errorf("%d marks drew %d CNPs, of which %d were handled", marked, sent, handled)
+		}
+	})
 }
 
 func TestASeedReplaysItsHistory(t *testing.T) {

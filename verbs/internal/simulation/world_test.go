@@ -163,7 +163,7 @@ func (w *world) changeFault() {
 	w.fault = w.addFault(pick(w,
 		"drop=3%", "drop=5%,opcode=ack", "duplicate=10%", "reorder=10%", "corrupt=3%", "delay=1ms,jitter=1ms", "rate=100mbit",
 		"port-down,for=50ms,device="+pick(w, devices...).name, "lose-doorbells,device=erdma_0,for=5ms",
-		"unlucky",
+		"unlucky", "ecn", "ecn=20%",
 	))
 }
 

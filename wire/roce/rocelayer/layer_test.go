@@ -2,6 +2,7 @@ package rocelayer_test
 
 import (
 	"bytes"
+	"encoding/hex"
 	"errors"
 	"os"
 	"path/filepath"
@@ -34,6 +35,18 @@ func TestKernelFrames(t *testing.T) {
 	}
 	if frames != 178 {
 		t.Errorf("%d frames, want 178", frames)
+	}
+}
+
+// The frame is scapy's.
+func TestCongestionNotification(t *testing.T) {
+	frame, _ := hex.DecodeString("020000000002020000000001080045c2003c000140004011b5eac0000201c0000202c00012b700280000" +
+		"8100ffff400000200000000000000000000000000000000000000000c00c953c")
+	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
+	checkLayer(t, packet)
+	layer, _ := packet.Layer(rocelayer.LayerType).(*rocelayer.RoCE)
+	if p := layer.Packet; p.Opcode != roce.CNP || p.DestQP != 0x20 || !p.BECN {
+		t.Errorf("decoded %+v", p)
 	}
 }
 
