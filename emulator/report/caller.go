@@ -13,8 +13,8 @@ var (
 	// libraryFile matches the sources of library code that is compiled into a program.
 	libraryFile = regexp.MustCompile(`(^|/)(infiniband/verbs\.h|rdma/rdma_(cma|verbs)\.h)$|/include/c\+\+/|^/rustc/`)
 	// libraryFunction matches rxed's Go library, the Go runtime, and the C runtime's entry point.
-	libraryFunction = regexp.MustCompile(
-		`^(github\.com/rxed-project/rxed/(verbs(/cm|/verbstest)?\.|(verbs/)?internal/)|(runtime|sync)\.|_start$)`)
+	libraryFunction = regexp.MustCompile(`^((runtime|sync)\.|_start$|` +
+		`github\.com/rxed-project/rxed/(verbs(/cm|/rdmanet|/verbstest)?\.|(verbs/)?internal/))`)
 	// inlineVerb matches the functions of verbs.h, which an unoptimised program has copies of.
 	inlineVerb = regexp.MustCompile(`^_*ibv_`)
 )
