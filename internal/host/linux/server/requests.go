@@ -99,7 +99,9 @@ func (p *process) write(q *request, call *node.Call, r *response) error {
 	}
 	before := p.quota.Used
 	err := p.client.Write(node.Inode(q.File), call)
-	p.lastAllocated = max(p.quota.Used-before, 0)
+	if !errors.Is(err, unix.EPROTONOSUPPORT) { // That ioctl comes again as a write.
+		p.lastAllocated = max(p.quota.Used-before, 0)
+	}
 	p.shared.LastPin.Store(p.client.LastPin())
 	p.shared.Handles = p.client.HandleCounts()
 	switch wanted, again := errors.AsType[*node.DescriptorError](err); {
