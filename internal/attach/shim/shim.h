@@ -191,6 +191,12 @@ void carry_out_moves(void);
 /* Returns the length. It allocates nothing, and works in a signal handler. */
 size_t capture_stack(char out[MAX_STACK], bool inside_malloc);
 
+/* lookup.c: the libraries that the shim wraps. */
+
+/* Returns the function that we hide in a library, such as "/libibverbs", or sets errno. */
+void *find_function(const char *library, const char *name);
+static inline void *find_verb(const char *name) { return find_function("/libibverbs", name); }
+
 /* verbs.c: the operations of contexts and queues. */
 
 struct verbs_public_context;
@@ -200,8 +206,6 @@ struct verbs_public_context *adopt_context(struct verbs_public_context *context)
 struct verbs_qp_ex *adopt_qp(struct verbs_public_context *context, const struct verbs_qp_request_ex *request,
 			     struct verbs_qp_ex *qp);
 struct verbs_cq_ex *adopt_cq(struct verbs_cq_ex *cq);
-/* Returns the function that we hide in a library, such as "/libibverbs", or sets errno. */
-void *find_function(const char *library, const char *name);
 /* Counts this thread's polls through libibverbs. */
 unsigned long polls_so_far(void);
 /* Follows a poll that has passed by libibverbs, and gives way if it was empty. */

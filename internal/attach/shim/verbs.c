@@ -6,10 +6,7 @@
  */
 #include "shim.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
-#include <stdio.h>
 
 #include "verbs_abi.h"
 
@@ -403,47 +400,6 @@ static int wrapped_read_clock(read_clock_fn *real, struct verbs_public_context *
 
 WRAPPER(read_clock, read_clock_fn, int, (struct verbs_public_context *context, void *values), context, values)
 
-struct library_search {
-	const char *prefix, *path;
-};
-
-static int note_library(struct dl_phdr_info *library, size_t size, void *argument)
-{
-	(void)size;
-	struct library_search *search = argument;
-	const char *name = strrchr(library->dlpi_name, '/');
-	if (!name || strncmp(name, search->prefix, strlen(search->prefix)) != 0)
-		return 0;
-	search->path = library->dlpi_name;
-	return 1;
-}
-
-/* Before glibc 2.36, dlsym(RTLD_NEXT) prefers the oldest version, whose structures differ. */
-static void *look_up(void *library, const char *name)
-{
-	void *verb = dlvsym ? dlvsym(library, name, "IBVERBS_1.1") : NULL; /* musl has none. */
-	return verb ? verb : dlsym(library, name);
-}
-
-/* RTLD_NEXT misses a library that a plug-in or a Python module loaded for itself. Such a one stays loaded from then on. */
-void *find_function(const char *prefix, const char *name)
-{
-	void *function = look_up(RTLD_NEXT, name);
-	struct library_search search = {prefix, NULL};
-	if (!function && dl_iterate_phdr(note_library, &search)) {
-		void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-		if (library) {
-			function = look_up(library, name);
-			dlclose(library);
-		}
-	}
-	if (!function)
-		errno = ENOSYS;
-	return function;
-}
-
-static void *find_verb(const char *name) { return find_function("/libibverbs", name); }
-
 struct verbs_public_context *adopt_context(struct verbs_public_context *context)
 {
 	if (!context || !attached())
@@ -491,36 +447,4 @@ EXPORT struct verbs_qp *ibv_create_qp(struct verbs_pd *pd, struct verbs_qp_reque
 	struct answer a;
 	call_daemon(&m, &a);
 	return NULL;
-}
-
-/* Returns the VLAN of an address vector's source GID, or 0xffff for none. */
-static uint16_t vlan_of(const struct verbs_public_context *context, const struct verbs_address *address)
-{
-	char slot[sizeof("/ports/255/gid_attrs/vlans/255")], path[PATH_MAX], id[8] = "";
-	snprintf(slot, sizeof(slot), "/ports/%u/gid_attrs/vlans/%u", address->port, address->gid_index);
-	join(path, sizeof(path), settings()->sysfs, "/sys/class/infiniband/", context->device->name, slot, NULL);
-	int saved = errno, fd = raw_open(path, O_RDONLY);
-	if (fd >= 0) {
-		syscall(SYS_read, fd, id, sizeof(id) - 1);
-		raw_close(fd);
-	}
-	errno = saved;
-	uint16_t vlan = 0;
-	for (const char *digit = id; *digit >= '0' && *digit <= '9'; digit++)
-		vlan = 10 * vlan + (*digit - '0');
-	return vlan ? vlan : 0xffff;
-}
-
-/* Providers look a GID up in the machine's neighbour table, which lacks our devices. The daemon routes by GID. */
-EXPORT int ibv_resolve_eth_l2_from_gid(void *context, void *address, uint8_t mac[6], uint16_t *vlan)
-{
-	if (!attached()) {
-		__typeof__(&ibv_resolve_eth_l2_from_gid) real = find_verb("ibv_resolve_eth_l2_from_gid");
-		return real ? real(context, address, mac, vlan) : -ENOSYS;
-	}
-	static const uint8_t any_mac[6] = {0x02, 0, 0, 0, 0, 0x01};
-	memcpy(mac, any_mac, sizeof(any_mac));
-	if (vlan)
-		*vlan = vlan_of(context, address);
-	return 0;
 }
