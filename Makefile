@@ -66,7 +66,7 @@ conformance: bin/rxed ## rdma-core's own test suite, on every device
 	@scripts/packages test conformance
 	$(GO_TEST) -tags conformance ./test/conformance
 
-test-apps: bin/rxed ## libfabric, UCX, Open MPI and fio
+test-apps: bin/rxed ## libfabric, UCX, Open MPI, MPICH and fio
 	@scripts/packages test apps
 	$(GO_TEST) -tags apps ./test/apps
 

@@ -108,8 +108,12 @@ func Start(config Config) (c *Cluster, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if pathErr, failed := errors.AsType[*fs.PathError](c.keeper.Start()); failed {
-		return nil, attach.NoNamespace(pathErr.Err)
+	err = c.keeper.Start()
+	if pathErr, refused := errors.AsType[*fs.PathError](err); refused {
+		err = attach.NoNamespace(pathErr.Err)
+	}
+	if err != nil {
+		return nil, err
 	}
 	group, _ := unix.IoctlGetInt(unix.Stdin, unix.TIOCGPGRP) // 0 if it is no terminal
 	c.lifeline, c.foreground = input, group == unix.Getpgrp()

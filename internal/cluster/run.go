@@ -84,8 +84,8 @@ func exchange(folder string, command *Command, relay *attach.Relay, result *outc
 		}
 		_ = proto.Send(socket, message) // The program may have just ended.
 	})
-	if err != nil {
-		return errors.New("the cluster has gone")
+	if err != nil { // The cluster is ending, and the program with it.
+		*result = outcome{Exit: attach.ExitOf(syscall.WaitStatus(unix.SIGKILL))}
 	}
 	return nil
 }

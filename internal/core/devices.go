@@ -67,7 +67,11 @@ func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
 	case profile.MACBasedGIDs:
 		port.Layout = func([]link.GID) []link.GID { return link.PairedGIDs(own.Addr)([]link.GID{own}) }
 	case profile.InfiniBand:
-		port.AssignLID(len(c.fabric.Ports)+1, profile.LMC)
+		n := c.nextInfiniBandPort()
+		if n > link.MaxInfiniBandPorts {
+			return fmt.Errorf("a cluster can have %d InfiniBand ports", link.MaxInfiniBandPorts)
+		}
+		port.AssignLID(n, profile.LMC)
 		port.Layout = link.GUIDFirst(own)
 	}
 	switch {
@@ -82,6 +86,17 @@ func (c *Core) addPort(d *device.Device, s *portSpec, host []link.GID) error {
 	}
 	d.Ports, c.fabric.Ports = append(d.Ports, port), append(c.fabric.Ports, port)
 	return nil
+}
+
+// nextInfiniBandPort numbers a port by its place. A cluster has too many others to count those.
+func (c *Core) nextInfiniBandPort() int {
+	n := 1
+	for _, port := range c.fabric.Ports {
+		if port.LID != 0 || port.Host == "" {
+			n++
+		}
+	}
+	return n
 }
 
 // removePorts takes a device's ports off their links, and out of the fabric.

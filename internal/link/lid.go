@@ -3,7 +3,10 @@ package link
 // MaxLMC is the most path bits that a LID can have.
 const MaxLMC = 7
 
-// AssignLID makes the port the nth InfiniBand port of its daemon, from 1 to 127, with 2^lmc LIDs.
+// MaxInfiniBandPorts is how many ports of a daemon can have LIDs.
+const MaxInfiniBandPorts = 1<<MaxLMC - 1
+
+// AssignLID makes the port the nth InfiniBand port of its daemon, counted from 1, with 2^lmc LIDs.
 func (p *Port) AssignLID(n int, lmc uint8) {
 	p.LID, p.LMC = uint16(n), lmc
 	if lmc > 0 {
