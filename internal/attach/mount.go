@@ -54,7 +54,7 @@ func lacks(capability uintptr) bool {
 // NoNamespace adds the remedies to a failure to make a user namespace, or to mount in one.
 func NoNamespace(err error) error {
 	return fmt.Errorf(`this user may not mount in a user namespace (%w)
-In Docker, add: --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
+In Docker, add a --security-opt for each of seccomp=unconfined, apparmor=unconfined and systempaths=unconfined
 On Ubuntu 24.04 and later: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
 Elsewhere, see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone`, err)
 }

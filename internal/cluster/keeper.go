@@ -47,7 +47,8 @@ func Keep(complain func(error)) error {
 	}
 	attach.CatchSignals() // They are for the commands in our process group.
 	k := &keeper{
-		complain: complain, running: map[string]*host{}, hostOf: map[ib.Namespace]string{}, imposed: make(chan struct{}),
+		complain: complain, running: map[string]*host{}, hostOf: map[ib.Namespace]string{},
+		imposed: make(chan struct{}),
 	}
 	close(k.imposed)
 	if err := json.NewDecoder(os.Stdin).Decode(&k.orders); err != nil {

@@ -202,7 +202,8 @@ func (k *keeper) findHost(from caller, command *Command) (*host, error) {
 	if name == "localhost" || name == "127.0.0.1" {
 		name = from.host
 	}
-	i := slices.IndexFunc(k.hosts, func(h core.ClusterHost) bool { return h.Name == name || h.Address.String() == name })
+	named := func(h core.ClusterHost) bool { return h.Name == name || h.Address.String() == name }
+	i := slices.IndexFunc(k.hosts, named)
 	if i < 0 {
 		return nil, fmt.Errorf("the cluster's hosts are %s to %s", FirstHost, k.hosts[len(k.hosts)-1].Name)
 	}

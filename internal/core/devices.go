@@ -35,11 +35,12 @@ func (c *Core) addDevices(config Config) error {
 // addDevice attaches a device's ports to their links.
 func (c *Core) addDevice(s *spec, machine Machine) error {
 	d := &device.Device{
-		Name: s.name, Host: machine.host, Kind: s.kind, Model: s.model, GUID: guidOf(s, machine.Name), Index: c.nextIndex,
+		Name: s.name, Host: machine.host, Kind: s.kind, Model: s.model, GUID: guidOf(s, machine.Name),
+		Index: c.nextIndex,
 	}
 	for _, p := range s.ports {
 		if d.Host != "" && (p.link != localLink || p.config.Addresses != nil) {
-			return fmt.Errorf("device %s: in a cluster it has its host's address and link, and takes no addr= or link=", s.name)
+			return fmt.Errorf("device %s: in a cluster it has its host's address, and takes no addr= or link=", s.name)
 		}
 		if err := c.addPort(d, p, machine.Addresses); err != nil {
 			c.removePorts(d)

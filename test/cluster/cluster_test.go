@@ -183,6 +183,11 @@ func TestEverythingIsNamedByHost(t *testing.T) {
 	}
 }
 
+func TestAProcessOnNoHostIsTold(t *testing.T) {
+	script(newHost(t), `unshare --map-current-user --net ibv_devinfo -d rxe0`).Result().MustFail().
+		MustContain("none of the cluster's hosts", "[other-namespace]")
+}
+
 func TestDevicesAreAddedToOneHost(t *testing.T) {
 	r := script(newHost(t), `rxed on host2 rdma link add soft0 type rxe netdev eth0
 	for host in host1 host2; do ssh $host 'echo $(ibv_devices | grep -o "rxe0\|soft0" | sort)'; done

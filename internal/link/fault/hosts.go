@@ -65,7 +65,8 @@ func (in *Injector) reconcileHosts() {
 		}
 	}
 	for _, port := range in.fabric.Ports {
-		port.Unheard = slices.DeleteFunc(slices.Clone(hosts), func(from string) bool { return !now.Cuts(from, port.Host) })
+		heard := func(from string) bool { return !now.Cuts(from, port.Host) }
+		port.Unheard = slices.DeleteFunc(slices.Clone(hosts), heard)
 	}
 	if !slices.Equal(now.rules, in.outage.rules) {
 		in.outage = now

@@ -45,7 +45,8 @@ func TestOutagesFollowTheRules(t *testing.T) {
 		t.Fatalf("the system heard of %d changes, want 2", len(w.outages))
 	}
 	during, after := w.outages[0], w.outages[1]
-	if !during.Crashes("host2") || during.Crashes("host1") || during.Isolates("host2") || !during.Cuts("host3", "host2") {
+	if !during.Crashes("host2") || during.Crashes("host1") || during.Isolates("host2") ||
+		!during.Cuts("host3", "host2") {
 		t.Error("the first outage is not the crash of host2")
 	}
 	if after.Crashes("host2") || after.Cuts("host3", "host2") {

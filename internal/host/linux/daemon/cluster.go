@@ -72,5 +72,6 @@ func (s *netlinkSystem) addHostLink(asked device.SoftLink, done func(error)) {
 	asked.Host = s.peer.Host
 	hosts := s.config.Cluster.Hosts()
 	addr := hosts[slices.IndexFunc(hosts, func(h core.ClusterHost) bool { return h.Name == asked.Host })].Address
-	s.addLink(asked, &hostnet.Interface{Addresses: []hostnet.Address{{Prefix: netip.PrefixFrom(addr, addr.BitLen())}}}, done)
+	own := hostnet.Address{Prefix: netip.PrefixFrom(addr, addr.BitLen())}
+	s.addLink(asked, &hostnet.Interface{Addresses: []hostnet.Address{own}}, done)
 }
