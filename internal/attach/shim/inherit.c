@@ -3,12 +3,10 @@
  * for ever, so a child cannot open them again. At its first command on one, the
  * child gets a context of its own behind the same descriptors and mappings.
  */
-#include "shim.h"
+#include "pin.h"
 
 #include <fcntl.h>
 #include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
@@ -55,21 +53,20 @@ static void remap_device_pages(int old_node, int new_node)
 	struct stat old, new;
 	if (raw_fstat(old_node, &old) != 0 || raw_fstat(new_node, &new) != 0 || new.st_size == 0)
 		return;
-	FILE *maps = fopen("/proc/self/maps", "re");
-	if (!maps)
-		return;
-	char *line = NULL, access[5];
-	for (size_t size = 0; getline(&line, &size, maps) > 0;) {
-		unsigned long start, end, offset, inode;
-		unsigned major, minor;
-		if (sscanf(line, "%lx-%lx %4s %lx %x:%x %lu", &start, &end, access, &offset, &major, &minor, &inode) != 7 ||
-		    inode != old.st_ino || makedev(major, minor) != old.st_dev || offset + (end - start) > (size_t)new.st_size)
-			continue;
-		long protection = (access[0] == 'r' ? PROT_READ : 0) | (access[1] == 'w' ? PROT_WRITE : 0);
-		syscall(SYS_mmap, start, end - start, protection, (long)(MAP_SHARED | MAP_FIXED), (long)new_node, offset);
+	lock_connection();
+	/* Only --pin keeps the maps file open, and sees to it at a fork. */
+	bool pinning = own_fd(OWN_MAPS) >= 0;
+	struct walk walk = {.rest = {0, UINTPTR_MAX}};
+	for (struct mapping m; next_mapping(&walk, &m);) {
+		size_t length = m.range.end - m.range.start;
+		bool of_old = m.inode == old.st_ino && makedev(m.major, m.minor) == old.st_dev;
+		if (of_old && m.offset + length <= (uint64_t)new.st_size)
+			syscall(SYS_mmap, m.range.start, length, (long)m.protection, (long)(MAP_SHARED | MAP_FIXED),
+				(long)new_node, m.offset);
 	}
-	free(line);
-	fclose(maps);
+	if (!pinning)
+		release_fd(OWN_MAPS);
+	unlock_connection();
 }
 
 /* Puts a file under a descriptor's number, with that descriptor's flags. */
