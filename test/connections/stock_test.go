@@ -168,7 +168,7 @@ func TestPerftest(t *testing.T) {
 	var cases []harness.Case
 	for _, operation := range []string{"send", "write", "read", "atomic"} {
 		cases = append(cases, harness.Case{Line: "ib_" + operation + "_bw"},
-			harness.Case{Line: "ib_" + operation + "_lat"})
+			harness.Case{Line: "ib_" + operation + "_lat", Needs: harness.ByDefault})
 	}
 	harness.ForCasesAtOnce(t, 4, cases, func(t *testing.T, d harness.Device, argv []string) {
 		daemon := harness.New(t).Serve()

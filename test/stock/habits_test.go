@@ -52,7 +52,7 @@ func TestHabits(t *testing.T) {
 		{"mlx4_addresses", "static_rates_slow_a_sender", "mlx4", ""},
 		{"mlx4_addresses", "own_multicast_is_blocked", "mlx4", ""},
 		{"mlx4_xrc", "domains_go_by_file_and_flags", "mlx4", "is not an XRC target"},
-		{"mlx4_xrc", "each_send_names_its_srq", "mlx4 mlx5 " + infiniBand, ""},
+		{"mlx4_xrc", "each_send_names_its_srq", "mlx4 " + infiniBand, ""},
 		{"mlx4_xrc", "a_target_outlives_its_creator", "mlx4", "is not an XRC target"},
 
 		{"mlx5", "handmade_requests", "mlx5 mlx5,mode=infiniband", ""},

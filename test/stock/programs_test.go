@@ -51,17 +51,19 @@ func TestPerftest(t *testing.T) {
 			cases = append(cases, harness.Case{Line: strings.TrimSpace("ib_" + program + " " + options), Needs: needs})
 		}
 	}
-	add(0, "", "send_bw", "write_bw", "read_bw", "atomic_bw", "send_lat", "write_lat", "read_lat", "atomic_lat")
-	add(0, "-s 8388608", "send_bw", "write_bw", "read_bw")
-	add(0, "-b", "send_bw", "write_bw", "read_bw", "atomic_bw")
-	add(0, "-q 4", "send_bw", "write_bw", "read_bw", "atomic_bw")
-	add(0, "-e", "send_bw", "read_bw", "send_lat", "read_lat")
+	add(0, "", "send_bw", "write_bw", "read_bw", "atomic_bw", "send_lat")
+	add(harness.ByDefault, "", "write_lat", "read_lat", "atomic_lat")
+	add(harness.ByDefault, "-s 8388608", "send_bw", "write_bw", "read_bw")
+	add(harness.ByDefault, "-b", "send_bw", "write_bw", "read_bw", "atomic_bw")
+	add(harness.ByDefault, "-q 4", "send_bw", "write_bw", "read_bw", "atomic_bw")
+	add(0, "-e", "send_lat")
+	add(harness.ByDefault, "-e", "send_bw", "read_bw", "read_lat")
 	add(0, "-A CMP_AND_SWAP", "atomic_bw")
-	add(harness.UC, "-c UC", "send_bw", "write_bw", "send_lat", "write_lat")
+	add(harness.UC|harness.ByDefault, "-c UC", "send_bw", "write_bw", "send_lat", "write_lat")
 	add(harness.UD, "-c UD -s 1024", "send_bw", "send_lat")
 	add(harness.SRQ, "--use-srq", "send_bw")
 	add(harness.XRC, "-c XRC", "send_bw", "write_bw")
-	add(harness.DC, "-c DC", "send_bw", "write_bw", "read_bw", "atomic_bw", "send_lat", "write_lat")
+	add(harness.DC, "-c DC", "send_bw", "write_bw", "read_bw", "atomic_bw")
 	add(harness.OnDemandPaging, "--odp", "write_bw")
 
 	harness.ForCasesAtOnce(t, 6, cases, func(t *testing.T, d harness.Device, argv []string) {

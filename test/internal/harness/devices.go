@@ -25,6 +25,8 @@ const (
 	OnDemandPaging
 	Timestamps
 	DC
+	// ByDefault keeps a costly case, which tests no ring that others do not, to the default devices.
+	ByDefault
 )
 
 // Device is the first device of a model.
@@ -35,9 +37,9 @@ type Device struct {
 
 // Devices lists the default devices in their order.
 var Devices = []Device{
-	{"rxe0", UC | UD | SRQ | Windows | AtomicWrite | ExtendedQP | OnDemandPaging},
-	{"mlx4_0", UC | UD | SRQ | XRC | Windows | Timestamps},
-	{"erdma_0", 0},
+	{"rxe0", UC | UD | SRQ | Windows | AtomicWrite | ExtendedQP | OnDemandPaging | ByDefault},
+	{"mlx4_0", UC | UD | SRQ | XRC | Windows | Timestamps | ByDefault},
+	{"erdma_0", ByDefault},
 }
 
 // Mlx5 is there only on request.

@@ -140,6 +140,7 @@ static void max_srq(void)
 	for (uint32_t id = 0; id < smaller(depth, most_posts); id++)
 		CHECK(!post_receive(qp, (struct ibv_recv_wr){0}));
 	CHECK(depth > most_posts || post_receive(qp, (struct ibv_recv_wr){0}));
+	sges = smaller(sges, device.max_sge);
 	send_pieces(loop_qp((struct ibv_qp_cap){4, 0, sges, 0, 0}, wide), sges);
 }
 

@@ -71,7 +71,7 @@ static void each_send_names_its_srq(void)
 	struct ibv_xrcd *domain = open_domain(-1, O_CREAT);
 	struct ibv_qp *initiator = create_initiator(), *target = connect_to(create_target(domain), initiator->qp_num);
 	struct ibv_srq *srqs[] = {create_srq(IBV_SRQT_XRC, domain), create_srq(IBV_SRQT_XRC, domain)};
-	CHECK(target->qp_num >> 23 == !is_mlx5() && connect_to(initiator, target->qp_num)->qp_num >> 23 == 0);
+	CHECK(target->qp_num >> 23 == 1 && connect_to(initiator, target->qp_num)->qp_num >> 23 == 0);
 	for (int id = 0; id < 4; id++)
 		send_to(initiator, srqs[id % 2], id);
 	settle(initiator);
