@@ -173,7 +173,8 @@ type Mlx5ModifyQPResp struct {
 	_              [2]uint32
 }
 
-// Mlx5ClockInfo is struct mlx5_ib_clock_info, which turns timestamps into the time of day. Sign is odd while it changes.
+// Mlx5ClockInfo is struct mlx5_ib_clock_info, which turns timestamps into the time of day.
+// Sign is odd while it changes.
 type Mlx5ClockInfo struct {
 	_              structs.HostLayout
 	Sign           uint32

@@ -37,7 +37,8 @@ func decodeUMR(r *ib.SendRequest, s *segments, key roce.Key) error {
 		return nil
 	}
 	if control.Flags&abi.Mlx5UMRInline == 0 {
-		return malformed("UMR control", Unit, "flags lacks MLX5_WQE_UMR_CTRL_FLAG_INLINE, and a window's list is inline")
+		return malformed("UMR control", Unit,
+			"flags lacks MLX5_WQE_UMR_CTRL_FLAG_INLINE, and a window's list is inline")
 	}
 	entry, err := take[abi.Mlx5Data](s, "KLM")
 	if err != nil {

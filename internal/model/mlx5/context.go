@@ -76,7 +76,8 @@ func checkOpening(data []byte) error {
 		return ib.Refuse(syscall.EOPNOTSUPP, "the context's flags %#x or its comp_mask %#x are unknown",
 			request.Flags, request.CompMask)
 	case len(data) > 0 && request.MaxCQEVersion < cqeVersion:
-		return ib.Refuse(syscall.EOPNOTSUPP, "the provider reads only CQEs of version 0, and the device writes version 1")
+		return ib.Refuse(syscall.EOPNOTSUPP,
+			"the provider reads only CQEs of version 0, and the device writes version 1")
 	}
 	return nil
 }

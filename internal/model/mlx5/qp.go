@@ -100,8 +100,8 @@ func checkShapes(request *abi.Mlx5CreateQP) error {
 		return ib.Refuse(syscall.EINVAL, "the send queue has %d blocks, and the device takes powers of two up to %d",
 			blocks, maxSendBlocks)
 	case bits.OnesCount32(depth) > 1 || depth > maxReceiveDepth:
-		return ib.Refuse(syscall.EINVAL, "the receive queue has %d entries, and the device takes powers of two up to %d",
-			depth, maxReceiveDepth)
+		return ib.Refuse(syscall.EINVAL,
+			"the receive queue has %d entries, and the device takes powers of two up to %d", depth, maxReceiveDepth)
 	case depth > 0 && (stride < mlx5entry.Unit || stride > maxReceiveStride):
 		return ib.Refuse(syscall.EINVAL, "the receive queue has entries of 2^%d bytes, and the device takes %d to %d",
 			request.RQWQEShift, mlx5entry.Unit, maxReceiveStride)
