@@ -142,8 +142,8 @@ func (e *Engine) congestionOf(port *link.Port) *congestion.Port {
 
 // Work gives a few QPs a turn, and reports whether there was anything to do.
 func (e *Engine) Work() bool {
-	found := e.config.Fabric.RunDeferred() || e.responding.Len() > 0 || len(e.unpublished) > 0 || e.dc.outbox.Len() > 0 ||
-		e.notifications.Len() > 0
+	found := e.config.Fabric.RunDeferred() || e.responding.Len() > 0 || len(e.unpublished) > 0 ||
+		e.dc.outbox.Len() > 0 || e.notifications.Len() > 0
 	e.Settle()
 	for _, n := range e.networks {
 		n.congestion.Admit()
