@@ -202,6 +202,21 @@ func TestMarksDrawFewCNPsAndOnlyForASenderThatKnowsThem(t *testing.T) {
 	}
 }
 
+func TestAMarkedDatagramWithTheWrongQKeyDrawsNoCNP(t *testing.T) {
+	const marked = 0b11
+	s := newSim(t, 1)
+	a, b := s.pair(ib.UD, 8, nil)
+	show, sent := stranger(s, b)
+	datagram := roce.Packet{Opcode: roce.UD.Opcode(roce.SendOnly), SrcQP: a.QPN, QKey: b.Attributes().QKey + 1}
+	for want := range 2 {
+		show(marked, datagram)
+		if len(*sent) != want {
+			t.Fatalf("the Q_Key %#x drew %+v, want %d CNPs", datagram.QKey, *sent, want)
+		}
+		datagram.QKey = b.Attributes().QKey
+	}
+}
+
 func TestAReadOfAWholeMessageStartsSlowlyAndDoesSoAgainAfterALoss(t *testing.T) {
 	const size, budget, mtu = 1 << 30, 128 << 10, 4096
 	near := newSim(t, 1)

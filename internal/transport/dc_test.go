@@ -269,6 +269,28 @@ func TestDCIgnoresAReplayOfAnEndedConnection(t *testing.T) {
 	}
 }
 
+func TestDCConnectionServesOnlyItsInitiatorsAddress(t *testing.T) {
+	s := newSim(t, 1)
+	from, to := s.newInitiator(8), s.newTarget(8)
+	var write roce.Packet
+	s.keep = func(_ link.Hop, p *roce.Packet) bool {
+		if is(roce.WriteOnly)(p) {
+			write = *p
+		}
+		return true
+	}
+	from.postTo(to, ib.Write, 8)
+	from.finish()
+	write.PSN, write.Payload = write.PSN+1, []byte("stranger")
+	path := link.Path{Src: peerAddr.Next().Next().Next(), Dst: to.Port.GIDs()[0].Addr}
+	s.fabric.Arrive(to.Port, &path, []roce.Packet{write})
+	s.engine.Settle()
+	drops := to.Port.Counters.Drops[link.DropWrongSource]
+	if drops != 1 || bytes.Contains(to.memory.Bytes, write.Payload) {
+		t.Errorf("%d drops, and the target's memory has %q", drops, to.memory.Bytes)
+	}
+}
+
 func TestDCConnectionsEndWhenIdleOrAbandoned(t *testing.T) {
 	s := newSim(t, 1)
 	from, to := s.newInitiator(1024), s.newTarget(1024)
