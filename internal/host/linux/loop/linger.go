@@ -13,6 +13,8 @@ const (
 	shortestLinger, longestLinger = 40 * time.Microsecond, time.Millisecond
 	// yieldAfter is how long it first spins, as a client on another processor answers that soon.
 	yieldAfter = 3 * time.Microsecond
+	// fewestYields lets it outlast its limit where each yield goes round other threads that yield too.
+	fewestYields = 8
 	// A loop that shares its process waits longer on both counts, since its client may be using other loops in turn.
 	shortestSharedLinger, sharedYieldAfter = 300 * time.Microsecond, 10 * time.Microsecond
 	// A yield that overruns that time by longYield went to a thread that keeps its processor.
@@ -31,35 +33,45 @@ type lingering struct {
 	shortest time.Duration
 
 	lastWork, resumeAt clock.Time
-	limit              time.Duration
-	active             bool
-	penalty            int
-	finds              int
+	// lastLook is when the loop last found no work, and yields counts how often it has yielded since it found some.
+	lastLook clock.Time
+	yields   int
+	limit    time.Duration
+	active   bool
+	penalty  int
+	finds    int
 }
 
 // again reports whether an idle loop should look for work once more.
 func (l *lingering) again(now clock.Time) bool {
 	idle := now.Sub(l.lastWork)
-	if idle >= l.limit && l.active {
+	over := idle >= l.limit && (!l.active || l.yields >= fewestYields || l.overran(now))
+	if over && l.active {
 		l.giveUp(now, idle)
 	}
-	l.active = idle < l.limit && now >= l.resumeAt
+	l.active, l.lastLook = !over && now >= l.resumeAt, now
+	if idle >= yieldAfter {
+		l.yields++
+	}
 	return l.active
 }
 
+// overran reports whether the last yield went to a thread that keeps its processor.
+func (l *lingering) overran(now clock.Time) bool { return now.Sub(l.lastLook) >= l.limit+longYield }
+
 // worked notes a round of work.
 func (l *lingering) worked(start, end clock.Time) {
-	switch waited := start.Sub(l.lastWork); {
+	switch {
 	case !l.active:
-	case waited >= l.limit+longYield:
-		l.giveUp(start, waited)
+	case l.overran(start):
+		l.giveUp(start, start.Sub(l.lastWork))
 	default:
 		l.finds++
 		if l.finds == forgiveAfter {
 			l.finds, l.penalty = 0, l.penalty/2
 		}
 	}
-	l.active, l.lastWork = false, end
+	l.active, l.lastWork, l.yields = false, end, 0
 	l.limit = min(max(lingerRounds*end.Sub(start), l.shortest), longestLinger)
 }
 
