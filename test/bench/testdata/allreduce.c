@@ -2,7 +2,7 @@
 #include <mpi.h>
 #include <stdio.h>
 
-enum { WARM_UP = 20, ROUNDS = 1000 };
+enum { WARM_UP = 20, ROUNDS = 3000 };
 
 int main(int argc, char **argv)
 {

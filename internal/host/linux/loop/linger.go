@@ -12,7 +12,7 @@ const (
 	lingerRounds                  = 8
 	shortestLinger, longestLinger = 40 * time.Microsecond, time.Millisecond
 	// yieldAfter is how long it first spins, as a client on another processor answers that soon.
-	yieldAfter = 3 * time.Microsecond
+	yieldAfter = time.Microsecond
 	// fewestYields lets it outlast its limit where each yield goes round other threads that yield too.
 	fewestYields = 8
 	// A loop that shares its process waits longer on both counts, since its client may be using other loops in turn.
@@ -21,7 +21,7 @@ const (
 	longYield = 300 * time.Microsecond
 	// After lingering in vain, the loop sleeps at once for a multiple of the time lost.
 	firstPenalty, worstPenalty = 2, 512
-	longestPause               = time.Second
+	longestPause               = 250 * time.Millisecond
 	// forgiveAfter is how many finds in a row halve the penalty.
 	forgiveAfter = 16
 )

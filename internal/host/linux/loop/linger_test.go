@@ -53,3 +53,18 @@ func TestSparseWorkCostsLittleLingering(t *testing.T) {
 		t.Errorf("the loop lingered for %.4f of the time", part)
 	}
 }
+
+func TestLingeringOutlastsRoundsOfThreadsThatYield(t *testing.T) {
+	const round = 60 * time.Microsecond
+	l := lingering{shortest: shortestLinger, limit: shortestLinger}
+	var now clock.Time
+	for range 100 {
+		for range 3 {
+			if !l.again(now) {
+				t.Fatalf("it went to sleep after %v", now)
+			}
+			now = now.Add(round)
+		}
+		l.worked(now, now)
+	}
+}
