@@ -20,7 +20,8 @@ func BenchmarkCluster(b *testing.B) {
 	h := harness.New(b)
 	for _, hosts := range []int{16, 64} {
 		name := fmt.Sprintf("A cluster of %d hosts", hosts)
-		start, memory := &figure{name: name + ", start and end", unit: "ms"}, &figure{name: name + ", memory", unit: "MB"}
+		start := &figure{name: name + ", start and end", unit: "ms"}
+		memory := &figure{name: name + ", memory", unit: "MB"}
 		cluster := h.Rxed("cluster", "--hosts", fmt.Sprint(hosts), "--")
 		for range *rounds {
 			began := time.Now()

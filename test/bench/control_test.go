@@ -15,26 +15,28 @@ type crowd struct {
 	name  string
 	argv  []string
 	usual int
+	ways  []way
 }
 
 // BenchmarkControl reports the step whose cost grows most when there are ten times as many objects.
-// The sizes stay below the limit on pinned mappings where they can, beyond which commands get cheaper.
+// The sizes stay below the limit on pinned mappings, beyond which commands get cheaper.
 // Everything runs on one core, since a command's time otherwise depends most on where the daemon wakes.
 func BenchmarkControl(b *testing.B) {
 	h, d, _ := serve(b)
 	confine(h, d)
 	objects, burst := h.CompileC("programs/crowd.c"), h.CompileC("programs/burst.c")
 	suppressions := h.WriteFile("suppressions", []byte("memlock\n")) // the limit is the machine's
+	everyWay := []way{byDefault, pinned, strict}
 	for _, c := range []crowd{
-		{"QPs", []string{objects, "qps"}, 800},
-		{"MRs", []string{objects, "mrs"}, 800},
-		{"CQs", []string{objects, "cqs"}, 800},
-		{"contexts", []string{objects, "contexts"}, 20},
-		{"unread events", []string{objects, "events"}, 1000},
-		{"connections at once", []string{burst}, 700},
+		{"QPs", []string{objects, "qps"}, 800, everyWay},
+		{"MRs", []string{objects, "mrs"}, 800, everyWay},
+		{"CQs", []string{objects, "cqs"}, 800, everyWay},
+		{"contexts", []string{objects, "contexts"}, 20, everyWay},
+		{"unread events", []string{objects, "events"}, 400, everyWay},
+		{"connections at once", []string{burst}, 700, []way{byDefault}},
 	} {
 		heading := fmt.Sprintf("%d and %d %s", c.usual, 10*c.usual, c.name)
-		byCrowd.addWays([]string{heading}, []way{byDefault, pinned, strict}, func(s setting) string {
+		byCrowd.addWays([]string{heading}, c.ways, func(s setting) string {
 			command := h.Run("taskset", "-c", "0").Args(c.argv...).With(s.flags()...).With("--suppress", suppressions)
 			measure := func(count int) []step {
 				defer d.AwaitNoClients()
