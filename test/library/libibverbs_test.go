@@ -27,6 +27,7 @@ func TestLibibverbs(t *testing.T) {
 		"mlx4":                        "TestBehaviour/the_device_makes_and_checks_checksums/",
 		"mlx4,mode=infiniband,cqe=32": "TestBehaviour/XRC_reaches_the_SRQs_of_every_opener/",
 		"mlx4,ports=2,gids=connectx":  "TestEachPortCarriesAndCountsItsOwnTraffic",
+		"mlx5":                        "TestBehaviour/XRC_reaches_the_SRQs_of_every_opener/",
 		"erdma":                       "TestBehaviour/fetch_and_add/",
 		"erdma,mode=roce":             "TestBehaviour/a_drained_send_queue_holds_new_work_back/",
 	} {
@@ -37,7 +38,7 @@ func TestLibibverbs(t *testing.T) {
 			passes(t, device, "cm").MustContain("--- PASS: TestConnection/default_host")
 		})
 	}
-	for _, model := range []string{"rxe", "mlx4", "erdma"} {
+	for _, model := range []string{"rxe", "mlx4", "mlx5", "erdma"} {
 		t.Run("streams on "+model, func(t *testing.T) {
 			t.Parallel()
 			passes(t, []string{"--device", model, "--require-traffic", "--fail-on", "error"}, "rdmanet",

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// EnvPin, if it is not empty, makes the shim send [OpPin].
+// EnvPin makes the shim send [OpPin], unless it is empty.
 const EnvPin = "RXED_PIN"
 
 // MaxMoves bounds the moves that follow one request.

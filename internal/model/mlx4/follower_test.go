@@ -22,14 +22,16 @@ func TestACompletionFollowsItsPayloadInOneWriteOrNotAtAll(t *testing.T) {
 		cq.poll(id, 0)
 		r.memory.Writes = 0
 		// A ring that may be full declines, and Push finds out.
-		if ring.PushBehind([]memory.Span{{Addr: addr, Data: []byte{byte(id)}}}, c) {
+		taken := ring.PushBehind([]memory.Span{{Addr: addr, Data: []byte{byte(id)}}}, c)
+		switch {
+		case taken:
 			cq.Publish()
 			if r.memory.Writes != 1 || buffer[0] != byte(id) {
 				t.Fatalf("message %d took %d writes, and left %d", id, r.memory.Writes, buffer[0])
 			}
-		} else if id%7 != 0 || id == 0 {
+		case id%7 != 0 || id == 0:
 			t.Fatalf("message %d was declined", id)
-		} else {
+		default:
 			cq.complete(id, 1)
 		}
 		cq.poll(id, 1)
