@@ -1,6 +1,7 @@
 package verbs_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -78,7 +79,11 @@ func xrc() []behaviour {
 			target := connectXRC(s, a, xrcd)
 			other := s.newPeer(b.info.Name, verbs.QPConfig{})
 			shared := must(other.Device.OpenXRCD(file, 0))(s)
-			opened := must(shared.OpenQP(target.Number()))(s)
+			opened, err := shared.OpenQP(target.Number())
+			if outside() && b.info.Model == "mlx5" && errors.Is(err, errors.ErrUnsupported) {
+				s.Skip("libmlx5 cannot close an opened QP")
+			}
+			check(s, err)
 			_, to := other.xrcQueue(shared)
 			check(s, target.Close())
 			equal(s, "the state", must(opened.Query())(s).State, verbs.StateRTS)

@@ -49,7 +49,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestOpenNamesTheCause(t *testing.T) {
-	wantError(t, errOf(defaultHost(t).Open("mlx5_0")), syscall.ENODEV, "open mlx5_0", devicesOf(t, defaultHost(t))[0].Name)
+	wantError(t, errOf(defaultHost(t).Open("absent_0")), syscall.ENODEV, "open absent_0", devicesOf(t, defaultHost(t))[0].Name)
 	absent := filepath.Join(t.TempDir(), "absent.sock")
 	wantError(t, errOf(verbs.Host{Socket: absent}.Open("")), syscall.ENOENT, absent)
 }
