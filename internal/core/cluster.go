@@ -68,14 +68,14 @@ func (s faultSystem) HostsChanged(now fault.Outage) {
 	s.cluster.Changed(now)
 }
 
-// checkNamespace notes a client that is not where its environment supposes.
+// checkNamespace notes a client that is not where its environment supposes. An embedder's run has no namespace.
 func (c *Client) checkNamespace(namespace ib.Namespace) {
 	owner := c.Owner()
 	switch inCluster := c.core.cluster.Hosts != nil; {
 	case inCluster && owner.Host == "":
 		c.Note(ib.Because("%s is in the network namespace of none of the cluster's hosts, and so has no device",
 			owner.Command).Hint(`Start it with "rxed on HOST".`).WithID(ib.IDOtherNamespace))
-	case !inCluster && owner.Run != nil && owner.Run.Namespace != namespace:
+	case !inCluster && owner.Run != nil && owner.Run.Namespace != 0 && owner.Run.Namespace != namespace:
 		c.Note(ib.Because("%s has the RXED_ variables of a run in another network namespace, so it uses that run's "+
 			"devices, and its traffic crosses no network", owner.Command).
 			Hint(`For several hosts, use "rxed cluster", or keep the launcher from forwarding the variables.`).
