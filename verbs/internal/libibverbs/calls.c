@@ -118,10 +118,8 @@ struct posted post_receives(struct ibv_qp *qp, struct ibv_srq *srq, struct ibv_r
 void ring_doorbell(struct ibv_qp *qp)
 {
 	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(qp);
-	if (ex) {
-		ibv_wr_start(ex);
-		ibv_wr_complete(ex);
-	}
+	ibv_wr_start(ex);
+	ibv_wr_complete(ex);
 }
 
 int poll_plain(struct ibv_cq *cq, struct completion *out, int room)

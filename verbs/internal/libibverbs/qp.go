@@ -19,7 +19,9 @@ type qp struct {
 	qp         *C.struct_ibv_qp
 	capacities ib.Capacities
 	state      ib.QPState
-	sends      *sendQueue
+	// extended says that the QP has the ibv_wr calls. Asked of another, ibv_qp_to_qp_ex may read beyond it.
+	extended bool
+	sends    *sendQueue
 	// receives is nil without a receive queue, and sharedCQ without an SRQ.
 	receives *receiveQueue
 	sharedCQ *cq
@@ -59,6 +61,7 @@ func (f *file) createQP(request abi.CreateQP) (abi.CreateQPResp, error) {
 	if request.IsSRQ != 0 {
 		attr.srq, q.sharedCQ = find[srq](f, request.SRQHandle).srq, receiveCQ
 	}
+	q.extended = attr.comp_mask&C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0
 	created, errno := C.create_qp(f.context, &attr, C.uintptr_t(request.UserHandle))
 	q.capacities = ib.Capacities{
 		SendDepth: uint32(attr.cap.max_send_wr), ReceiveDepth: uint32(attr.cap.max_recv_wr),
@@ -172,7 +175,7 @@ func (q *qp) Moved(state ib.QPState) {
 		if q.receives != nil {
 			q.receives.renew()
 		}
-	case state == ib.RTS && q.state == ib.SQD:
+	case state == ib.RTS && q.state == ib.SQD && q.extended:
 		C.ring_doorbell(q.qp) // Soft-RoCE does not look for the work that it held back
 	}
 	q.state = state
