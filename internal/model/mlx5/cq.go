@@ -10,6 +10,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device/nic"
 	"github.com/rxed-project/rxed/internal/entries/mlx5entry"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/model/connectx"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
@@ -20,7 +21,9 @@ type completionQueue struct {
 	context *context
 	// Programs may read timestamps without having asked for them. Then a batch of entries shares one.
 	exactTimestamps bool
-	timestamp       uint64
+	// timestamp and user are those of the entry that is being made.
+	timestamp uint64
+	user      uint32
 }
 
 func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.CQ, error) {
@@ -53,24 +56,37 @@ func (c *context) completionRing(addr uint64, depth, entrySize uint32) (nic.Ring
 	return ring, c.CheckBuffer(addr, ring.Size())
 }
 
-func (q *completionQueue) Push(c *ib.Completion) bool {
-	user, exists := q.context.users[uint32(c.QPN)]
-	if !exists {
+// prepare finds the user index and the time of a completion. It returns false if its queue is gone.
+func (q *completionQueue) prepare(c *ib.Completion) (exists bool) {
+	if q.user, exists = q.context.users[uint32(c.QPN)]; !exists {
 		// An XRC target has no index, so its receives bear that of their SRQ.
-		user, exists = q.context.users[uint32(c.SRQ)]
+		q.user, exists = q.context.users[uint32(c.SRQ)]
 	}
-	if !exists {
+	if exists && (q.exactTimestamps || !q.Publisher.Staged()) {
+		q.timestamp = q.context.clock.sync()
+	}
+	return exists
+}
+
+func (q *completionQueue) encode(slot []byte, index uint32, c *ib.Completion) {
+	mlx5entry.Encode(slot, mlx5entry.Owner(index, q.Publisher.Count), c, q.user, q.timestamp)
+}
+
+func (q *completionQueue) Push(c *ib.Completion) bool {
+	if !q.prepare(c) {
 		// The provider has given the queue's index to another, or would fail the poll.
 		return true
 	}
-	if q.exactTimestamps || !q.Publisher.Staged() {
-		q.timestamp = q.context.clock.sync()
-	}
 	slot, index := q.Stage(c)
 	if slot != nil {
-		mlx5entry.Encode(slot, mlx5entry.Owner(index, q.Publisher.Count), c, user, q.timestamp)
+		q.encode(slot, index, c)
 	}
 	return slot != nil
+}
+
+// PushBehind implements [transport.Follower].
+func (q *completionQueue) PushBehind(spans []memory.Span, c *ib.Completion) bool {
+	return q.prepare(c) && q.WriteBehind(spans, c, q.encode)
 }
 
 func (q *completionQueue) Publish() (notify bool) { return q.Flushed(q.Publisher.Flush()) }
