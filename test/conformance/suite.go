@@ -79,6 +79,9 @@ func Judge(t *testing.T, h *harness.Host, root string, d harness.Device, run har
 	release := h.Command("dpkg-query", "--admindir", filepath.Join(root, "var/lib/dpkg"), "-W", "-f", "${Version}",
 		"python3-pyverbs").Privileged().Check().Stdout
 	exact := strings.HasPrefix(release, listedRelease)
+	if !exact {
+		list = append(list, readList(t, "later.txt")...)
+	}
 	for _, name := range slices.Sorted(maps.Keys(results)) {
 		got, want := results[name], list.expect(name)
 		counts[got.Outcome]++

@@ -12,7 +12,7 @@ import (
 // This release of the suite asks the rdma command for each test's network interface.
 func TestDebian13Conformance(t *testing.T) {
 	// Skipping is no failure in this release, so a count must show that the tests have run.
-	leastPassed := map[string]int{"rxe0": 105, "mlx4_0": 85, "mlx5_0": 130, "erdma_0": 35}
+	leastPassed := map[string]int{"rxe0": 105, "mlx4_0": 85, "mlx5_0": 140, "erdma_0": 35}
 	harness.ForDevices(t, 0, func(t *testing.T, d harness.Device) {
 		h, root := harness.New(t), debian(t, "amd64")
 		h.Binary()
