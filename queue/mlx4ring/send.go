@@ -19,8 +19,6 @@ type Send struct {
 	Signaled, Solicited, Fence bool
 	// Checksum asks for the IP, TCP and UDP checksums of a frame, or of a datagram on InfiniBand.
 	Checksum bool
-	// DstMAC repeats the start of a raw packet QP's frame, by which the adapter decides whether to loop it back.
-	DstMAC roce.MAC
 	// SRQ is where an XRC request goes.
 	SRQ        roce.SRQN
 	Immediate  uint32
@@ -64,8 +62,6 @@ func PutSend[S SGE](wqe []byte, f SendFormat, s *Send, sges []S, inline []byte) 
 	}
 	if f.Type == ib.RawPacket {
 		control.SRCRBFlags[3] |= abi.Mlx4Solicited // which here means that no ICRC is wanted
-		copy(control.SRCRBFlags[:2], s.DstMAC[:])
-		copy(control.Imm[:], s.DstMAC[2:])
 	}
 }
 
@@ -105,9 +101,6 @@ func (s *Send) Decode(wqe []byte, f SendFormat) (payload []byte, err error) {
 	case f.Type == UD:
 		s.Datagram = datagramOf(r.More(), abi.At[abi.Mlx4Datagram](wqe, unit))
 	case f.Type == RawPacket:
-		control := abi.At[abi.Mlx4Control](wqe, 0)
-		copy(s.DstMAC[:2], control.SRCRBFlags[:])
-		copy(s.DstMAC[2:], control.Imm[:])
 		s.Solicited = false
 	case s.Opcode == OpBindWindow:
 		s.Bind = bindOf(&r.More().Bind, abi.At[abi.Mlx4Bind](wqe, unit))
