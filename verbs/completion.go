@@ -9,7 +9,6 @@ import (
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/verbs/internal/provider"
-	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // Status is the outcome of a work request, numbered as in enum ibv_wc_status.
@@ -52,7 +51,7 @@ type Completion struct {
 	SLID  uint16
 	SrcQP QPN
 	// VLAN is the one that a datagram or a frame came on, if the device tells. SL then has its priority.
-	VLAN roce.VLAN
+	VLAN VLAN
 	// ChecksumOK says that the device has found the IP and TCP or UDP checksums of a frame or a datagram right.
 	ChecksumOK bool
 	// QPN is the local QP's number.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/verbs/internal/channel"
+	"github.com/rxed-project/rxed/wire/roce"
 )
 
 const (
@@ -32,6 +33,9 @@ func (qp *QP) checkFrame(wr *SendWR) error {
 	return d.lacks("checksums on this " + qp.config.Type.String() + " QP")
 }
 
+// VLAN is the ID in an 802.1Q tag, or 0 for none.
+type VLAN = roce.VLAN
+
 // FlowType says which frames a flow is offered.
 type FlowType uint8
 
@@ -52,16 +56,15 @@ const (
 	FlowUDP FlowProtocol = 17
 )
 
-// FlowRule says which frames go to a raw packet QP. A field that is zero matches any frame,
-// and only [FlowNormal] takes those from DstMAC on.
+// FlowRule says which frames go to a raw packet QP. The fields from DstMAC on are for [FlowNormal] alone,
+// and one that is zero matches any frame.
 type FlowRule struct {
 	Type FlowType
 	// Priority, from 0 to 4095, decides between rules that match: the lowest wins.
 	Priority int
 
 	DstMAC net.HardwareAddr
-	// VLAN is the ID in the frame's 802.1Q tag.
-	VLAN int
+	VLAN   VLAN
 	// Src and Dst are IPv4 addresses.
 	Src, Dst netip.Addr
 	// The ports need a Protocol.
@@ -114,7 +117,7 @@ func (r *FlowRule) check() error {
 	case r.Protocol == 0 && r.SrcPort|r.DstPort != 0:
 		return invalid("a port needs a Protocol")
 	}
-	return cmp.Or(checkSize("Priority", r.Priority, 0, maxFlowPriority), checkSize("VLAN", r.VLAN, 0, maxVLAN))
+	return cmp.Or(checkSize("Priority", r.Priority, 0, maxFlowPriority), checkSize("VLAN", int(r.VLAN), 0, maxVLAN))
 }
 
 // specs returns a specification for each layer down to the last that the rule looks at.
