@@ -20,7 +20,7 @@ type Config struct {
 	// Socket is the path to listen on. Its folder must exist; a lock file and the sysfs trees go beside it.
 	Socket string
 	// Devices holds device specifications, such as "rxe,name=rxe1,addr=192.0.2.7,link=udp".
-	// With none, there is one device of each model.
+	// With none, there are the default ones: rxe0, mlx4_0 and erdma_0.
 	Devices []string
 	// AllowUsers holds the ids of the users that may connect besides the emulator's own.
 	AllowUsers []int

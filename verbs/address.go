@@ -171,7 +171,8 @@ func (ah *AH) destroy() error { return ah.destroyBy(abi.CmdDestroyAH) }
 const GRHSize = 40
 
 // Sender returns the way back to the sender of a datagram, given the buffer
-// that it arrived in. It panics if that is shorter than [GRHSize].
+// that it arrived in. It panics if that is shorter than [GRHSize]. A datagram without a GRH,
+// or one sent to a group, does not show the local port: set [Address.Port] if that is not 1.
 func (c Completion) Sender(received []byte) Address {
 	a := Address{LID: c.SLID}
 	if !c.GRH || c.SLID != 0 || c.VLAN != 0 { // an untagged frame carries none

@@ -60,7 +60,7 @@ type Event struct {
 	Type EventType
 	// Resource is the [*QP], [*CQ] or [*SRQ] concerned, or nil for the device and its ports.
 	Resource Resource
-	// Port is the number of the port concerned, on a device that has several.
+	// Port is the number of the port concerned. It is always 0 on a device with only one.
 	Port int
 }
 

@@ -17,11 +17,12 @@ type Host struct {
 	Socket string
 	// Token names the run that the process belongs to, if any.
 	Token string
-	// InProcess, if set, takes the place of both.
+	// InProcess, if set, takes the place of Socket and Token.
 	InProcess *InProcess `json:"-"`
 }
 
-// InProcess is an emulator inside the process, which is reached without a socket. Package verbstest makes them.
+// InProcess is an emulator inside the process, which is reached without a socket. It is opaque:
+// only package verbstest can make one.
 type InProcess = channel.InProcess
 
 // DefaultHost returns the daemon that "rxed run" or "rxed env" put in the environment, or else the kernel.

@@ -38,6 +38,7 @@ type QPAttr struct {
 	Access Access
 	QKey   QKey
 	// PKeyIndex chooses an InfiniBand partition from the port's table, until the QP reaches RTR.
+	// rxed's devices have only index 0.
 	PKeyIndex uint16
 
 	// The move to RTR sets the attributes from here to RNRWait.

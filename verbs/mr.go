@@ -192,7 +192,7 @@ func (mr *MR) Bytes() []byte {
 	return mr.view.Load().bytes
 }
 
-// Key returns the key by which peers name the region. That for local work is in each [MR.SGE].
+// Key returns the key by which peers name the region. The key for local work comes with [MR.SGE].
 func (mr *MR) Key() Key { return mr.view.Load().rkey }
 
 // SGE returns n bytes from offset on, for local work. It panics if they are out of range.

@@ -59,7 +59,7 @@ const (
 	defaultInline = 64
 )
 
-// NoInline is the value of [QPConfig.Inline] that asks for no room, which keeps a send queue small.
+// NoInline is the value of [QPConfig.Inline] that asks for no room for inline data, which keeps a send queue small.
 const NoInline = -1
 
 // QPConfig describes a queue pair. Only SendCQ must be set.

@@ -7,10 +7,11 @@ type Fault struct {
 	ID   int    `json:"id"`
 	Rule string `json:"rule"`
 	// Seed is nil if the rule leaves nothing to chance.
-	Seed    *uint64 `json:"seed,omitempty"`
-	Scope   Scope   `json:"scope"`
-	Matched uint64  `json:"matched"`
-	Fired   uint64  `json:"fired"`
+	Seed  *uint64 `json:"seed,omitempty"`
+	Scope Scope   `json:"scope"`
+	// Matched counts the chances that the rule has had, and Fired those that it took.
+	Matched uint64 `json:"matched"`
+	Fired   uint64 `json:"fired"`
 }
 
 // Scope says whom a rule applies to.

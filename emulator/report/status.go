@@ -28,7 +28,7 @@ type Device struct {
 	GIDs  []GID  `json:"gids"`
 	// Objects counts what exists now, by kind.
 	Objects map[string]int `json:"objects"`
-	// Counters holds every counter, zero or not. A family's members share a prefix.
+	// Counters holds every counter, zero or not, by names such as [PacketsSent].
 	Counters map[string]uint64 `json:"counters"`
 	// Ports is set if the device has more than one. Counters is then the sum of theirs.
 	Ports []Port `json:"ports,omitempty"`

@@ -154,8 +154,8 @@ type requestError struct{ error }
 
 func (e requestError) Unwrap() error { return e.error }
 
-// Accept carries out the handshake, with prepare in the place of [Config.Prepare]. If it fails, or if ctx or
-// the listener ends first, the request is rejected. Call it once.
+// Accept carries out the handshake, with prepare, which may be nil, in the place of [Config.Prepare]. To reject
+// the request, return an error from prepare. It is also rejected if ctx or the listener ends first. Call Accept once.
 func (r *Request) Accept(ctx context.Context, prepare func(*Conn) (privateData []byte, err error)) (*Conn, error) {
 	conn, err := r.establish(ctx, prepare)
 	return conn, r.listener.failed(err)

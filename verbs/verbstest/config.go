@@ -26,7 +26,7 @@ const (
 // Config holds the options of a fabric. The zero value is ready for use.
 type Config struct {
 	// Devices are as for "rxed run --device", such as "mlx4" or "rxe,name=rxe1,mtu=1024".
-	// With none, there are the default ones: rxe0, mlx4_0 and erdma_0.
+	// With none, there are the default ones: rxe0, mlx4_0 and erdma_0. See also [Config.NewHosts].
 	Devices []string
 	// Strict looks for code that passes by luck, as "rxed run --strict" does. Such a
 	// finding fails the test at its end, unless [Fabric.ExpectFinding] has claimed it.

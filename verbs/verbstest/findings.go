@@ -25,7 +25,7 @@ func (f *Fabric) Findings() []report.Finding {
 	return symbols.Resolve(slices.DeleteFunc(findings, memlock))
 }
 
-// ExpectFinding says that the test makes a mistake on purpose. At its end, the message
+// ExpectFinding says that the test makes a mistake on purpose. At its end, the Message (not the ID)
 // of some finding must contain the given words, and those that do are no failure.
 func (f *Fabric) ExpectFinding(words string) {
 	f.tb.Helper()

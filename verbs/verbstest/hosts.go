@@ -12,9 +12,9 @@ import (
 // maxHosts is as many devices as an emulator can have.
 const maxHosts = 32
 
-// Host is a machine on a fabric. It sees only its own device, and has its own ports.
+// Host is a machine on a fabric. It sees only its own device, and has its own port numbers in rdma_cm.
 type Host struct {
-	// Host is the source of its device. Give its address to the Config of package cm or rdmanet.
+	// Host is the source of its device. Give a pointer to it to the Config of package cm or rdmanet.
 	verbs.Host
 	// Addr is 192.0.2.1 for the first host, and so on.
 	Addr netip.Addr
