@@ -2,7 +2,6 @@ package verbs
 
 import (
 	"errors"
-	"fmt"
 	"syscall"
 
 	"github.com/rxed-project/rxed/verbs/internal/channel"
@@ -54,12 +53,10 @@ func failed(op string, err error) error {
 	return &OpError{Op: op, Err: err}
 }
 
-func refuse(errno syscall.Errno, format string, args ...any) error {
-	return &channel.Refusal{Errno: errno, Reason: fmt.Sprintf(format, args...)}
+func invalid(format string, args ...any) error {
+	return channel.Refuse(syscall.EINVAL, format, args...)
 }
 
-func invalid(format string, args ...any) error { return refuse(syscall.EINVAL, format, args...) }
-
 func (d *Device) lacks(feature string) error {
-	return refuse(syscall.EOPNOTSUPP, "%s does not support %s", d.info.Name, feature)
+	return channel.Refuse(syscall.EOPNOTSUPP, "%s does not support %s", d.info.Name, feature)
 }

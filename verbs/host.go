@@ -78,17 +78,17 @@ func (h Host) open(name string) (*Device, error) {
 		case open != nil && (name == "" || name == d.Name):
 			return openDevice(h, d, open)
 		case name == d.Name:
-			return nil, refuse(syscall.EOPNOTSUPP, "this build has no provider for it; "+needsTag)
+			return nil, channel.Refuse(syscall.EOPNOTSUPP, "this build has no provider for it; "+needsTag)
 		}
 	}
 	switch names := usable(devices); {
 	case names != nil:
-		return nil, refuse(syscall.ENODEV, "no such device; choose from %s", strings.Join(names, ", "))
+		return nil, channel.Refuse(syscall.ENODEV, "no such device; choose from %s", strings.Join(names, ", "))
 	case channel.Host(h).Emulated():
-		return nil, refuse(syscall.ENODEV, "the daemon shows no device that this package can open")
+		return nil, channel.Refuse(syscall.ENODEV, "the daemon shows no device that this package can open")
 	case libibverbs.Linked:
-		return nil, refuse(syscall.ENODEV, "libibverbs finds no device; install its providers, or "+needsRun)
+		return nil, channel.Refuse(syscall.ENODEV, "libibverbs finds no device; install its providers, or "+needsRun)
 	default:
-		return nil, refuse(syscall.ENODEV, "the kernel has no Soft-RoCE device; "+needsRun+"; "+needsTag)
+		return nil, channel.Refuse(syscall.ENODEV, "the kernel has no Soft-RoCE device; "+needsRun+"; "+needsTag)
 	}
 }

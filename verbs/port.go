@@ -146,7 +146,7 @@ func (t gidTable) index(source netip.Addr, v1 bool) (uint8, error) {
 	case other < 0:
 		return 0, notAmong(source, t.addresses())
 	case v1:
-		return 0, refuse(syscall.EOPNOTSUPP, "port %d has no RoCE v1 GID for %v", t.port, source)
+		return 0, channel.Refuse(syscall.EOPNOTSUPP, "port %d has no RoCE v1 GID for %v", t.port, source)
 	}
 	return uint8(other), nil
 }

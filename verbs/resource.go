@@ -131,7 +131,7 @@ func closeObject(o object) error {
 	if r.users > 0 {
 		objects := d.openObjects()
 		user := slices.IndexFunc(objects, func(other object) bool { return slices.Contains(other.base().needs, r) })
-		return failed("close "+r.name, refuse(syscall.EBUSY, "%s still uses it", objects[user]))
+		return failed("close "+r.name, channel.Refuse(syscall.EBUSY, "%s still uses it", objects[user]))
 	}
 	return failed("close "+r.name, d.destroy(o))
 }

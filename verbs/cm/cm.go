@@ -8,7 +8,6 @@ package cm
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
@@ -85,13 +84,9 @@ func failed(op string, err error) error {
 	return &verbs.OpError{Op: op, Err: err}
 }
 
-func refuse(errno syscall.Errno, format string, args ...any) error {
-	return &channel.Refusal{Errno: errno, Reason: fmt.Sprintf(format, args...)}
-}
-
 func checkData(data []byte, most int) error {
 	if len(data) > most {
-		return refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry",
+		return channel.Refuse(syscall.EINVAL, "%d bytes of private data are more than the %d that the message can carry",
 			len(data), most)
 	}
 	return nil
@@ -107,7 +102,8 @@ func (c *Config) addressesOf(ctx context.Context, host string) ([]netip.Addr, er
 	case host == "localhost":
 		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
 	}
-	return nil, refuse(syscall.EINVAL, "an emulator in this process looks up no names; give an IP address or localhost")
+	return nil, channel.Refuse(syscall.EINVAL,
+		"an emulator in this process looks up no names; give an IP address or localhost")
 }
 
 // lookUp returns the socket addresses for "host:port". An empty host stands for fallback.
@@ -118,7 +114,7 @@ func (c *Config) lookUp(ctx context.Context, address string, fallback netip.Addr
 	}
 	port, err := strconv.ParseUint(portText, 10, 16)
 	if err != nil {
-		return nil, refuse(syscall.EINVAL, "%q is not a port number", portText)
+		return nil, channel.Refuse(syscall.EINVAL, "%q is not a port number", portText)
 	}
 	ips := []netip.Addr{fallback}
 	if host != "" {
@@ -143,7 +139,7 @@ func socketAddr(from netip.AddrPort) (sockaddr.Addr, error) {
 	} else if zone != "" {
 		netdev, err := net.InterfaceByName(zone)
 		if err != nil {
-			return addr, refuse(syscall.ENODEV, "there is no interface %q", zone)
+			return addr, channel.Refuse(syscall.ENODEV, "there is no interface %q", zone)
 		}
 		addr.Scope = uint32(netdev.Index)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/verbs"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -152,10 +153,10 @@ func (c *Conn) equip(config *Config) (err error) {
 	}
 	qp := config.QP
 	if qp.Type != verbs.RC {
-		return refuse(syscall.EINVAL, "connections have RC queue pairs, not %v", qp.Type)
+		return channel.Refuse(syscall.EINVAL, "connections have RC queue pairs, not %v", qp.Type)
 	}
 	if qp.Port != 0 && qp.Port != c.port {
-		return refuse(syscall.EINVAL, "the QP is to be on port %d, and %v is on port %d",
+		return channel.Refuse(syscall.EINVAL, "the QP is to be on port %d, and %v is on port %d",
 			qp.Port, c.local.Addr(), c.port)
 	}
 	qp.Port = c.port

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/verbs"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
 )
 
 // binding is where rdma_cm has put an id.
@@ -27,7 +28,7 @@ func (c *Config) openDevice() (device *verbs.Device, release func(), err error) 
 	case c.PD != nil:
 		device = c.PD.Device()
 		if name := device.Info().Name; c.Device != "" && c.Device != name {
-			return nil, nil, refuse(syscall.EINVAL, "the Config names the device %s, and its PD is on %s",
+			return nil, nil, channel.Refuse(syscall.EINVAL, "the Config names the device %s, and its PD is on %s",
 				c.Device, name)
 		}
 		return device, nil, nil
@@ -52,7 +53,7 @@ func (c *Config) openByGUID(at binding) (device *verbs.Device, release func(), e
 		release()
 	}
 	return nil, nil, cmp.Or(failure,
-		refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", at.gid))
+		channel.Refuse(syscall.ENODEV, "package verbs has no provider for the device of %v", at.gid))
 }
 
 // isOn goes by the address too for a GUID of 0, which many virtual functions share.
@@ -87,10 +88,10 @@ func portFor(device *verbs.Device, at binding) (int, error) {
 	case err != nil:
 		return 0, err
 	case i < 0:
-		return 0, refuse(syscall.EXDEV, "%v belongs to another device than %s", at.gid, device)
+		return 0, channel.Refuse(syscall.EXDEV, "%v belongs to another device than %s", at.gid, device)
 	case ports[i].LID != 0 || at.infiniBand:
-		return 0, refuse(syscall.EXDEV, "%v leads to another device than %s; an InfiniBand port needs an address "+
-			"of its own", at.gid, device)
+		return 0, channel.Refuse(syscall.EXDEV,
+			"%v leads to another device than %s; an InfiniBand port needs an address of its own", at.gid, device)
 	}
 	return i + 1, nil
 }

@@ -224,9 +224,9 @@ func (e *event) failure() error {
 	case e.Event == abi.CMDeviceRemoval:
 		return verbs.ErrDeviceLost
 	case e.Event == abi.CMAddrError && errno != syscall.ENETDOWN:
-		return refuse(errno, "no RDMA device has a way to that address")
+		return channel.Refuse(errno, "no RDMA device has a way to that address")
 	case e.Event == abi.CMUnreachable:
-		return refuse(errno, "the peer did not answer")
+		return channel.Refuse(errno, "the peer did not answer")
 	case errno != 0:
 		return errno
 	}

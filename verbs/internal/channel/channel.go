@@ -5,6 +5,7 @@ package channel
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -34,6 +35,11 @@ type Refusal struct {
 	Reason string
 	// SubjectLength is that of the command's name, if Reason starts with it and a colon.
 	SubjectLength int
+}
+
+// Refuse returns a [*Refusal] that the library itself has decided on.
+func Refuse(errno syscall.Errno, format string, args ...any) error {
+	return &Refusal{Errno: errno, Reason: fmt.Sprintf(format, args...)}
 }
 
 // Explanation is the reason without its subject.

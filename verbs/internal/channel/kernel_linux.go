@@ -75,7 +75,7 @@ func openKernel(name string) (File, error) {
 		}
 	}
 	if file == "" {
-		return nil, &Refusal{Errno: unix.ENODEV, Reason: fmt.Sprintf("the kernel has no RDMA device %q", name)}
+		return nil, Refuse(unix.ENODEV, "the kernel has no RDMA device %q", name)
 	}
 	path := filepath.Join(nodeFolder, file)
 	fd, err := unix.Open(path, flags, 0)

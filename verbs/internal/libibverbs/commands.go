@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/verbs/internal/channel"
 )
 
 // message is a command's request, and the room for its response.
@@ -105,5 +106,5 @@ func (f *file) queueCommand(number abi.Command, m message) error {
 	case abi.CmdExtended | abi.CmdDestroyFlow:
 		return obey(m, f.destroyFlow)
 	}
-	return refuse(syscall.EOPNOTSUPP, "libibverbs has no call for command %#x", uint32(number))
+	return channel.Refuse(syscall.EOPNOTSUPP, "libibverbs has no call for command %#x", uint32(number))
 }

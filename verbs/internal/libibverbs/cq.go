@@ -128,9 +128,6 @@ func (q *cq) fetchAll() {
 	}
 }
 
-// softRoCEWithInvalidate is the kernel's own flag for [abi.WCWithInvalidate], which the rxe provider passes on.
-const softRoCEWithInvalidate = 1 << 2
-
 func (q *cq) describe(id uint64, c *C.struct_completion) provider.Completion {
 	described := provider.Completion{
 		ID: id, Status: ib.Status(c.status), Opcode: uint32(c.opcode), Flags: uint32(c.flags),
@@ -138,8 +135,8 @@ func (q *cq) describe(id uint64, c *C.struct_completion) provider.Completion {
 		Immediate: binary.BigEndian.Uint32(abi.Bytes(&c.operand)), Invalidated: roce.Key(c.operand),
 		SrcQP: roce.QPN(c.source_qpn), SLID: uint16(c.slid), SL: uint8(c.sl), Realtime: int64(c.wall_clock),
 	}
-	if described.Flags&softRoCEWithInvalidate != 0 && q.file.features.Model == "rxe" {
-		described.Flags = described.Flags&^softRoCEWithInvalidate | abi.WCWithInvalidate
+	if q.file.features.Model == "rxe" {
+		described.Flags = provider.SoftRoCEFlags(described.Flags)
 	}
 	if q.fields != 0 {
 		described.Timestamp = provider.Elapsed(uint64(c.ticks), q.file.features.clockKHz)

@@ -53,9 +53,10 @@ func postError(result C.struct_posted, batch uint32) error {
 		return provider.ErrQueueFull
 	}
 	if result.count == 0 {
-		return refuse(errno, "the provider refused it: %s", why)
+		return channel.Refuse(errno, "the provider refused it: %s", why)
 	}
-	return refuse(errno, "the provider posted %d of %d requests, and refused the next: %s", result.count, batch, why)
+	return channel.Refuse(errno, "the provider posted %d of %d requests, and refused the next: %s",
+		result.count, batch, why)
 }
 
 type sendQueue struct {
@@ -143,7 +144,8 @@ func (q *sendQueue) checkFrame(sges []provider.SGE) error {
 	q.hold()
 	for _, sge := range sges {
 		if r := q.file.regions[sge.Key]; r == nil || !r.holdsInPlace(sge) {
-			return refuse(syscall.EINVAL, "a frame must lie in an open region that has the addresses of its memory")
+			return channel.Refuse(syscall.EINVAL,
+				"a frame must lie in an open region that has the addresses of its memory")
 		}
 	}
 	return nil
@@ -176,7 +178,7 @@ func (q *sendQueue) setBind(send *C.struct_send, b *provider.Bind) error {
 	case r != nil:
 		send.mr = r.mr
 	case b.Length > 0:
-		return refuse(syscall.EINVAL, "no open region has the key %#x", b.Region)
+		return channel.Refuse(syscall.EINVAL, "no open region has the key %#x", b.Region)
 	}
 	send.rkey, send.operand, send.access = C.uint32_t(b.OldKey), C.uint32_t(b.NewKey), C.uint32_t(b.Access)
 	send.remote_addr, send.length = C.uint64_t(b.Addr), C.uint64_t(b.Length)

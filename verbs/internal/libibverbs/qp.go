@@ -74,7 +74,7 @@ func (f *file) createQP(request abi.CreateQP) (abi.CreateQPResp, error) {
 func (f *file) openQP(request abi.OpenQP) (abi.CreateQPResp, error) {
 	// When it closes such a handle, that provider frees a doorbell record that it never made.
 	if f.features.Model == "mlx5" {
-		return abi.CreateQPResp{}, refuse(syscall.EOPNOTSUPP, "libmlx5 would crash when the opened QP is closed")
+		return abi.CreateQPResp{}, channel.Refuse(syscall.EOPNOTSUPP, "libmlx5 would crash when the opened QP is closed")
 	}
 	opened, errno := C.open_qp(find[C.struct_ibv_xrcd](f, request.PDHandle), C.uint32_t(request.QPN),
 		C.uintptr_t(request.UserHandle))

@@ -8,7 +8,6 @@ import "C"
 
 import (
 	"errors"
-	"fmt"
 	"syscall"
 	"unsafe"
 
@@ -68,13 +67,9 @@ func (source) Open(name string) (opened channel.File, err error) {
 				return err
 			}
 		}
-		return refuse(syscall.ENODEV, "libibverbs has no device %q", name)
+		return channel.Refuse(syscall.ENODEV, "libibverbs has no device %q", name)
 	})
 	return opened, err
-}
-
-func refuse(errno syscall.Errno, format string, args ...any) error {
-	return &channel.Refusal{Errno: errno, Reason: fmt.Sprintf(format, args...)}
 }
 
 // refusal returns the error of a call that failed and left its cause in errno, which not every provider sets.
@@ -94,7 +89,7 @@ func refusal(err error) error {
 // pinningRefusal is refusal for a call that locks memory, where the usual cause is worth naming.
 func pinningRefusal(err error) error {
 	if errors.Is(err, syscall.ENOMEM) {
-		return refuse(syscall.ENOMEM, `out of memory, or beyond the limit on locked memory ("ulimit -l")`)
+		return channel.Refuse(syscall.ENOMEM, `out of memory, or beyond the limit on locked memory ("ulimit -l")`)
 	}
 	return refusal(err)
 }

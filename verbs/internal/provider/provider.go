@@ -221,6 +221,16 @@ type Completion struct {
 	Realtime  int64
 }
 
+// SoftRoCEFlags corrects the flags of a completion of the kernel's Soft-RoCE, which takes the one for
+// [abi.WCWithInvalidate] from its own enumeration.
+func SoftRoCEFlags(flags uint32) uint32 {
+	const withInvalidate = 1 << 2
+	if flags&withInvalidate != 0 {
+		return flags&^withInvalidate | abi.WCWithInvalidate
+	}
+	return flags
+}
+
 // Elapsed returns the time that a device's clock stands for.
 func Elapsed(ticks, kHz uint64) time.Duration {
 	return time.Duration(ticks/kHz)*time.Millisecond + time.Duration(ticks%kHz)*time.Millisecond/time.Duration(kHz)

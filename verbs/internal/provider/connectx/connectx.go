@@ -155,37 +155,3 @@ func (s *storage) free() {
 	defer s.context.mu.Unlock()
 	s.context.freeRecords = append(s.context.freeRecords, s.record)
 }
-
-// directory finds the queue that a CQE names. Queues are added without their CQ's lock,
-// so it has its own; last is under the CQ's.
-type directory[Number comparable, Queue any] struct {
-	mu         sync.Mutex
-	queues     map[Number]*Queue
-	last       *Queue
-	lastNumber Number
-}
-
-func (d *directory[Number, Queue]) add(number Number, q *Queue) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.queues == nil {
-		d.queues = map[Number]*Queue{}
-	}
-	d.queues[number] = q
-}
-
-func (d *directory[Number, Queue]) remove(number Number) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.queues, number)
-	d.last = nil
-}
-
-func (d *directory[Number, Queue]) find(number Number) *Queue {
-	if d.last == nil || d.lastNumber != number {
-		d.mu.Lock()
-		d.last, d.lastNumber = d.queues[number], number
-		d.mu.Unlock()
-	}
-	return d.last
-}

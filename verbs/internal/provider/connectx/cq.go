@@ -45,8 +45,8 @@ type cq struct {
 	// cqe keeps the entry that is being read off the heap.
 	cqe CQE
 
-	qps       directory[roce.QPN, qp]
-	xrcQueues directory[uint32, srq]
+	qps       provider.Directory[roce.QPN, qp]
+	xrcQueues provider.Directory[uint32, srq]
 }
 
 // CreateCQ implements [provider.Context].
@@ -95,12 +95,12 @@ func (q *cq) Next(c *provider.Completion) bool {
 // retire frees the WQEs that a CQE stands for, and returns the ID of the last.
 func (q *cq) retire(cqe *CQE) (id uint64, ok bool) {
 	if cqe.XRC {
-		if shared := q.xrcQueues.find(cqe.Source); shared != nil {
+		if shared := q.xrcQueues.Find(cqe.Source); shared != nil {
 			return shared.retire(cqe.Index), true
 		}
 		return 0, false
 	}
-	switch owner := q.qps.find(cqe.QPN); {
+	switch owner := q.qps.Find(cqe.QPN); {
 	case owner == nil:
 		return 0, false
 	case !cqe.Receive:

@@ -80,7 +80,7 @@ func (c *Context) CreateQP(
 		q.cqs = append(q.cqs, second)
 	}
 	for _, completions := range q.cqs {
-		completions.qps.add(q.qpn, q)
+		completions.qps.Add(q.qpn, q)
 	}
 	return q, nil
 }
@@ -113,7 +113,7 @@ func (q *qp) purge() {
 func (q *qp) Close() {
 	q.purge()
 	for _, completions := range q.cqs {
-		completions.qps.remove(q.qpn)
+		completions.qps.Remove(q.qpn)
 	}
 	q.free()
 }

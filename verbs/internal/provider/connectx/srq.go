@@ -52,7 +52,7 @@ func (c *Context) CreateSRQ(
 	}
 	q.name = cmp.Or(name, made.SRQN)
 	if q.cq != nil {
-		q.cq.xrcQueues.add(q.name, q)
+		q.cq.xrcQueues.Add(q.name, q)
 	}
 	return q, nil
 }
@@ -98,7 +98,7 @@ func (q *srq) Resize(func(channel.DriverData) error) error { return errors.ErrUn
 func (q *srq) Close() {
 	if q.cq != nil {
 		q.cq.purge(func(cqe *CQE) bool { return cqe.XRC && cqe.Source == q.name })
-		q.cq.xrcQueues.remove(q.name)
+		q.cq.xrcQueues.Remove(q.name)
 	}
 	q.free()
 }

@@ -3,7 +3,6 @@ package erdma
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -19,11 +18,7 @@ type cq struct {
 	bell   doorbell
 	// arm is the next request, whose Consumer is the free-running index of the next entry.
 	arm erdmaring.Arm
-
-	// mu guards qps, which a new QP joins without the CQ's lock. last spares most lookups.
-	mu   sync.Mutex
-	qps  map[roce.QPN]*qp
-	last *qp
+	qps provider.Directory[roce.QPN, qp]
 }
 
 func (c *context) CreateCQ(
@@ -46,7 +41,6 @@ func (c *context) CreateCQ(
 	}
 	return &cq{
 		memory: memory, ring: memory.Bytes[:size], arm: erdmaring.Arm{CQ: made.CQID, Requested: true},
-		qps: map[roce.QPN]*qp{},
 		bell: doorbell{
 			erdmaring.WordAt(memory.Bytes, int(size)),
 			erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(made.CQID)),
@@ -54,33 +48,16 @@ func (c *context) CreateCQ(
 	}, nil
 }
 
-func (q *cq) attach(qpn roce.QPN, owner *qp) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.qps[qpn] = owner
-}
-
-func (q *cq) detach(qpn roce.QPN) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	delete(q.qps, qpn)
-	q.last = nil
-}
-
 // retire finds the request that an entry completes. There is none if its QP has been closed or reset.
 func (q *cq) retire(entry *erdmaring.Completion) (id uint64, found bool) {
-	if q.last == nil || q.last.sends.qpn != entry.QPN {
-		q.mu.Lock()
-		q.last = q.qps[entry.QPN]
-		q.mu.Unlock()
-	}
+	owner := q.qps.Find(entry.QPN)
 	switch {
-	case q.last == nil:
+	case owner == nil:
 		return 0, false
 	case entry.Receive:
-		return q.last.receives.retire(entry.Index)
+		return owner.receives.retire(entry.Index)
 	}
-	return q.last.sends.retire(entry.Index)
+	return owner.sends.retire(entry.Index)
 }
 
 func (q *cq) Depth() uint32 { return uint32(len(q.ring) / erdmaring.BlockSize) }

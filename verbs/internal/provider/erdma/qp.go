@@ -52,7 +52,7 @@ func (c *context) CreateQP(
 	})
 	for i, owner := range []provider.CQ{spec.SendCQ, spec.RecvCQ} {
 		q.cqs[i], _ = owner.(*cq)
-		q.cqs[i].attach(qpn, q)
+		q.cqs[i].qps.Add(qpn, q)
 	}
 	return q, nil
 }
@@ -77,7 +77,7 @@ func (q *qp) Moved(state ib.QPState) {
 
 func (q *qp) Close() {
 	for _, owner := range q.cqs {
-		owner.detach(q.sends.qpn)
+		owner.qps.Remove(q.sends.qpn)
 	}
 	q.memory.Free()
 }

@@ -1,7 +1,6 @@
 package mlx5
 
 import (
-	"fmt"
 	"math/bits"
 	"syscall"
 
@@ -48,8 +47,8 @@ func (g *generation) NewSends(spec *provider.QPSpec) (connectx.Sends, ib.Capacit
 	}
 	each := mlx5entry.Blocks(int(headers + max(want.SendSGEs*mlx5entry.Unit, mlx5entry.InlineHeader+want.Inline)))
 	if limit := g.maxBlocks / each; want.SendDepth > limit {
-		return nil, ib.Capacities{}, &channel.Refusal{Errno: syscall.EINVAL, Reason: fmt.Sprintf(
-			"the send queue holds %d requests with these SGEs and inline bytes, not %d", limit, want.SendDepth)}
+		return nil, ib.Capacities{}, channel.Refuse(syscall.EINVAL,
+			"the send queue holds %d requests with these SGEs and inline bytes, not %d", limit, want.SendDepth)
 	}
 	q := &sendQueue{
 		format:   mlx5entry.SendFormat{Type: spec.Type, InfiniBand: g.InfiniBand},

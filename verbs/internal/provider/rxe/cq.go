@@ -12,9 +12,6 @@ import (
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// kernelWithInvalidate is the flag that the kernel writes for [abi.WCWithInvalidate], out of its own enumeration.
-const kernelWithInvalidate = 1 << 2
-
 type cq struct {
 	ring
 	spec  provider.CQSpec
@@ -39,13 +36,10 @@ func (q *cq) Next(c *provider.Completion) bool {
 	}
 	q.taken++
 	wc := abi.At[abi.WC](slot, 0)
-	c.ID, c.Status, c.Opcode, c.Flags = wc.WRID, ib.Status(wc.Status), wc.Opcode, wc.WCFlags
+	c.ID, c.Status, c.Opcode, c.Flags = wc.WRID, ib.Status(wc.Status), wc.Opcode, provider.SoftRoCEFlags(wc.WCFlags)
 	c.VendorError, c.Length = wc.VendorErr, wc.ByteLen
 	c.QPN, c.SrcQP, c.SLID, c.SL = roce.QPN(wc.QPNum), roce.QPN(wc.SrcQP), wc.SLID, wc.SL
 	c.Immediate, c.Invalidated = binary.BigEndian.Uint32(wc.Ex[:]), roce.Key(binary.NativeEndian.Uint32(wc.Ex[:]))
-	if c.Flags&kernelWithInvalidate != 0 {
-		c.Flags = c.Flags&^kernelWithInvalidate | abi.WCWithInvalidate
-	}
 	if q.spec.Timestamps {
 		entry := abi.At[abi.RxeCQE](slot, 0)
 		c.Timestamp, c.Realtime = time.Duration(entry.Timestamp), int64(entry.Realtime)
