@@ -119,6 +119,21 @@ func TestAnEventNamesItsPort(t *testing.T) {
 	equal(t, "whether port 2 is active", must(device.QueryPort(2))(t).Active, false)
 }
 
+// rxed's ports have one partition, so a refusal is the sign that an index has reached the device.
+func TestAPKeyIndexReachesTheDevice(t *testing.T) {
+	if *onKernel {
+		t.Skip("the kernel's tables differ")
+	}
+	second := func(attr *verbs.QPAttr) { attr.PKeyIndex = 1 }
+	onEachDevice(t, func(s *scene, a, b *peer) {
+		qp := a.with(verbs.QPConfig{}).QP
+		wantError(s, qp.Modify(second), syscall.EINVAL)
+		wantError(s, qp.Connect(b.QP.Endpoint(), second), syscall.EINVAL)
+		equal(s, "the index", must(qp.Query())(s).PKeyIndex, 0)
+		check(s, qp.Connect(b.QP.Endpoint()))
+	})
+}
+
 // A NIC writes only the last 20 bytes of the room for an IPv4 header.
 func TestSenderIgnoresWhatPrecedesAnIPv4Header(t *testing.T) {
 	received := make([]byte, verbs.GRHSize)
