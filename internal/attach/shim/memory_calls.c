@@ -36,15 +36,25 @@ static void free_zeros_behind(const struct mapping *m)
 		free_file_pages(m->offset, length_of(m->range));
 }
 
-void forget_range(struct range r)
+static void free_zeros_in(struct range r)
 {
-	for (struct range rest = r, run; any_left_private() && next_marked(MARK_MOVED, &rest, &run);) {
+	for (struct range run; any_left_private() && next_marked(MARK_MOVED, &r, &run);) {
 		struct walk walk = {.rest = run};
 		for (struct mapping m; next_mapping(&walk, &m);)
 			free_zeros_behind(&m);
 	}
+}
+
+static void clear_marks(struct range r)
+{
 	for (enum mark mark = 0; mark < MARKS; mark++)
 		clear_mark(mark, r);
+}
+
+void forget_range(struct range r)
+{
+	free_zeros_in(r);
+	clear_marks(r);
 }
 
 /* Makes a call that unmaps a range. The lock keeps a move back from mapping it again. */
@@ -54,11 +64,11 @@ static long unmapping(struct range r, long number, const long a[6])
 		return kernel_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 	int saved = errno;
 	lock_connection();
-	bool moved = any_marked(MARK_MOVED, r);
-	forget_range(r);
+	free_zeros_in(r);
 	long result = kernel_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);
-	if (result < 0 && moved)
-		set_mark(MARK_MOVED, r);
+	/* Pages that stay need their marks, by which a move back finds them. */
+	if (number == SYS_brk ? result == a[0] : result >= 0)
+		clear_marks(r);
 	unlock_connection();
 	errno = saved;
 	return result;
