@@ -31,6 +31,7 @@ static char next_character(int maps, struct walk *walk)
 	static char text[4096];
 	if (walk->used == walk->filled) {
 		long length = syscall(SYS_pread64, maps, text, sizeof(text), walk->position);
+		walk->failed = length < 0;
 		if (length <= 0)
 			return 0;
 		walk->position += length;
@@ -74,15 +75,28 @@ static bool read_line(int maps, struct walk *walk, struct mapping *m)
 	return c;
 }
 
+int reopen_maps(void)
+{
+	int maps = open_maps();
+	if (maps >= 0) {
+		release_fd(OWN_MAPS);
+		adopt_fd(OWN_MAPS, maps);
+	}
+	return own_fd(OWN_MAPS);
+}
+
 static bool find_mapping(struct walk *walk, struct mapping *m)
 {
-	if (own_fd(OWN_MAPS) < 0)
-		adopt_fd(OWN_MAPS, open_maps());
 	int maps = own_fd(OWN_MAPS);
+	if (maps < 0)
+		maps = reopen_maps();
 	if (!walk->position) {
 		int error = query(maps, walk->rest.start, m);
 		if (!error || error == ENOENT)
 			return !error;
+		/* The file may be that of a thread that has ended. */
+		if (syscall(SYS_pread64, maps, &(char){0}, 1L, 0L) != 1)
+			maps = reopen_maps();
 	}
 	while (read_line(maps, walk, m))
 		if (m->range.end > walk->rest.start)

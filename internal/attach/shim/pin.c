@@ -144,6 +144,7 @@ static bool carry_back_marked(const struct move *move, enum mark mark, struct ra
 			clear_mark(MARK_DISPLACED, m.range);
 			*missing -= lesser(*missing, end - start);
 		}
+		whole &= !walk.failed;
 	}
 	return whole;
 }

@@ -64,10 +64,14 @@ struct walk {
 	/* The place in the text of the maps file, for a kernel that answers no queries. */
 	uint64_t position;
 	size_t used, filled;
+	/* The walk has ended because the mappings cannot be read. */
+	bool failed;
 };
 
 /* Finds the next mapping, cut to the walk's range. Those found before may have been changed. */
 bool next_mapping(struct walk *walk, struct mapping *m);
+/* Returns the maps file, which is still the old one if no other can be opened. */
+int reopen_maps(void);
 
 /* pin.c: the pin file, and the daemon's list of moves. */
 

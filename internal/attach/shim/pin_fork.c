@@ -73,11 +73,8 @@ void after_pinned_fork_in_child(void)
 	release_fd(OWN_PAGEMAP);
 	release_fd(OWN_BARRIER);
 	/* So does the maps file, but it has to do where there is no /proc, as after chroot. */
-	int maps = own_fd(OWN_MAPS) >= 0 ? open_maps() : -1;
-	if (maps >= 0) {
-		release_fd(OWN_MAPS);
-		adopt_fd(OWN_MAPS, maps);
-	}
+	if (own_fd(OWN_MAPS) >= 0)
+		reopen_maps();
 	wipe_marked();
 	copy_pinned();
 	if (copied[1] >= 0) {
