@@ -5,18 +5,50 @@
 #include "pin.h"
 
 #include <fcntl.h>
+#include <time.h>
 
-/* The pipe on which the child says that it has its copy. A child that dies closes it. */
-static _Thread_local int copied[2];
+/* How long a parent without a pipe waits, since it cannot tell that fork has failed or that the child has died. */
+enum { NAP_NS = 1000 * 1000, MOST_NAPS = 10 * 1000 };
 
-static void open_pipe(void)
+/* How the child says that it has its copy: on a pipe, or with a shared flag if the process is out of descriptors. */
+static _Thread_local struct notice {
+	int pipe[2];
+	atomic_bool *flag;
+} copied;
+
+static void open_notice(void)
 {
-	if (syscall(SYS_pipe2, copied, O_CLOEXEC) == 0)
+	if (syscall(SYS_pipe2, copied.pipe, O_CLOEXEC) == 0)
 		return;
-	/* These are opened again when they are needed. */
-	release_fd(OWN_PAGEMAP);
-	release_fd(OWN_MAPS);
-	syscall(SYS_pipe2, copied, O_CLOEXEC);
+	long flag = kernel_call(SYS_mmap, 0, sizeof(*copied.flag), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (flag >= 0)
+		copied.flag = (atomic_bool *)flag;
+}
+
+static void give_notice(void)
+{
+	if (copied.pipe[0] >= 0) {
+		syscall(SYS_write, copied.pipe[1], "", 1L);
+		raw_close(copied.pipe[0]);
+		raw_close(copied.pipe[1]);
+	} else if (copied.flag) {
+		*copied.flag = true;
+		kernel_call(SYS_munmap, (long)copied.flag, sizeof(*copied.flag), 0, 0, 0, 0);
+	}
+}
+
+static void await_notice(void)
+{
+	if (copied.pipe[0] >= 0) {
+		raw_close(copied.pipe[1]);
+		for (char byte; syscall(SYS_read, copied.pipe[0], &byte, 1L) < 0 && errno == EINTR;)
+			continue;
+		raw_close(copied.pipe[0]);
+	} else if (copied.flag) {
+		for (int naps = 0; !*copied.flag && naps < MOST_NAPS; naps++)
+			syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
+		kernel_call(SYS_munmap, (long)copied.flag, sizeof(*copied.flag), 0, 0, 0, 0);
+	}
 }
 
 void before_pinned_fork(void)
@@ -24,9 +56,9 @@ void before_pinned_fork(void)
 	int saved = errno;
 	lock_connection();
 	suspend_moves();
-	copied[0] = copied[1] = -1;
+	copied = (struct notice){.pipe = {-1, -1}};
 	if (any_pinned())
-		open_pipe();
+		open_notice();
 	unlock_connection();
 	errno = saved;
 }
@@ -34,12 +66,7 @@ void before_pinned_fork(void)
 void after_pinned_fork_in_parent(void)
 {
 	int saved = errno;
-	if (copied[0] >= 0) {
-		raw_close(copied[1]);
-		for (char byte; syscall(SYS_read, copied[0], &byte, 1L) < 0 && errno == EINTR;)
-			continue;
-		raw_close(copied[0]);
-	}
+	await_notice();
 	resume_moves();
 	errno = saved;
 }
@@ -77,11 +104,7 @@ void after_pinned_fork_in_child(void)
 		reopen_maps();
 	wipe_marked();
 	copy_pinned();
-	if (copied[1] >= 0) {
-		syscall(SYS_write, copied[1], "", 1L);
-		raw_close(copied[0]);
-		raw_close(copied[1]);
-	}
+	give_notice();
 	clear_mark(MARK_DONTFORK, ALL_ADDRESSES);
 	clear_mark(MARK_DISPLACED, ALL_ADDRESSES);
 	release_fd(OWN_MAPS);
