@@ -45,6 +45,8 @@ bool of_pin_file(const struct mapping *m)
 	return false;
 }
 
+bool pinning_wanted(void) { return wanted; }
+
 bool any_pinned(void) { return pin.pinned_bytes; }
 
 bool any_left_private(void) { return pin.left_private; }
@@ -250,19 +252,5 @@ __attribute__((constructor)) static void prepare_pinning(void)
 		return;
 	main_stack = (uintptr_t)__builtin_frame_address(0);
 	hook_memory_calls();
-	at_fork(before_pinned_fork, after_pinned_fork_in_parent, after_pinned_fork_in_child);
-}
-
-/* glibc's fork without handlers, which is what a signal handler may call. */
-EXPORT pid_t _Fork(void)
-{
-	__typeof__(&_Fork) real = NEXT(_Fork);
-	if (!real)
-		return fail(ENOSYS);
-	if (!wanted)
-		return real();
-	before_pinned_fork();
-	pid_t child = real();
-	(child ? after_pinned_fork_in_parent : after_pinned_fork_in_child)();
-	return child;
+	watch_pinned_forks();
 }

@@ -75,6 +75,8 @@ int reopen_maps(void);
 
 /* pin.c: the pin file, and the daemon's list of moves. */
 
+/* Whether the process runs under --pin. It is false until the constructors have run, and needs no lock. */
+bool pinning_wanted(void);
 /* Whether a mapping is of the pin file, or of an earlier one: a parent's, or that of a daemon that has gone. */
 bool of_pin_file(const struct mapping *m);
 bool of_current_pin_file(const struct mapping *m);
@@ -117,6 +119,8 @@ long remap_marked(struct range old, size_t length, long flags, uintptr_t place);
 
 /* pin_fork.c: a child's own copy of pinned memory. These go without the lock. */
 
+/* Makes the next three the handlers of fork, unless they are already. */
+void watch_pinned_forks(void);
 void before_pinned_fork(void);
 void after_pinned_fork_in_parent(void);
 void after_pinned_fork_in_child(void);

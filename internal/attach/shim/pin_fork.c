@@ -53,6 +53,8 @@ static void await_notice(void)
 
 void before_pinned_fork(void)
 {
+	if (!pinning_wanted())
+		return;
 	int saved = errno;
 	lock_connection();
 	suspend_moves();
@@ -65,6 +67,8 @@ void before_pinned_fork(void)
 
 void after_pinned_fork_in_parent(void)
 {
+	if (!pinning_wanted())
+		return;
 	int saved = errno;
 	await_notice();
 	resume_moves();
@@ -92,6 +96,8 @@ static void wipe_marked(void)
 
 void after_pinned_fork_in_child(void)
 {
+	if (!pinning_wanted())
+		return;
 	int saved = errno;
 	reset_connection_lock();
 	forget_borrowers();
@@ -111,4 +117,33 @@ void after_pinned_fork_in_child(void)
 	leave_pin_file();
 	unlock_connection();
 	errno = saved;
+}
+
+void watch_pinned_forks(void)
+{
+	static atomic_bool watching;
+	if (!atomic_exchange(&watching, true))
+		at_fork(before_pinned_fork, after_pinned_fork_in_parent, after_pinned_fork_in_child);
+}
+
+/*
+ * glibc's pthread_atfork. Other libraries' constructors call it before ours has run. A child runs the handlers
+ * in the order of these calls, and one that came before ours would write to the parent's pages.
+ */
+EXPORT int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *library)
+{
+	watch_pinned_forks();
+	return NEXT(__register_atfork)(prepare, parent, child, library);
+}
+
+/* glibc's fork without handlers, which is what a signal handler may call. */
+EXPORT pid_t _Fork(void)
+{
+	__typeof__(&_Fork) real = NEXT(_Fork);
+	if (!real)
+		return fail(ENOSYS);
+	before_pinned_fork();
+	pid_t child = real();
+	(child ? after_pinned_fork_in_parent : after_pinned_fork_in_child)();
+	return child;
 }

@@ -96,13 +96,14 @@ __attribute__((constructor)) static void start(void)
 
 /* glibc's shared library has only the first of these, and musl only the second. */
 typedef void fork_handler(void);
-extern int __register_atfork(fork_handler *, fork_handler *, fork_handler *, void *library) __attribute__((weak));
+extern int __register_atfork(fork_handler *, fork_handler *, fork_handler *, void *library);
 extern int pthread_atfork(fork_handler *, fork_handler *, fork_handler *) __attribute__((weak));
 
 void at_fork(fork_handler *prepare, fork_handler *parent, fork_handler *child)
 {
-	if (__register_atfork)
-		__register_atfork(prepare, parent, child, NULL);
+	__typeof__(&__register_atfork) real = NEXT(__register_atfork);
+	if (real)
+		real(prepare, parent, child, NULL);
 	else
 		pthread_atfork(prepare, parent, child);
 }
