@@ -185,3 +185,14 @@ EXPORT ssize_t recvfrom(int fd, void *restrict data, size_t size, int flags, ADD
 	ssize_t result = NEXT(recvfrom)(fd, data, size, flags, address, length);
 	return room ? from_kernel(fd, result, POINTER(address), room, length) : result;
 }
+
+#ifdef __GLIBC__
+/* What recvfrom becomes under _FORTIFY_SOURCE. */
+EXPORT ssize_t __recvfrom_chk(int fd, void *restrict data, size_t size, size_t capacity, int flags, ADDRESS address,
+			      socklen_t *restrict length)
+{
+	socklen_t room = POINTER(address) ? room_of(length) : 0;
+	ssize_t result = NEXT(__recvfrom_chk)(fd, data, size, capacity, flags, address, length);
+	return room ? from_kernel(fd, result, POINTER(address), room, length) : result;
+}
+#endif
