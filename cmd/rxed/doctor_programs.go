@@ -28,7 +28,7 @@ type outcome struct {
 
 // checkPrograms runs programs against a private daemon, as "rxed run" would.
 func (d *doctor) checkPrograms() {
-	options := runOptions{private: true, devices: core.ModelNames(), only: new([]string), pin: new(bool)}
+	options := runOptions{private: true, devices: core.ModelNames()}
 	daemon, err := options.begin()
 	if err != nil {
 		d.report(gradeFail, "emulator", "%v", err)

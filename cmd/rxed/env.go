@@ -25,14 +25,17 @@ are then explained in the daemon's log.`,
 		Args: cobra.NoArgs,
 	}
 	daemon := targetFlag(cmd)
-	only, pin := onlyFlag(cmd), pinFlag(cmd)
+	var only []string
+	var pin bool
+	onlyFlag(cmd, &only)
+	pinFlag(cmd, &pin)
 	plain := cmd.Flags().Bool("plain", false, "print NAME=VALUE lines instead of shell commands")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		attachment, err := attachmentTo(daemon, *only)
+		attachment, err := attachmentTo(daemon, only)
 		if err != nil {
 			return err
 		}
-		attachment.Pin = *pin
+		attachment.Pin = pin
 		for _, setting := range attachment.Settings(os.Getenv) {
 			name, value, _ := strings.Cut(setting, "=")
 			switch {

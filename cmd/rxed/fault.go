@@ -126,18 +126,6 @@ func faultCommand() *cobra.Command {
 	return cmd
 }
 
-// connected makes the body of a command out of one that talks to the daemon.
-func (t *target) connected(body func(conn *admin.Conn, args []string) error) func(*cobra.Command, []string) error {
-	return func(_ *cobra.Command, args []string) error {
-		conn, err := t.dial()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		return body(conn, args)
-	}
-}
-
 func faultAddCommand(daemon *target) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "add RULE...",

@@ -32,11 +32,10 @@ func deviceFlag(cmd *cobra.Command, list *[]string) {
 			cobra.ShellCompDirectiveNoFileComp|cobra.ShellCompDirectiveNoSpace))
 }
 
-func onlyFlag(cmd *cobra.Command) *[]string {
-	only := cmd.Flags().StringSlice("only", nil, "show only the devices with these comma-separated `NAMES`")
+func onlyFlag(cmd *cobra.Command, names *[]string) {
+	cmd.Flags().StringSliceVar(names, "only", nil, "show only the devices with these comma-separated `NAMES`")
 	_ = cmd.RegisterFlagCompletionFunc("only",
 		cobra.FixedCompletions([]string{"rxe0", "mlx4_0", "erdma_0"}, cobra.ShellCompDirectiveNoFileComp))
-	return only
 }
 
 // userList is the value of --allow-user.
@@ -62,6 +61,7 @@ func allowUserFlag(cmd *cobra.Command, list *[]int, usage string) {
 	cmd.Flags().Var((*userList)(list), "allow-user", usage)
 }
 
-func pinFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("pin", false, "move registered pages into memory that the daemon shares: faster, and as on a NIC")
+func pinFlag(cmd *cobra.Command, pin *bool) {
+	cmd.Flags().BoolVar(pin, "pin", false,
+		"move registered pages into memory that the daemon shares: faster, and as on a NIC")
 }

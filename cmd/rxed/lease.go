@@ -32,8 +32,8 @@ func (l *lease) release() {
 // begin finds or starts the run's daemon, and begins the run there.
 func (o *runOptions) begin() (*lease, error) {
 	l := &lease{session: session{private: o.private || len(o.allowUsers) > 0 || o.hosts > 0, quiet: o.quiet}}
-	options := admin.RunOptions{Only: *o.only, Strict: o.strict, Sysfs: true, Private: l.private}
-	l.attachment.Pin = *o.pin
+	options := admin.RunOptions{Only: o.only, Strict: o.strict, Sysfs: true, Private: l.private}
+	l.attachment.Pin = o.pin
 	options.Mounted = o.mountSysfs || o.hosts > 0
 	var err error
 	if len(o.allowUsers) == 0 {
@@ -43,7 +43,7 @@ func (o *runOptions) begin() (*lease, error) {
 	case err != nil:
 	case o.hosts > 0:
 		err = l.startCluster(cluster.Config{
-			Hosts: o.hosts, Devices: o.devices, Only: *o.only, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed(),
+			Hosts: o.hosts, Devices: o.devices, Only: o.only, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed(),
 		}, options)
 	case l.private:
 		config := emulator.Config{Devices: o.devices, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed()}

@@ -20,9 +20,9 @@ import (
 type runOptions struct {
 	policy
 	private, quiet bool
-	pin            *bool
+	pin            bool
 	mountSysfs     bool
-	only           *[]string
+	only           []string
 	devices        []string
 	allowUsers     []int
 	report         string
@@ -65,7 +65,8 @@ func (o *runOptions) addRunFlags(cmd *cobra.Command) {
 	o.addFlags(cmd)
 	flags.BoolVar(&o.quiet, "quiet", false, "print no findings")
 	flags.StringVar(&o.report, "report", "", "write the findings and the traffic to `FILE` as JSON")
-	o.only, o.pin = onlyFlag(cmd), pinFlag(cmd)
+	onlyFlag(cmd, &o.only)
+	pinFlag(cmd, &o.pin)
 	flags.BoolVar(&o.mountSysfs, "mount-sysfs", false,
 		"show the devices in /sys to programs that bypass libc, in a namespace of their own")
 	deviceFlag(cmd, &o.devices)
@@ -146,19 +147,6 @@ func (o *runOptions) launch(run *lease, program string, argv []string) (attach.E
 		return exit, cannotExecute(argv[0], err)
 	}
 	return exit, nil
-}
-
-// verdict keeps a program's own failure, and otherwise lets ours count.
-func verdict(exit attach.Exit, judgement, err error) error {
-	switch {
-	case exit.Code != 0:
-		return &exitError{exit, err}
-	case err != nil:
-		return withExitCode(exitCannotRun, err)
-	case judgement != nil:
-		return withExitCode(exitFindings, judgement)
-	}
-	return nil
 }
 
 func cannotExecute(name string, err error) error {

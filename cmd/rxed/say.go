@@ -74,3 +74,10 @@ func printable(text string) string {
 	}
 	return b.String()
 }
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

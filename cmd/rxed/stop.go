@@ -16,17 +16,12 @@ func stopCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	daemon := targetFlag(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		conn, err := daemon.dial()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
+	cmd.RunE = daemon.connected(func(conn *admin.Conn, _ []string) error {
 		if _, err := admin.Stop.Call(conn, admin.Empty{}); err != nil {
 			return err
 		}
 		_, _ = io.Copy(io.Discard, conn) // However the connection ends, the daemon has.
 		return nil
-	}
+	})
 	return cmd
 }

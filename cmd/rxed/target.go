@@ -40,6 +40,18 @@ func (t *target) dial() (*admin.Conn, error) {
 	return dial(socket)
 }
 
+// connected makes the body of a command out of one that talks to the daemon.
+func (t *target) connected(body func(conn *admin.Conn, args []string) error) func(*cobra.Command, []string) error {
+	return func(_ *cobra.Command, args []string) error {
+		conn, err := t.dial()
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return body(conn, args)
+	}
+}
+
 func (t *target) find() (string, error) {
 	if named := cmp.Or(t.socket, os.Getenv(proto.EnvSocket)); named != "" {
 		return filepath.Abs(named)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/observe/suppress"
 )
@@ -110,4 +111,17 @@ func (p *policy) judge(findings []reportedFinding) error {
 		text += "\nTo accept them, put these lines in a file for --suppress:\n  " + strings.Join(lines, "\n  ")
 	}
 	return errors.New(text)
+}
+
+// verdict keeps a program's own failure, and otherwise lets ours count.
+func verdict(exit attach.Exit, judgement, err error) error {
+	switch {
+	case exit.Code != 0:
+		return &exitError{exit, err}
+	case err != nil:
+		return withExitCode(exitCannotRun, err)
+	case judgement != nil:
+		return withExitCode(exitFindings, judgement)
+	}
+	return nil
 }

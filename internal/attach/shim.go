@@ -25,9 +25,6 @@ var shimSource embed.FS
 
 const shimPrefix = "rxed-shim-"
 
-// ShimPrebuilt reports whether this build holds a compiled shim, and so needs no C compiler.
-func ShimPrebuilt() bool { return prebuiltShim != "" }
-
 // InstallShim returns the path of the shim, which it writes out on first use.
 // That is in the runtime folder if the dynamic loader can use it from there, so
 // that sharing this one folder with a container is enough.
@@ -87,7 +84,7 @@ func shimName() string {
 }
 
 func shimLibrary() ([]byte, error) {
-	if ShimPrebuilt() {
+	if prebuiltShim != "" {
 		return []byte(prebuiltShim), nil
 	}
 	cache := cacheFolder()
