@@ -20,12 +20,14 @@ func (c *connection) offerDepths() abi.CMConnParam {
 }
 
 // connectQP takes the QP to RTS, as an RNIC's driver does, if its program has left that to the driver.
+// Nothing has checked the read depths, which may be the peer's word.
 func (c *connection) connectQP() bool {
-	path := &c.route.path
+	path, p := &c.route.path, c.device.Model.Profile()
 	return c.iWARP && c.m.ConnectQP(c.owner, c.qpn, ib.Attributes{
 		Access: c.access(), PathMTU: c.route.mtu, DestQPN: c.peerQP.qpn, ReceivePSN: c.receivePSN, SendPSN: c.sendPSN,
 		Timeout: uint8(c.ackTimeout), RetryCount: maxRetryCount, RNRRetry: c.rnrRetry,
-		MaxReads: c.initiatorDepth, MaxDestReads: c.responderResources,
+		MaxReads:     min(c.initiatorDepth, p.MaxInitiatorReads),
+		MaxDestReads: min(c.responderResources, p.MaxResponderReads),
 		Address: ib.Address{
 			Global: true, GID: path.Dst, GIDIndex: uint8(c.device.Port.IndexOf(path.Src)), Port: c.device.Port.Number,
 			FlowLabel: path.FlowLabel, HopLimit: path.HopLimit, TrafficClass: path.TrafficClass,

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,6 +51,28 @@ func TestRejectionsOnAnRNIC(t *testing.T) {
 	client.destroy(active)
 	server.expect(abi.CMEstablished, 0)
 	server.expect(abi.CMDisconnected, 0)
+}
+
+func TestAnRNICCapsTheReadDepthsOfTheQPsThatItConnects(t *testing.T) {
+	w := newWorld(t)
+	d := w.addDaemon("erdma_0 rnic 192.0.2.1")
+	profile := d.Devices[0].Model.Profile()
+	profile.MaxInitiatorReads, profile.MaxResponderReads = 64, 32
+	var depths [][2]uint8
+	d.ConnectQP = func(_ *ib.Owner, _ roce.QPN, attr ib.Attributes) bool {
+		depths = append(depths, [2]uint8{attr.MaxReads, attr.MaxDestReads})
+		return true
+	}
+	server, client := d.start(), d.start()
+	server.listenOn(server.createAs(abi.PortSpaceTCP, ib.RC), serverAddr, 0)
+	client.dialFrom(client.createAs(abi.PortSpaceTCP, ib.RC), serverAddr)
+	param := w.param("")
+	param.InitiatorDepth, param.ResponderResources = 255, 40
+	w.must(server.accept(server.expect(abi.CMConnectRequest, 0).ID, param))
+	client.expect(abi.CMEstablished, 0)
+	if want := [][2]uint8{{64, 32}, {40, 32}}; !slices.Equal(depths, want) {
+		t.Errorf("the server and the client got the depths %v, want %v", depths, want)
+	}
 }
 
 func FuzzExtent(f *testing.F) {
