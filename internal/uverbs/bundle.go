@@ -11,13 +11,15 @@ import (
 
 // bundle is the attributes of one ioctl.
 type bundle struct {
-	attrs  []abi.IoctlAttr
+	attrs []abi.IoctlAttr
+	// places holds the index of each in attrs.
+	places map[abi.IoctlAttrID]int
 	call   *node.Call
 	memory memory.Space
 }
 
 func parseIoctl(call *node.Call, space memory.Space) (abi.IoctlHeader, *bundle, error) {
-	header, b := abi.Decode[abi.IoctlHeader](call.Data), &bundle{call: call, memory: space}
+	header := abi.Decode[abi.IoctlHeader](call.Data)
 	length := attrOffset(int(header.NumAttrs))
 	switch {
 	case int(header.Length) != length || len(call.Data) != length:
@@ -26,12 +28,13 @@ func parseIoctl(call *node.Call, space memory.Space) (abi.IoctlHeader, *bundle, 
 	case header.Reserved1 != 0 || header.Reserved2 != 0:
 		return header, nil, ib.Refuse(syscall.EPROTONOSUPPORT, "an ioctl has reserved fields set").Blamed(ib.Normal)
 	}
+	b := &bundle{places: map[abi.IoctlAttrID]int{}, call: call, memory: space}
 	for i := range int(header.NumAttrs) {
 		attr := abi.Decode[abi.IoctlAttr](call.Data[attrOffset(i):])
 		if b.find(attr.AttrID) != nil {
 			return header, nil, ib.Refuse(syscall.EINVAL, "an ioctl has the attribute %#x twice", attr.AttrID)
 		}
-		b.attrs = append(b.attrs, attr)
+		b.attrs, b.places[attr.AttrID] = append(b.attrs, attr), i
 	}
 	return header, b, nil
 }
@@ -40,10 +43,8 @@ func attrOffset(index int) int { return abi.Size[abi.IoctlHeader]() + index*abi.
 
 // find returns an attribute, or nil.
 func (b *bundle) find(id abi.IoctlAttrID) *abi.IoctlAttr {
-	for i := range b.attrs {
-		if b.attrs[i].AttrID == id {
-			return &b.attrs[i]
-		}
+	if i, given := b.places[id]; given {
+		return &b.attrs[i]
 	}
 	return nil
 }
@@ -83,15 +84,11 @@ func (b *bundle) output(id abi.IoctlAttrID, data []byte) error {
 	return unreachable(attr, err)
 }
 
-// outputDescriptor puts a descriptor's number in the last field of its attribute. It must be the only result.
+// outputDescriptor puts a descriptor's number in the last field of a required attribute. It must be the only result.
 func (b *bundle) outputDescriptor(id abi.IoctlAttrID, descriptor node.Descriptor) {
-	for i, attr := range b.attrs {
-		if attr.AttrID == id {
-			field := make([]byte, abi.Size[uint64]())
-			b.call.ResponseAddr = b.call.Ioctl + uint64(attrOffset(i+1)-len(field))
-			b.call.Response, b.call.Made = field, descriptor
-		}
-	}
+	field := make([]byte, abi.Size[uint64]())
+	b.call.ResponseAddr = b.call.Ioctl + uint64(attrOffset(b.places[id]+1)-len(field))
+	b.call.Response, b.call.Made = field, descriptor
 }
 
 func unreachable(attr *abi.IoctlAttr, err error) error {
