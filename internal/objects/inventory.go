@@ -81,14 +81,3 @@ func (srq *SRQ) OldestQPs(limit int) (qpns []roce.QPN) {
 	}
 	return qpns
 }
-
-// join notes the PD and the SRQ that a new QP was made with.
-func (qp *QP) join(r *QPRequest) {
-	if qp.transport.Domain != nil {
-		qp.pd, _ = qp.context.pd(r.Domain) // the creation has found it
-	}
-	if qp.transport.SRQ != nil {
-		qp.srq = qp.context.client.srqs.at(*r.SRQ)
-		qp.onSRQ = qp.srq.qps.PushBack(qp.Number())
-	}
-}

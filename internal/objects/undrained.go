@@ -77,8 +77,7 @@ func (c *Context) noteUndrained(srq *transport.SRQ) {
 	}
 	delete(c.undrained, srq)
 	reason := ib.Because("a QP of an SRQ was destroyed or reset undrained; on a ConnectX, the %s that it left "+
-		"unpolled "+
-		"would be lost", plural(lost.count, "receive")).WithID(ib.IDUndrainedSRQ).
+		"unpolled would be lost", plural(lost.count, "receive")).WithID(ib.IDUndrainedSRQ).
 		Hint("First move the QP to ERR, wait for IBV_EVENT_QP_LAST_WQE_REACHED, and poll the CQ until it is empty.")
 	reason.Sites.Call = lost.call
 	c.report(ib.SeverityNote, lost.qpn, reason)

@@ -118,5 +118,7 @@ func (c *Context) OpenQP(xrcdHandle abi.Handle, t ib.QPType, qpn roce.QPN, user 
 	if err != nil {
 		return nil, err
 	}
-	return c.addQP(c.newEventSource(place, user), target, dependencies{&xrcd.users}), nil
+	return c.addQP(c.newEventSource(place, user), target, xrcd.targetParts()), nil
 }
+
+func (xrcd *XRCD) targetParts() qpParts { return qpParts{uses: dependencies{&xrcd.users}} }
