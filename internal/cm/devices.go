@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"syscall"
 
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/link"
 )
 
@@ -114,13 +112,4 @@ func (m *Manager) allIDs() (ids []*endpoint) {
 	}
 	slices.SortFunc(ids, func(a, b *endpoint) int { return cmp.Compare(a.serial, b.serial) })
 	return ids
-}
-
-// findLiveID is findID for the commands that need the id's device.
-func (ch *channel) findLiveID(handle abi.Handle) (*endpoint, error) {
-	id, err := ch.findID(handle)
-	if err == nil && id.state == removed {
-		return nil, ib.Refuse(syscall.ENXIO, "%s has been removed, or has failed", id.device.Name).Blamed(ib.Normal)
-	}
-	return id, err
 }

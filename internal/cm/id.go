@@ -43,9 +43,9 @@ type endpoint struct {
 	uid    uint64
 	space  abi.PortSpace
 	qpType ib.QPType
-	// predates is set under the accommodation GoCMUnchanged.
-	predates bool
-	state    idState
+	// fromGo marks an id of package verbs/cm, under the accommodation GoCMUnchanged.
+	fromGo bool
+	state  idState
 
 	local, remote sockaddr.Addr
 	// holds is the id's entry in the manager's bound table, if any.
@@ -102,6 +102,26 @@ func (ch *channel) findID(handle abi.Handle) (*endpoint, error) {
 	}
 }
 
+// findLiveID is findID for the commands that need the id's device.
+func (ch *channel) findLiveID(handle abi.Handle) (*endpoint, error) {
+	id, err := ch.findID(handle)
+	if err == nil && id.state == removed {
+		return nil, ib.Refuse(syscall.ENXIO, "%s has been removed, or has failed", id.device.Name).Blamed(ib.Normal)
+	}
+	return id, err
+}
+
+func (ch *channel) findConnection(handle abi.Handle) (*connection, error) {
+	id, err := ch.findLiveID(handle)
+	if err != nil {
+		return nil, err
+	}
+	if id.connection == nil {
+		return nil, id.wrongState()
+	}
+	return id.connection, nil
+}
+
 func (ch *channel) newID(space abi.PortSpace, qpType ib.QPType) *endpoint {
 	id := &endpoint{channel: ch, space: space, qpType: qpType, events: eventList{kind: ofID}}
 	id.manager().everIDs++
@@ -128,8 +148,8 @@ func (ch *channel) createID(call *call, cmd *abi.CMCreateID) error {
 	}
 	id := ch.newID(cmd.PS, qpType)
 	m := ch.client.m
-	id.uid, id.predates = cmd.UID, cmd.PS == abi.PortSpaceTCP && cmd.QPType == 0 && m.Accommodations.GoCMUnchanged
-	id.dualStack = !m.IPv6Only || id.predates
+	id.uid, id.fromGo = cmd.UID, cmd.PS == abi.PortSpaceTCP && cmd.QPType == 0 && m.Accommodations.GoCMUnchanged
+	id.dualStack = !m.IPv6Only || id.fromGo
 	respond(call, cmd.Response, id.handle)
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 // This file has the events of iWARP, which an RNIC's programs get although its messages are InfiniBand's.
 
 // iWARPOn reports whether the id's connections follow iWARP's rules on a device.
-func (id *endpoint) iWARPOn(d *devicePort) bool { return d.Model.Profile().RNIC && !id.predates }
+func (id *endpoint) iWARPOn(d *devicePort) bool { return d.Model.Profile().RNIC && !id.fromGo }
 
 // offerDepths replaces a request's parameters with what an RNIC reports: its own limits.
 // The handshake of iWARP does not carry the peer's.

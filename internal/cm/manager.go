@@ -4,13 +4,10 @@
 package cm
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -97,42 +94,6 @@ func (m *Manager) IDs(owner *ib.Owner) int {
 		return len(c.ids.table)
 	}
 	return 0
-}
-
-// Listener describes an id that listens.
-type Listener struct {
-	Owner *ib.Owner
-	Addr  netip.AddrPort
-	// Space is "tcp", "udp", "ib" or "ipoib".
-	Space string
-	// Device is empty for a wildcard address.
-	Device string
-	// Waiting counts the requests that the program has not yet fetched, out of Backlog.
-	Waiting, Backlog int
-}
-
-// Listeners returns the ids that listen, in order of port.
-func (m *Manager) Listeners() []Listener {
-	var list []Listener
-	for key, ids := range m.bound {
-		for _, id := range ids {
-			if id.state == listening {
-				list = append(list, Listener{
-					id.owner(), id.local.AddrPort(), spaceName(key.space), id.deviceName(), id.waiting, id.backlog,
-				})
-			}
-		}
-	}
-	slices.SortStableFunc(list, func(a, b Listener) int {
-		return cmp.Or(cmp.Compare(a.Addr.Port(), b.Addr.Port()), a.Addr.Compare(b.Addr), cmp.Compare(a.Space, b.Space))
-	})
-	return list
-}
-
-func spaceName(space abi.PortSpace) string {
-	return map[abi.PortSpace]string{
-		abi.PortSpaceTCP: "tcp", abi.PortSpaceUDP: "udp", abi.PortSpaceIB: "ib", abi.PortSpaceIPoIB: "ipoib",
-	}[space]
 }
 
 // arrival is a message with the way that it came.

@@ -1,9 +1,6 @@
 package cm
 
 import (
-	"net/netip"
-	"syscall"
-
 	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/cm/sockaddr"
 	"github.com/rxed-project/rxed/internal/ib"
@@ -16,50 +13,9 @@ type request struct {
 	local, remote sockaddr.Addr
 }
 
-// offer is a request that has found its listener.
-type offer struct {
-	listener      *endpoint
-	device        *devicePort
-	local, remote sockaddr.Addr
-	data          []byte
-}
-
 // targets holds the QP type that serves each requested transport.
 var targets = map[roce.CMTransport]ib.QPType{
 	roce.CMTransportRC: ib.RC, roce.CMTransportUC: ib.UC, roce.CMTransportXRC: ib.XRCTarget,
-}
-
-// findListener routes a request by its service id, and by the addresses in its private data.
-func (m *Manager) findListener(a *arrival, wanted roce.ServiceID, data []byte) (offer, bool) {
-	var addresses roce.CMAddresses
-	hasAddresses := addresses.Decode(data)
-	key := serviceOf(wanted)
-	reached := func(d *devicePort) bool { return d.Port.Up() && d.Port.Accepts(a.via, a.path) }
-	for _, l := range m.bound[key] {
-		o := offer{listener: l, device: l.device}
-		switch {
-		case l.state != listening:
-			continue
-		case l.local.Family == sockaddr.IB:
-			o.local = sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Dst}
-			o.remote = sockaddr.Addr{Family: sockaddr.IB, IP: a.path.Src}
-			o.data = data
-		case hasAddresses:
-			o.local, o.remote = sockaddr.From(netip.AddrPortFrom(addresses.Dst, 0)), sockaddr.From(addresses.Src)
-			o.data = data[roce.CMAddressesLen:]
-		default:
-			continue
-		}
-		if o.device == nil || !reached(o.device) {
-			o.device = l.firstDevice(reached)
-		}
-		// The addresses are the peer's word, so they must not lead from one GID to the listener of another.
-		if o.device != nil && l.admits(o.local.IP) && (l.wildcard() || l.gidFor(o.local.IP) == a.path.Dst) {
-			o.local.Port, o.local.Space, o.remote.Space = key.port, uint64(key.space), uint64(key.space)
-			return o, true
-		}
-	}
-	return offer{}, false
 }
 
 // explain gives a requester in this daemon the cause of its failure.
@@ -67,35 +23,6 @@ func (m *Manager) explain(a *arrival, requester roce.CommID, why ib.Reason) {
 	if c := m.connections[requester]; c != nil && c.owner == a.path.Sender {
 		c.why = why
 	}
-}
-
-// whyNoListener points to a listener that the requester may have meant.
-func (m *Manager) whyNoListener(wanted roce.ServiceID, requester *ib.Owner) ib.Reason {
-	key := serviceOf(wanted)
-	for _, space := range []abi.PortSpace{key.space, abi.PortSpaceTCP, abi.PortSpaceUDP, abi.PortSpaceIB} {
-		for _, other := range m.bound[service{space, key.port}] {
-			switch {
-			case other.state == listening && space == key.space:
-				return ib.Because("%s listens on %v, which that address and device do not reach",
-					other.owner().Process(), other.local).
-					Hint("Connect to the listener's address, from a device on its link.")
-			case other.state == listening:
-				return ib.Because("%s listens on that port in the %s port space",
-					other.owner().Process(), spaceName(space)).
-					Hint("Create both ids with the same port space.")
-			case other.state == bound && space == key.space:
-				return ib.Because("%s has bound %v, but has not called rdma_listen", other.owner().Process(),
-					other.local).
-					Hint("Call rdma_listen before the client is told to connect.")
-			}
-		}
-	}
-	reason := ib.Because("no program of this daemon has bound it")
-	if requester != nil && requester.Run != nil && requester.Run.Private {
-		return reason.Hint("Start the server first, within this same private run, and wait until it listens.")
-	}
-	return reason.Hint("Start the server first, under the same daemon: " +
-		"with the same devices and limits, and without --private.")
 }
 
 // repeated answers a request that has arrived before, and reports whether it has.
@@ -262,102 +189,4 @@ func (m *Manager) onSIDRREQ(a *arrival, req *roce.SIDRREQ) {
 		c.state, c.service = sidrREQReceived, req.Service
 		o.enqueue(c, datagramEvent(abi.CMConnectRequest, abi.CMUDParam{}, o.data))
 	}
-}
-
-func (c *connection) sendSIDRREP(rep *roce.SIDRREP, modifier uint32) {
-	rep.Request, rep.Service = c.ids.Remote, c.service
-	c.send(rep, modifier)
-	c.close()
-}
-
-func (ch *channel) findConnection(handle abi.Handle) (*connection, error) {
-	id, err := ch.findLiveID(handle)
-	if err != nil {
-		return nil, err
-	}
-	if id.connection == nil {
-		return nil, id.wrongState()
-	}
-	return id.connection, nil
-}
-
-func (ch *channel) accept(_ *call, cmd *abi.CMAccept) error {
-	c, err := ch.findConnection(cmd.ID)
-	if err != nil {
-		return err
-	}
-	hasParam := cmd.ConnParam.Valid != 0
-	switch {
-	case c.state == repReceived && !hasParam:
-		c.sendRTU()
-		return nil
-	case c.state == reqReceived && hasParam:
-		err = c.sendREP(&cmd.ConnParam, cmd.ECE)
-	case c.state == sidrREQReceived:
-		rep := &roce.SIDRREP{
-			QPN: roce.QPN(cmd.ConnParam.QPNum & qpnMask), QKey: abi.CMDatagramQKey, VendorID: cmd.ECE.VendorID,
-		}
-		err = fillPrivateData(rep.PrivateData[:], privateData(&cmd.ConnParam))
-		if err == nil {
-			c.sendSIDRREP(rep, cmd.ECE.AttrMod)
-		}
-	default:
-		return c.wrongState()
-	}
-	if err != nil {
-		// As on Linux, the peer need not wait for an answer that has failed.
-		_ = c.refuse(roce.RejectConsumer, nil)
-		return err
-	}
-	c.id.uid = cmd.UID
-	ch.client.noteAccepted(peerOf(c.peerQP.sender, c.peerQP.gid))
-	return nil
-}
-
-func (c *connection) sendREP(param *abi.CMConnParam, ece abi.ECE) error {
-	const noFailover = 1
-	c.qpn = roce.QPN(param.QPNum & qpnMask)
-	rep := &roce.REP{
-		CommIDs: c.ids, GUID: c.device.GUID, VendorID: ece.VendorID, StartingPSN: c.receivePSN,
-		AckDelay: ackDelay, Failover: noFailover,
-		ResponderResources: param.ResponderResources, RNRRetry: min(param.RNRRetryCount, maxRetryCount),
-	}
-	if c.qpType == ib.XRCTarget {
-		rep.XRCQPN, rep.SRQ = c.qpn, true
-	} else {
-		rep.QPN, rep.SRQ = c.qpn, param.SRQ != 0
-		rep.InitiatorDepth, rep.FlowControl = param.InitiatorDepth, param.FlowControl != 0
-	}
-	extent, err := c.device.pack(rep.PrivateData[:], privateData(param))
-	if err != nil {
-		return err
-	}
-	c.responderResources, c.initiatorDepth = param.ResponderResources, param.InitiatorDepth
-	c.connectQP()
-	c.sendWith(rep, ece.AttrMod, extent)
-	c.await(repSent)
-	return nil
-}
-
-func (c *connection) establish() {
-	c.timer.Stop()
-	c.state = established
-	c.id.raise(abi.CMEvent{Event: abi.CMEstablished})
-}
-
-// notify lets a program that has seen data arrive establish the connection without the peer's RTU.
-func (ch *channel) notify(_ *call, cmd *abi.CMOrder) error {
-	c, err := ch.findConnection(cmd.ID)
-	switch {
-	case err != nil:
-		return err
-	case ib.Event(cmd.Arg) != ib.EventEstablished:
-		return ib.Refuse(syscall.EINVAL, "event %d is not IBV_EVENT_COMM_EST", cmd.Arg).Blamed(ib.Normal)
-	case c.state == established:
-		return ib.Refuse(syscall.EISCONN, "the connection is established").Blamed(ib.Normal)
-	case c.state != repSent:
-		return c.wrongState().Blamed(ib.Normal)
-	}
-	c.establish()
-	return nil
 }
