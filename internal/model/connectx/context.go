@@ -1,5 +1,5 @@
-// Package connectx holds what the generations of Mellanox's ConnectX have in common: the records
-// and receive queues, the bookkeeping and arming of CQs, the clock and the port's counters.
+// Package connectx holds what the generations of Mellanox's ConnectX have in common: the records,
+// the receive queues, the bookkeeping of send queues and CQs, arming, the clock and the port's counters.
 package connectx
 
 import (

@@ -18,7 +18,7 @@ type receives struct {
 	context *Context
 	record  uint64
 	depth   uint32
-	// copies starts at the slot first.
+	// prefetch starts at the slot first.
 	prefetch nic.Prefetch
 	first    uint32
 	receiveProgress

@@ -1,10 +1,10 @@
 package mlx4
 
 import (
-	"encoding/binary"
 	"sync/atomic"
 
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/model/connectx"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -28,10 +28,6 @@ func blueFlameHalves(page []byte) [2]blueFlame {
 
 // take empties the half, and returns the QP that wrote to it last, if any did.
 func (b blueFlame) take() (qpn roce.QPN, written bool) {
-	if b.word.Load() == 0 {
-		return 0, false
-	}
-	var word [4]byte
-	binary.NativeEndian.PutUint32(word[:], b.word.Swap(0))
-	return roce.QPN(binary.BigEndian.Uint32(word[:]) >> 8), true
+	qpnAndSize := connectx.TakeDoorbell(b.word)
+	return roce.QPN(qpnAndSize >> 8), qpnAndSize != 0
 }

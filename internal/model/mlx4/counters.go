@@ -32,7 +32,7 @@ func (m *model) Counters(c *link.Counters) []device.Counter {
 		{Path: "hw_counters/rq_num_rnr", Value: c.NaksSent.RNR},
 		{Path: "hw_counters/rq_num_oos", Value: c.OutOfSequence},
 		{Path: "hw_counters/rq_num_dup", Value: c.Duplicates},
-		// The driver has these two beside its ports. There is only one port, so they are kept with it.
+		// The driver has these two beside its ports. Here each port shows those that were counted on it.
 		{Path: "hw_counters/num_cqovf", Value: c.CQOverflows},
 		{Path: "hw_counters/rq_num_udsdprd", Value: c.Drops[link.DropNoReceive]},
 	}...)

@@ -48,9 +48,8 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	qp.capacities.ReceiveDepth, qp.capacities.ReceiveSGEs = receives.Count, receives.ReceiveSGEs()
 	qp.sendQueue = sendQueue{
 		shape: sends, format: mlx4entry.SendFormat{Type: spec.Type, InfiniBand: c.profile.InfiniBand},
-		schedule: spec.Schedule,
-		prefetch: nic.NewPrefetch(c.DMA, ringAt(request.BufAddr+uint64(sendOffset), sends)),
 	}
+	qp.Prefetch, qp.Schedule = nic.NewPrefetch(c.DMA, ringAt(request.BufAddr+uint64(sendOffset), sends)), spec.Schedule
 	qp.ReceiveQueue = c.NewReceiveQueue(ringAt(request.BufAddr+uint64(receiveOffset), receives), request.DBAddr, 0)
 	c.sendQueues[spec.QPN] = &qp.sendQueue
 	c.group.Add(&qp.sendQueue)
@@ -80,7 +79,7 @@ func (qp *queuePair) Waiting() (sends, receives uint32) {
 }
 
 func (qp *queuePair) Reset() {
-	qp.sendProgress = sendProgress{}
+	qp.SendProgress, qp.copied, qp.found = connectx.SendProgress{}, 0, 0
 	qp.ReceiveQueue.Reset()
 }
 

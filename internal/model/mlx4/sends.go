@@ -18,44 +18,29 @@ const leastLookAhead = 2
 // One read may see a new owner bit beside an old body, so a WQE is taken only
 // from a later copy than the one that found it. Each read also looks further ahead.
 type sendQueue struct {
-	shape    mlx4ring.Shape
-	format   mlx4entry.SendFormat
-	prefetch nic.Prefetch
-	schedule func()
-	sendProgress
-}
-
-type sendProgress struct {
-	// The WQEs from next up to copied are whole in the prefetch, and those up to found are posted.
-	next, copied, found uint32
-	// ended says that the slot at found was not posted, and that no doorbell has rung since.
-	// It is false until the transport first reads the queue, so no rescan looks at one in RESET.
-	ended bool
-	// batch is how many WQEs the last fruitful read held.
-	batch uint32
-	// lost says that the ring could not be read.
-	lost bool
+	connectx.SendQueue
+	shape  mlx4ring.Shape
+	format mlx4entry.SendFormat
+	// The WQEs from Next up to copied are whole in the prefetch, and those up to found are posted.
+	copied, found uint32
 }
 
 // Prompt implements [doorbell.Prompter].
-func (q *sendQueue) Prompt() {
-	q.ended = false
-	q.schedule()
-}
+func (q *sendQueue) Prompt() { q.Wake() }
 
 // Probe implements [doorbell.Queue].
 func (q *sendQueue) Probe() (addr uint64, size int) {
-	if !q.ended || q.lost {
+	if !q.Asleep() {
 		return 0, 0
 	}
-	return q.prefetch.Addr(q.found), 1
+	return q.Prefetch.Addr(q.found), 1
 }
 
 // Probed implements [doorbell.Queue].
 func (q *sendQueue) Probed(data []byte) bool {
 	posted := q.shape.Posted(data[0], q.found)
 	if posted {
-		q.Prompt()
+		q.Wake()
 	}
 	return posted
 }
@@ -65,54 +50,48 @@ func (q *sendQueue) read() error {
 	if err := q.load(); err != nil {
 		return err
 	}
-	fetched := uint32(len(q.prefetch.From(q.next))) / q.shape.Stride
-	q.copied = q.next + min(q.found-q.next, fetched)
-	for rest := q.prefetch.From(q.found); len(rest) > 0; rest = rest[q.shape.Stride:] {
-		q.ended = !q.shape.Posted(rest[0], q.found)
-		if q.ended {
+	fetched := uint32(len(q.Prefetch.From(q.Next))) / q.shape.Stride
+	q.copied = q.Next + min(q.found-q.Next, fetched)
+	for rest := q.Prefetch.From(q.found); len(rest) > 0; rest = rest[q.shape.Stride:] {
+		q.Current = !q.shape.Posted(rest[0], q.found)
+		if q.Current {
 			break
 		}
 		q.found++
 	}
-	if q.found != q.next {
-		q.batch = min(q.found-q.next, fetched)
+	if q.found != q.Next {
+		q.Batch = min(q.found-q.Next, fetched)
 	}
 	return nil
 }
 
 // load fills the prefetch. If no WQE has been found, it first looks for one, which spares a lone WQE a second read.
 func (q *sendQueue) load() error {
-	known, ahead := q.found-q.next, max(2*q.batch, leastLookAhead)
+	known, ahead := q.found-q.Next, max(2*q.Batch, leastLookAhead)
 	if known > 0 {
-		return q.prefetch.Load(q.next, known+ahead)
+		return q.Prefetch.Load(q.Next, known+ahead)
 	}
-	owner, err := q.prefetch.ProbeAndLoad(q.next, ahead)
-	if err == nil && q.shape.Posted(owner, q.next) {
+	owner, err := q.Prefetch.ProbeAndLoad(q.Next, ahead)
+	if err == nil && q.shape.Posted(owner, q.Next) {
 		q.found++
 	}
 	return err
 }
 
 func (q *sendQueue) NextSend(r *ib.SendRequest) bool {
-	for q.next == q.copied {
-		if q.lost || q.next == q.found && q.ended {
+	for q.Next == q.copied {
+		if q.Lost || q.Next == q.found && q.Current {
 			return false
 		}
 		if err := q.read(); err != nil {
-			q.lost = true
-			if connectx.Gone(err) {
-				return false
-			}
-			r.ID, r.Opcode = uint64(q.next), ib.Send
-			r.Reject(ib.LocalQPError, ib.Because("the send queue cannot be read: %v", err))
-			return true
+			return q.Lose(r, err, ib.Because("the send queue cannot be read: %v", err))
 		}
 	}
-	r.ID = uint64(q.next)
-	if err := q.decode(r, q.prefetch.From(q.next)[:q.shape.Stride]); err != nil {
+	r.ID = uint64(q.Next)
+	if err := q.decode(r, q.Prefetch.From(q.Next)[:q.shape.Stride]); err != nil {
 		r.Reject(ib.LocalQPError, ib.Because("the WQE is malformed: %v", err))
 	}
-	q.next++
+	q.Next++
 	return true
 }
 
@@ -132,14 +111,11 @@ func (q *sendQueue) decode(r *ib.SendRequest, wqe []byte) error {
 	return err
 }
 
-// ReleaseSends has nothing to do: slots return to the provider only when it polls a completion.
-func (q *sendQueue) ReleaseSends(uint32) {}
-
 // waiting counts the posted WQEs that have not been taken. They are consecutive, so a bisection finds their end.
 func (q *sendQueue) waiting(dma *nic.DMA) uint32 {
 	return uint32(sort.Search(int(q.shape.Count), func(ahead int) bool {
-		index := q.next + uint32(ahead)
-		first, err := dma.Record(q.prefetch.Addr(index), 1)
+		index := q.Next + uint32(ahead)
+		first, err := dma.Record(q.Prefetch.Addr(index), 1)
 		return err != nil || !q.shape.Posted(first[0], index)
 	}))
 }

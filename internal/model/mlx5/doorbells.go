@@ -1,7 +1,6 @@
 package mlx5
 
 import (
-	"encoding/binary"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -10,6 +9,7 @@ import (
 	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/entries/mlx5entry"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/model/connectx"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -35,16 +35,6 @@ func (d doorbellWords) watchRegister(page []byte, index int) doorbellWords {
 	return d.watch(page, offset).watch(page, offset+mlx5entry.RegisterSize/2)
 }
 
-// take empties a word. It writes only if there is something to take, to leave the cache line shared.
-func take(word *atomic.Uint32) uint32 {
-	if word.Load() == 0 {
-		return 0
-	}
-	var stored [4]byte
-	binary.NativeEndian.PutUint32(stored[:], word.Swap(0))
-	return binary.BigEndian.Uint32(stored[:])
-}
-
 // firstUARs returns the first UAR page, and what MLX5_SHUT_UP_BF makes the provider map in its place.
 func (p pages) firstUARs() (cached, uncached []byte) {
 	return p.page(abi.Mlx5UARPages, 0), p.page(abi.Mlx5UncachedUARPages, 0)
@@ -58,7 +48,7 @@ func newArmDoorbell(p pages) doorbellWords {
 // TakeArm implements [connectx.ArmDoorbell].
 func (d doorbellWords) TakeArm() (rung bool) {
 	for _, word := range d {
-		rung = take(word) != 0 || rung
+		rung = connectx.TakeDoorbell(word) != 0 || rung
 	}
 	return rung
 }
@@ -126,7 +116,7 @@ func (r *registers) remove(q *sendQueue) {
 func (r *registers) poll() (rung bool) {
 	for _, register := range r.used {
 		for _, word := range register.words {
-			if qpnAndSize := take(word); qpnAndSize != 0 {
+			if qpnAndSize := connectx.TakeDoorbell(word); qpnAndSize != 0 {
 				r.answer(register, roce.QPN(qpnAndSize>>8))
 				rung = true
 			}
@@ -139,7 +129,7 @@ func (r *registers) answer(register *register, qpn roce.QPN) {
 	var named doorbell.Queue
 	if q := r.queues[qpn]; q != nil {
 		named = q
-		q.wake()
+		q.Wake()
 		if !q.announced {
 			r.doorbells.Bypassed()
 		}

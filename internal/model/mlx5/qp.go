@@ -49,7 +49,7 @@ func (c *context) CreateQP(spec device.QPSpec, data *device.DriverData) (device.
 	}
 	qp := &queuePair{context: c}
 	qp.format = mlx5entry.SendFormat{QPN: spec.QPN, Type: spec.Type, InfiniBand: c.profile.InfiniBand}
-	qp.schedule = spec.Schedule
+	qp.Schedule = spec.Schedule
 	if spec.Type != ib.DCTarget {
 		if err := qp.adoptRings(&spec, &request, data); err != nil {
 			return nil, err
@@ -88,7 +88,7 @@ func (qp *queuePair) adoptRings(spec *device.QPSpec, request *abi.Mlx5CreateQP, 
 		qp.capacities.ReceiveSGEs = (receives.Stride - uint32(signature)) / mlx5entry.Unit
 	}
 	qp.postLimit = sends.Count / max(widestSend(spec), 1)
-	qp.dma, qp.record, qp.prefetch = c.DMA, request.DBAddr, nic.NewPrefetch(c.DMA, sends)
+	qp.record, qp.Prefetch = request.DBAddr, nic.NewPrefetch(c.DMA, sends)
 	qp.register, err = c.registers.of(request)
 	return err
 }
@@ -129,11 +129,11 @@ func (qp *queuePair) NextReceive(r *ib.ReceiveRequest) bool {
 }
 
 func (qp *queuePair) Waiting() (sends, receives uint32) {
-	return qp.waiting(), qp.ReceiveQueue.Waiting()
+	return qp.waiting(qp.context.DMA), qp.ReceiveQueue.Waiting()
 }
 
 func (qp *queuePair) Reset() {
-	qp.sendProgress = sendProgress{}
+	qp.SendProgress, qp.known = connectx.SendProgress{}, 0
 	qp.ReceiveQueue.Reset()
 }
 
