@@ -235,10 +235,8 @@ const (
 	Mlx5Inline      = 1 << 31
 	Mlx5LongAddress = 1 << 31
 
-	Mlx5UMRCheckQPN  = 1 << 3
-	Mlx5UMRCheckFree = 1 << 5
-	Mlx5UMRInline    = 1 << 7
-	Mlx5UMRSetsQPN   = 1 << 14
+	Mlx5UMRCheckQPN = 1 << 3
+	Mlx5UMRInline   = 1 << 7
 
 	Mlx5KeyFree   = 1 << 6
 	Mlx5KeyRead   = 1 << 4

@@ -111,9 +111,7 @@ var _ = register(table{
 		"MLX5_INVALID_LKEY":                   Mlx4EndKey,
 
 		"MLX5_WQE_UMR_CTRL_FLAG_CHECK_QPN":                Mlx5UMRCheckQPN,
-		"MLX5_WQE_UMR_CTRL_FLAG_CHECK_FREE":               Mlx5UMRCheckFree,
 		"MLX5_WQE_UMR_CTRL_FLAG_INLINE":                   Mlx5UMRInline,
-		"MLX5_WQE_UMR_CTRL_MKEY_MASK_QPN":                 Mlx5UMRSetsQPN,
 		"MLX5_WQE_MKEY_CONTEXT_FREE":                      Mlx5KeyFree,
 		"MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ":  Mlx5KeyRead,
 		"MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE": Mlx5KeyWrite,

@@ -15,9 +15,6 @@ import (
 	"github.com/rxed-project/rxed/queue/erdmaring"
 )
 
-// ownerBit is the bit of a CQE's owner byte that flips with each lap.
-const ownerBit = 0x80
-
 // noCQ is a doorbell that names no CQ, so those that share its word read their records.
 const noCQ = math.MaxUint64
 
@@ -48,7 +45,7 @@ func (c *context) CreateCQ(spec device.CQSpec, data *device.DriverData) (device.
 		context: c, spec: spec, record: at.RecordAddr,
 		doorbell: erdmaring.WordAt(c.armPage.Bytes, erdmaring.ArmOffset(spec.Number)),
 		publisher: nic.NewPublisher(c.dma, nic.Ring{Base: at.BufferAddr, Count: depth, Stride: erdmaring.BlockSize},
-			erdmaring.OwnerOffset, ownerBit),
+			erdmaring.OwnerOffset, erdmaentry.OwnerBit),
 	}, nil
 }
 
