@@ -4,26 +4,20 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/clock"
-	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/model/modeltest"
 	"github.com/rxed-project/rxed/queue/erdmaring"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
 // client plays the provider on one side of a context, and the transport on the other.
 type client struct {
-	testing.TB
+	*modeltest.Client
 	*context
-	memory   nictest.Memory
-	clock    clock.Clock
-	process  *doorbell.Process
-	opened   abi.ErdmaContextResp
-	lastQPN  roce.QPN
-	findings []string
+	opened  abi.ErdmaContextResp
+	lastQPN roce.QPN
 }
 
 func newDevice(tb testing.TB, sendType string) *model {
@@ -37,36 +31,27 @@ func newDevice(tb testing.TB, sendType string) *model {
 func open(tb testing.TB, m *model) *client { return openAs(tb, m, new(ib.Owner)) }
 
 func openAs(tb testing.TB, m *model, owner *ib.Owner) *client {
-	c := &client{TB: tb, lastQPN: 0x100}
-	c.process = doorbell.NewWatcher(&c.clock, doorbell.Polled).Attach(new(proto.Bell))
-	var data device.DriverData
-	opened, err := m.Open(device.Env{
-		Memory: &c.memory, File: &nictest.Arena{}, Clock: &c.clock, Doorbells: c.process.NewContext(&c.memory),
-		Owner:  owner,
-		Report: func(_ ib.Severity, _ roce.QPN, r ib.Reason) { c.findings = append(c.findings, r.Text) },
-	}, &data)
-	if err != nil {
-		tb.Fatal(err)
+	c, opened := modeltest.Open(tb, m, owner, 0)
+	return &client{
+		Client: c, context: opened.(*context), opened: abi.Decode[abi.ErdmaContextResp](c.Response), lastQPN: 0x100,
 	}
-	c.context, c.opened = opened.(*context), abi.Decode[abi.ErdmaContextResp](data.Response)
-	return c
 }
 
 // alloc returns a queue's buffer, and a record that holds garbage.
 func (c *client) alloc(size uint32) abi.ErdmaCreateQueue {
-	addr := nictest.Base + uint64(len(c.memory.Bytes))
-	c.memory.Bytes = append(c.memory.Bytes, make([]byte, size)...)
-	c.memory.Bytes = append(c.memory.Bytes, "whatever the heap held till now."...)
+	addr := nictest.Base + uint64(len(c.Memory.Bytes))
+	c.Memory.Bytes = append(c.Memory.Bytes, make([]byte, size)...)
+	c.Memory.Bytes = append(c.Memory.Bytes, "whatever the heap held till now."...)
 	return abi.ErdmaCreateQueue{BufferAddr: addr, BufferSize: size, RecordAddr: addr + uint64(size)}
 }
 
-func (c *client) store(addr, value uint64) { erdmaring.WordAt(c.memory.At(addr, 8), 0).Store(value) }
+func (c *client) store(addr, value uint64) { erdmaring.WordAt(c.Memory.At(addr, 8), 0).Store(value) }
 
 // calls returns how many reads and writes of the client's memory f makes.
 func (c *client) calls(f func()) int {
-	c.memory.Reads, c.memory.Writes = 0, 0
+	c.Memory.Reads, c.Memory.Writes = 0, 0
 	f()
-	return c.memory.Reads + c.memory.Writes
+	return c.Memory.Reads + c.Memory.Writes
 }
 
 type testQP struct {
@@ -97,7 +82,7 @@ func (c *client) newQP(depth uint32) *testQP {
 }
 
 func (q *testQP) block(index uint16) []byte {
-	return q.c.memory.At(q.at.BufferAddr+uint64(uint32(index)%q.SendBlocks)*erdmaring.BlockSize, erdmaring.BlockSize)
+	return q.c.Memory.At(q.at.BufferAddr+uint64(uint32(index)%q.SendBlocks)*erdmaring.BlockSize, erdmaring.BlockSize)
 }
 
 // stage writes a send and its record, and returns the send's index.
@@ -126,7 +111,7 @@ func (q *testQP) post(size int) uint64 {
 
 func (q *testQP) postReceive(buffer erdmaring.SGE) {
 	addr := q.at.BufferAddr + uint64(q.ReceiveOffset+uint32(q.receives)%q.Receives*erdmaring.BlockSize)
-	erdmaring.EncodeReceive(q.c.memory.At(addr, erdmaring.BlockSize), q.qpn, q.receives, buffer)
+	erdmaring.EncodeReceive(q.c.Memory.At(addr, erdmaring.BlockSize), q.qpn, q.receives, buffer)
 	q.receives++
 	value := uint64(erdmaring.NewDoorbell(q.qpn, q.receives))
 	q.c.store(q.at.RecordAddr+erdmaring.ReceiveRecord, value)
@@ -189,7 +174,7 @@ func (q *testCQ) complete(c ib.Completion) (event bool) { return q.Push(&c) && q
 
 func (q *testCQ) entry(index uint32) (c erdmaring.Completion) {
 	q.c.Helper()
-	if !c.Poll(q.c.memory.At(q.at.BufferAddr, int(q.at.BufferSize)), index) {
+	if !c.Poll(q.c.Memory.At(q.at.BufferAddr, int(q.at.BufferSize)), index) {
 		q.c.Fatalf("completion %d is missing", index)
 	}
 	return c

@@ -22,8 +22,8 @@ func TestOverwrittenDoorbellsLoseNoWork(t *testing.T) {
 				q.post(0)
 			}
 			c.Poll()
-			c.clock.Advance(c.clock.Now().Add(1e6))
-			c.process.Collect()
+			c.Clock.Advance(c.Clock.Now().Add(1e6))
+			c.Process.Collect()
 			for _, q := range qps {
 				q.yields(round)
 			}
@@ -37,11 +37,11 @@ func TestADoorbellBehindTheRecordRepeatsNothing(t *testing.T) {
 	send := &erdmaring.Send{Opcode: erdmaring.OpSend}
 	first, second := q.stage(send), q.stage(send)
 	other.post(0)
-	c.process.Collect()
+	c.Process.Collect()
 	q.yields(first, second)
 	for producer := range uint16(3) {
 		q.ringSends(producer)
-		c.process.Collect()
+		c.Process.Collect()
 		q.yields()
 	}
 }
@@ -76,10 +76,10 @@ func TestPollingFollowsTheQPs(t *testing.T) {
 	c := open(t, newDevice(t, ""))
 	q := c.newQP(1)
 	q.post(0)
-	c.clock.Advance(c.clock.Next())
+	c.Clock.Advance(c.Clock.Next())
 	q.yields(0)
 	q.Close()
-	if c.clock.Next() != clock.Never {
+	if c.Clock.Next() != clock.Never {
 		t.Error("a context without QPs is polled")
 	}
 }
@@ -126,8 +126,8 @@ func TestDroppedDoorbellsAreRecoveredFromTheRecords(t *testing.T) {
 	if lost := resume(); lost != 4 {
 		t.Errorf("the outer period lost %d doorbells, want 4", lost)
 	}
-	a.process.Collect()
-	b.process.Collect()
+	a.Process.Collect()
+	b.Process.Collect()
 	qa.yields(first, second)
 	qb.yields(third)
 	next := qa.post(0)
@@ -184,7 +184,7 @@ func TestIdleQueuesCostNoAccess(t *testing.T) {
 			index := busy.post(0)
 			c.Poll()
 			busy.yields(index)
-			c.clock.Advance(c.clock.Now().Add(5000))
+			c.Clock.Advance(c.Clock.Now().Add(5000))
 		}
 	})
 	if calls > posts*11/10 {

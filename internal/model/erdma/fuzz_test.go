@@ -33,9 +33,9 @@ func FuzzRingsAndDoorbells(f *testing.F) {
 			case 2:
 				q.block(uint16(at / erdmaring.BlockSize))[at%erdmaring.BlockSize] = value
 			case 3:
-				c.memory.At(q.at.BufferAddr+uint64(q.ReceiveOffset), 64)[at%64] = value
+				c.Memory.At(q.at.BufferAddr+uint64(q.ReceiveOffset), 64)[at%64] = value
 			case 4:
-				c.memory.At(q.at.RecordAddr, erdmaring.RecordSize)[at%erdmaring.RecordSize] = value
+				c.Memory.At(q.at.RecordAddr, erdmaring.RecordSize)[at%erdmaring.RecordSize] = value
 			case 5:
 				q.ringSends(binary.LittleEndian.Uint16(script[1:]))
 			case 6:
@@ -60,7 +60,7 @@ func FuzzRingsAndDoorbells(f *testing.F) {
 		if resume != nil {
 			resume()
 		}
-		c.process.Collect()
+		c.Process.Collect()
 		drain(t, q, cq)
 		bystander.yields(posted...)
 	})

@@ -91,7 +91,7 @@ func TestBadSendsAreExplained(t *testing.T) {
 	for want, spoil := range map[string]func(*testQP){
 		"has overwritten it": func(q *testQP) { q.post(0); q.post(96) },
 		"cannot be posted":   func(q *testQP) { q.post(0); q.block(0)[3] = 0xf8 },
-		"cannot be read":     func(q *testQP) { q.post(0); q.c.memory.Bytes = nil },
+		"cannot be read":     func(q *testQP) { q.post(0); q.c.Memory.Bytes = nil },
 		"claims 500 new":     func(q *testQP) { q.ringSends(500) },
 	} {
 		c := open(t, newDevice(t, ""))
@@ -192,11 +192,11 @@ func TestEvents(t *testing.T) {
 func TestAnUnmappedCQIsReportedOnce(t *testing.T) {
 	c := open(t, newDevice(t, ""))
 	cq := c.newCQ(1)
-	c.memory.Bytes = nil
+	c.Memory.Bytes = nil
 	cq.complete(ib.Completion{})
 	cq.complete(ib.Completion{})
-	if len(c.findings) != 1 || !strings.Contains(c.findings[0], "cannot be written") {
-		t.Errorf("got %q", c.findings)
+	if len(c.Reports) != 1 || !strings.Contains(c.Reports[0], "cannot be written") {
+		t.Errorf("got %q", c.Reports)
 	}
 }
 

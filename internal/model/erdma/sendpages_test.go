@@ -46,7 +46,7 @@ func TestAPageIsSharedWithinAProcessOnly(t *testing.T) {
 		copy(ringer.sendPage.Bytes, poster.sendPage.Bytes)
 		clear(poster.sendPage.Bytes)
 		ringer.Poll()
-		poster.process.Collect()
+		poster.Process.Collect()
 		for _, q := range qps {
 			if q.rung != c.rings || len(q.serve()) > 0 != c.rings {
 				t.Fatalf("%+v: QP %#x has been rung: %v", c, q.qpn, q.rung)

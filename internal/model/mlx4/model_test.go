@@ -16,6 +16,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/model/modeltest"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 )
 
@@ -52,7 +53,7 @@ func TestBadQueuesAreRefused(t *testing.T) {
 	} {
 		asked := create{BufAddr: nictest.Base, DBAddr: nictest.Base, LogSQBBCount: 6, LogSQStride: 6}
 		c.spoil(&asked)
-		_, err := r.CreateQP(device.QPSpec{Type: ib.RC, Capacities: small}, request(asked))
+		_, err := r.CreateQP(device.QPSpec{Type: ib.RC, Capacities: small}, modeltest.Request(asked))
 		if !errors.Is(err, c.errno) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %v with %q", err, c.errno, want)
 		}
@@ -103,11 +104,11 @@ func TestABatchCostsFewCallsAndNoAllocation(t *testing.T) {
 	if allocations := testing.AllocsPerRun(10, round); allocations != 0 {
 		t.Errorf("a batch allocates %v times", allocations)
 	}
-	r.memory.Reads, r.memory.Writes = 0, 0
+	r.Memory.Reads, r.Memory.Writes = 0, 0
 	round()
 	// The owner bits, the sends, the receives' record and the receives; then the completions.
-	if r.memory.Reads != 4 || r.memory.Writes != 1 {
-		t.Errorf("a batch took %d reads and %d writes, want 4 and 1", r.memory.Reads, r.memory.Writes)
+	if r.Memory.Reads != 4 || r.Memory.Writes != 1 {
+		t.Errorf("a batch took %d reads and %d writes, want 4 and 1", r.Memory.Reads, r.Memory.Writes)
 	}
 }
 
@@ -119,7 +120,7 @@ func TestAWQEIsReadAfterItsOwnerBit(t *testing.T) {
 	second := q.sends.Entry(q.sendRing, 1)
 	whole := string(second)
 	clear(second[1:])
-	r.afterRead = func() { copy(second, whole) }
+	r.AfterRead = func() { copy(second, whole) }
 	r.Poll()
 	q.expectSends(0, 2)
 }
@@ -130,9 +131,9 @@ func TestOverwrittenDoorbellsAreFound(t *testing.T) {
 	for i := range qps {
 		qps[i] = r.newQP(ib.RC, small)
 	}
-	r.memory.Reads = 0
-	if rung := r.Poll(); rung || r.memory.Reads != 0 {
-		t.Fatalf("idle queues cost %d reads, and the poll says %v", r.memory.Reads, rung)
+	r.Memory.Reads = 0
+	if rung := r.Poll(); rung || r.Memory.Reads != 0 {
+		t.Fatalf("idle queues cost %d reads, and the poll says %v", r.Memory.Reads, rung)
 	}
 	hidden, busy := qps[700], qps[3]
 	hidden.post(1)
@@ -143,13 +144,13 @@ func TestOverwrittenDoorbellsAreFound(t *testing.T) {
 		busy.post(1)
 		r.Poll()
 		busy.expectSends(round, 1)
-		r.clock.Advance(r.clock.Now().Add(10 * time.Microsecond))
+		r.Clock.Advance(r.Clock.Now().Add(10 * time.Microsecond))
 	}
 	hidden.expectSends(0, 1)
 
 	qps[1].post(1)
 	busy.post(1)
-	r.process.Collect()
+	r.Process.Collect()
 	qps[1].expectSends(0, 1)
 	if qps[2].nRings != 0 {
 		t.Error("an idle QP was rung")
@@ -194,27 +195,27 @@ func TestMemoryThatGoesIsReportedOnce(t *testing.T) {
 	r := newRig(t, 1<<16, nil)
 	q, cq := r.newQP(ib.RC, small), r.newCQ(device.CQSpec{Depth: 8})
 	q.post(1)
-	r.memory.Bytes = nil
+	r.Memory.Bytes = nil
 	r.Poll()
 	if !q.NextSend(&ib.SendRequest{}) || q.NextSend(&ib.SendRequest{}) {
 		t.Error("want one rejected request from a ring that has gone")
 	}
 	cq.complete(0, 1)
 	cq.complete(1, 1)
-	if len(r.reports) != 1 || !strings.Contains(r.reports[0], "the CQ cannot be written") {
-		t.Errorf("reported %q", r.reports)
+	if len(r.Reports) != 1 || !strings.Contains(r.Reports[0], "the CQ cannot be written") {
+		t.Errorf("reported %q", r.Reports)
 	}
 }
 
 func TestSharedQueueFollowsItsLinks(t *testing.T) {
 	r, random := newRig(t, 1<<16, nil), rand.New(rand.NewPCG(3, 4))
 	shape := mlx4ring.SharedShape(200, 2)
-	addr, ring := r.alloc(shape.Size())
-	r.used += 4
-	recordAddr, record := r.alloc(mlx4ring.ReceiveRecordSize)
+	addr, ring := r.Alloc(shape.Size())
+	r.Used += 4
+	recordAddr, record := r.Alloc(mlx4ring.ReceiveRecordSize)
 	q, err := r.CreateSRQ(device.SRQSpec{Depth: 200, SGEs: 2},
-		request(abi.Mlx4CreateQueue{BufAddr: addr, DBAddr: recordAddr}))
-	r.check(err)
+		modeltest.Request(abi.Mlx4CreateQueue{BufAddr: addr, DBAddr: recordAddr}))
+	r.Check(err)
 
 	free := []uint32{0}
 	release := func(slot uint32) {
@@ -298,11 +299,11 @@ func TestResizeAtEveryIndex(t *testing.T) {
 				}
 				cq.complete(100, 2)
 				resized := mlx4ring.Completions{Shape: mlx4ring.CompletionShape(depth, r.cqeSize)}
-				addr, buffer := r.alloc(resized.Size())
-				if err := cq.Resize(1, request(addr)); !errors.Is(err, syscall.EINVAL) {
+				addr, buffer := r.Alloc(resized.Size())
+				if err := cq.Resize(1, modeltest.Request(addr)); !errors.Is(err, syscall.EINVAL) {
 					t.Fatalf("two completions fit a CQ of one: %v", err)
 				}
-				r.check(cq.Resize(depth, request(addr)))
+				r.Check(cq.Resize(depth, modeltest.Request(addr)))
 				// The device may fill the new ring before the provider has copied anything.
 				cq.complete(102, depth-2)
 				for index := start; !cq.ring.IsResizeMark(cq.ring.Entry(cq.buffer, index)); index++ {
@@ -320,20 +321,20 @@ func TestTheClockRunsWithAndWithoutQueues(t *testing.T) {
 	firstTick := r.context.clock.At(0)
 	page := func() uint64 { return binary.BigEndian.Uint64(r.pages.Bytes[clockPage*os.Getpagesize():]) - firstTick }
 	const ticksPerSecond = 427_000_000
-	r.clock.Advance(clock.Time(time.Second))
+	r.Clock.Advance(clock.Time(time.Second))
 	if page() != ticksPerSecond {
 		t.Errorf("the page says %d after a second without queues", page())
 	}
 	q, cq := r.newQP(ib.RC, small), r.newCQ(device.CQSpec{Depth: 1, Timestamps: true})
-	r.clock.Set(clock.Time(2 * time.Second))
+	r.Clock.Set(clock.Time(2 * time.Second))
 	cq.complete(0, 1)
 	if stamp := cq.ring.Get(cq.buffer, 0).Timestamp - firstTick; stamp != 2*ticksPerSecond || page() != stamp {
 		t.Errorf("the timestamp is %d and the page says %d after two seconds", stamp, page())
 	}
-	r.clock.Advance(clock.Time(3 * time.Second))
+	r.Clock.Advance(clock.Time(3 * time.Second))
 	q.Close()
 	const years = 5 * 365 * 24 * time.Hour
-	r.clock.Advance(clock.Time(years))
+	r.Clock.Advance(clock.Time(years))
 	if page() != uint64(years/time.Second)*ticksPerSecond {
 		t.Errorf("the page says %d after five years", page())
 	}
@@ -365,7 +366,7 @@ func TestARequestMeetsAnEntryThatIsThereAlready(t *testing.T) {
 			}
 			other.arm(0, false)
 			for range 2 { // the poll, and then the rescan
-				r.clock.Advance(r.clock.Now().Add(time.Second))
+				r.Clock.Advance(r.Clock.Now().Add(time.Second))
 			}
 			if cq.notified != want {
 				t.Errorf("announces: %v: %s: %d events so far, want %d", announces, what, cq.notified, want)
@@ -387,7 +388,7 @@ func TestAHugeCQIsVacatedAsItFills(t *testing.T) {
 	const depth = 1<<16 - 1
 	r := newRig(t, 13<<20, nil)
 	var written int
-	r.memory.Stored = func(span memory.Span) { written += len(span.Data) }
+	r.Memory.Stored = func(span memory.Span) { written += len(span.Data) }
 	cq := r.newCQ(device.CQSpec{Depth: depth})
 	random, done := rand.New(rand.NewPCG(5, 6)), uint32(0)
 	traffic := func() {
@@ -407,9 +408,9 @@ func TestAHugeCQIsVacatedAsItFills(t *testing.T) {
 	const unpolled = 3000
 	cq.complete(done, unpolled)
 	resized := mlx4ring.Completions{Shape: mlx4ring.CompletionShape(2*depth, r.cqeSize)}
-	addr, buffer := r.alloc(resized.Size())
+	addr, buffer := r.Alloc(resized.Size())
 	written = 0
-	r.check(cq.Resize(2*depth, request(addr)))
+	r.Check(cq.Resize(2*depth, modeltest.Request(addr)))
 	if written > 2*vacateBytes {
 		t.Errorf("resizing the CQ wrote %d bytes", written)
 	}
@@ -445,10 +446,10 @@ func TestALoneWQECostsOneRead(t *testing.T) {
 	r := newRig(t, 1<<16, nil)
 	q := r.newQP(ib.RC, small)
 	q.post(1)
-	r.memory.Reads = 0
+	r.Memory.Reads = 0
 	r.Poll()
 	q.expectSends(0, 1)
-	if r.memory.Reads != 1 {
-		t.Errorf("it took %d", r.memory.Reads)
+	if r.Memory.Reads != 1 {
+		t.Errorf("it took %d", r.Memory.Reads)
 	}
 }

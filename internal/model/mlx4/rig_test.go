@@ -5,73 +5,28 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/clock"
-	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
-	"github.com/rxed-project/rxed/internal/memory"
+	"github.com/rxed-project/rxed/internal/model/modeltest"
 	"github.com/rxed-project/rxed/internal/transport"
 	"github.com/rxed-project/rxed/queue/mlx4ring"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
-// rig is a context with the memory of a client, whose provider the tests play.
+// rig is a context with its client.
 type rig struct {
-	testing.TB
+	*modeltest.Client
 	*context
-	memory  *nictest.Memory
-	clock   clock.Clock
-	process *doorbell.Process
-	used    uint64
-	// afterRead, if set, runs after each read of the client's memory.
-	afterRead func()
-	reports   []string
-}
-
-type space struct {
-	*nictest.Memory
-	rig *rig
-}
-
-func (s space) Read(spans []memory.Span) (int, error) {
-	n, err := s.Memory.Read(spans)
-	if s.rig.afterRead != nil {
-		s.rig.afterRead()
-	}
-	return n, err
 }
 
 func newRig(tb testing.TB, size int, options map[string]string) *rig {
-	r := &rig{TB: tb, memory: &nictest.Memory{Bytes: make([]byte, size)}}
 	m, err := Kind().New("mlx4_0", options)
-	r.check(err)
-	r.process = doorbell.NewWatcher(&r.clock, doorbell.Polled).Attach(new(proto.Bell))
-	client := space{r.memory, r}
-	opened, err := m.Open(device.Env{
-		Memory: client, File: &nictest.Arena{}, Clock: &r.clock, Doorbells: r.process.NewContext(client),
-		Report: func(_ ib.Severity, _ roce.QPN, reason ib.Reason) { r.reports = append(r.reports, reason.Text) },
-	}, &device.DriverData{})
-	r.check(err)
-	r.context = opened.(*context)
-	return r
-}
-
-func (r *rig) check(err error) {
-	r.Helper()
 	if err != nil {
-		r.Fatal(err)
+		tb.Fatal(err)
 	}
+	client, opened := modeltest.Open(tb, m, nil, size)
+	return &rig{client, opened.(*context)}
 }
-
-func (r *rig) alloc(size int) (uint64, []byte) {
-	addr := nictest.Base + r.used
-	r.used += uint64(size+63) &^ 63
-	return addr, r.memory.At(addr, size)
-}
-
-func request[T any](v T) *device.DriverData { return &device.DriverData{Request: abi.Bytes(&v)} }
 
 type testQP struct {
 	device.QP
@@ -87,21 +42,21 @@ type testQP struct {
 // newQP returns a QP as it is in RTS: the transport has looked at it once.
 func (r *rig) newQP(t ib.QPType, want ib.Capacities) *testQP {
 	q := &testQP{
-		rig: r, qpn: roce.QPN(0x100 + r.used/64), format: mlx4ring.SendFormat{Type: t},
+		rig: r, qpn: roce.QPN(0x100 + r.Used/64), format: mlx4ring.SendFormat{Type: t},
 		sends: mlx4ring.SendShape(t, want), receives: mlx4ring.ReceiveShape(want.ReceiveDepth, want.ReceiveSGEs),
 	}
-	addr, buffer := r.alloc(q.sends.Size() + q.receives.Size())
-	recordAddr, record := r.alloc(mlx4ring.ReceiveRecordSize)
+	addr, buffer := r.Alloc(q.sends.Size() + q.receives.Size())
+	recordAddr, record := r.Alloc(mlx4ring.ReceiveRecordSize)
 	sendOffset, receiveOffset := mlx4ring.Offsets(q.sends, q.receives)
 	q.sendRing, q.receiveRing, q.record = buffer[sendOffset:], buffer[receiveOffset:], record
 	var err error
 	q.QP, err = r.CreateQP(device.QPSpec{QPN: q.qpn, Type: t, Capacities: want, Schedule: func() { q.nRings++ }},
-		request(abi.Mlx4CreateQP{
+		modeltest.Request(abi.Mlx4CreateQP{
 			BufAddr: addr, DBAddr: recordAddr,
 			LogSQBBCount: uint8(bits.TrailingZeros32(q.sends.Count)),
 			LogSQStride:  uint8(bits.TrailingZeros32(q.sends.Stride)),
 		}))
-	r.check(err)
+	r.Check(err)
 	q.sends.Unpost(q.sendRing)
 	q.expectSends(0, 0)
 	return q
@@ -176,12 +131,12 @@ func (r *rig) newCQ(spec device.CQSpec) *testCQ {
 		},
 	}
 	var at abi.Mlx4CreateQueue
-	at.BufAddr, q.buffer = r.alloc(q.ring.Size())
-	at.DBAddr, q.record = r.alloc(mlx4ring.CompletionRecordSize)
+	at.BufAddr, q.buffer = r.Alloc(q.ring.Size())
+	at.DBAddr, q.record = r.Alloc(mlx4ring.CompletionRecordSize)
 	spec.Notify = func() { q.notified++ }
 	var err error
-	q.CQ, err = r.CreateCQ(spec, request(at))
-	r.check(err)
+	q.CQ, err = r.CreateCQ(spec, modeltest.Request(at))
+	r.Check(err)
 	return q
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
 	"github.com/rxed-project/rxed/internal/entries/mlx5entry"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/model/modeltest"
 )
 
 func TestBadQueuesAreRefused(t *testing.T) {
@@ -25,7 +26,7 @@ func TestBadQueuesAreRefused(t *testing.T) {
 	} {
 		asked := create{BufAddr: nictest.Base, DBAddr: nictest.Base, SQWQECount: 4}
 		spoil(&asked)
-		if _, err := r.CreateQP(device.QPSpec{Type: ib.RC}, request(asked)); err == nil ||
+		if _, err := r.CreateQP(device.QPSpec{Type: ib.RC}, modeltest.Request(asked)); err == nil ||
 			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -58,14 +59,14 @@ func TestALoneSendCostsOneReadAndNoAllocation(t *testing.T) {
 	r := newRig(t)
 	q, data := r.newQP(ib.RC), make([]byte, 100)
 	const runs = 50
-	before := r.memory.Reads
+	before := r.Memory.Reads
 	allocations := testing.AllocsPerRun(runs, func() {
 		q.post(data)
 		r.Poll()
 		q.take()
 		q.expectEmpty()
 	})
-	if reads := r.memory.Reads - before; reads != runs+1 || allocations != 0 {
+	if reads := r.Memory.Reads - before; reads != runs+1 || allocations != 0 {
 		t.Errorf("%d sends took %d reads, and each %v allocations", runs+1, reads, allocations)
 	}
 }
@@ -94,7 +95,7 @@ func TestOnlyARequestRaisesAnEventAndItCoversWhatIsThere(t *testing.T) {
 	}
 	clear(cq.record[mlx5entry.ArmOffset:])
 	r.uar[abi.Mlx5CQDoorbell+7] = 1
-	r.process.Collect()
+	r.Process.Collect()
 	if cq.notified != 1 {
 		t.Errorf("the first request raised %d events", cq.notified)
 	}

@@ -5,13 +5,10 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/internal/abi"
-	"github.com/rxed-project/rxed/internal/clock"
-	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/device"
-	"github.com/rxed-project/rxed/internal/device/nic/nictest"
-	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/entries/mlx5entry"
 	"github.com/rxed-project/rxed/internal/ib"
+	"github.com/rxed-project/rxed/internal/model/modeltest"
 	"github.com/rxed-project/rxed/wire/roce"
 )
 
@@ -21,46 +18,23 @@ const (
 	testStride   = 32
 )
 
-// rig is a context with the memory of a client, whose provider the tests play.
+// rig is a context with its client.
 type rig struct {
-	testing.TB
+	*modeltest.Client
 	*context
-	memory  *nictest.Memory
-	time    clock.Clock
-	process *doorbell.Process
-	uar     []byte
-	used    uint64
+	uar []byte
 }
 
 func newRig(tb testing.TB) *rig {
-	r := &rig{TB: tb, memory: &nictest.Memory{Bytes: make([]byte, 1<<16)}}
 	m, err := Kind().New("mlx5_0", nil)
-	r.check(err)
-	r.process = doorbell.NewWatcher(&r.time, doorbell.Polled).Attach(new(proto.Bell))
-	opened, err := m.Open(device.Env{
-		Memory: r.memory, File: &nictest.Arena{}, Clock: &r.time, Doorbells: r.process.NewContext(r.memory),
-		Report: func(ib.Severity, roce.QPN, ib.Reason) {},
-	}, &device.DriverData{})
-	r.check(err)
-	r.context = opened.(*context)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	client, opened := modeltest.Open(tb, m, nil, 1<<16)
+	r := &rig{Client: client, context: opened.(*context)}
 	r.uar, _ = r.pages.firstUARs()
 	return r
 }
-
-func (r *rig) check(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) alloc(size int) (uint64, []byte) {
-	addr := nictest.Base + r.used
-	r.used += uint64(size+63) &^ 63
-	return addr, r.memory.At(addr, size)
-}
-
-func request[T any](v T) *device.DriverData { return &device.DriverData{Request: abi.Bytes(&v)} }
 
 type testQP struct {
 	*queuePair
@@ -74,11 +48,12 @@ type testQP struct {
 // newQP returns a QP as it is in RTS: the transport has looked at it once.
 func (r *rig) newQP(t ib.QPType) *testQP {
 	q := &testQP{rig: r}
-	at := abi.Mlx5CreateQP{SQWQECount: testBlocks, RQWQECount: testReceives, RQWQEShift: 5, UIdx: uint32(r.used)}
-	at.BufAddr, q.ring = r.alloc(testReceives*testStride + testBlocks*abi.Mlx5Block)
-	at.DBAddr, q.counts = r.alloc(mlx5entry.RecordSize)
-	made, err := r.CreateQP(device.QPSpec{QPN: roce.QPN(0x100 + r.used), Type: t, Schedule: func() {}}, request(at))
-	r.check(err)
+	at := abi.Mlx5CreateQP{SQWQECount: testBlocks, RQWQECount: testReceives, RQWQEShift: 5, UIdx: uint32(r.Used)}
+	at.BufAddr, q.ring = r.Alloc(testReceives*testStride + testBlocks*abi.Mlx5Block)
+	at.DBAddr, q.counts = r.Alloc(mlx5entry.RecordSize)
+	spec := device.QPSpec{QPN: roce.QPN(0x100 + r.Used), Type: t, Schedule: func() {}}
+	made, err := r.CreateQP(spec, modeltest.Request(at))
+	r.Check(err)
 	q.queuePair, q.ring = made.(*queuePair), q.ring[testReceives*testStride:]
 	q.expectEmpty()
 	return q
@@ -123,11 +98,11 @@ type testCQ struct {
 
 func (r *rig) newCQ(spec device.CQSpec) *testCQ {
 	q, at := &testCQ{}, abi.Mlx5CreateCQ{CQESize: 64}
-	at.BufAddr, q.ring = r.alloc(int(spec.Depth+1) * 64)
-	at.DBAddr, q.record = r.alloc(mlx5entry.RecordSize)
+	at.BufAddr, q.ring = r.Alloc(int(spec.Depth+1) * 64)
+	at.DBAddr, q.record = r.Alloc(mlx5entry.RecordSize)
 	spec.Notify = func() { q.notified++ }
 	var err error
-	q.CQ, err = r.CreateCQ(spec, request(at))
-	r.check(err)
+	q.CQ, err = r.CreateCQ(spec, modeltest.Request(at))
+	r.Check(err)
 	return q
 }
