@@ -198,6 +198,24 @@ func (f *Fabric) Forward(hop Hop, packets []roce.Packet) {
 	f.receiving = false
 }
 
+// transmit hands a burst to its port's network link, if it is for the network.
+// It reports whether the burst is also, or only, for this daemon.
+func (hop Hop) transmit(packets []roce.Packet) (local bool) {
+	port, path := hop.Port, hop.Path
+	switch {
+	case port.Link == nil || hop.Inbound:
+	case path.Raw:
+		if wire, ok := port.Link.(FrameLink); ok {
+			wire.SendFrames(packets)
+		}
+	case path.GIDType == RoCEv1: // which no link carries; the transport finds no receiver, and says why
+	case port.IndexOf(path.Dst) < 0:
+		port.Link.Send(port, path, packets)
+		return path.Dst.IsMulticast()
+	}
+	return true
+}
+
 // sharesLink reports whether an inbound burst may be meant for another port of the same link.
 func (f *Fabric) sharesLink(hop Hop) bool {
 	for _, p := range f.Ports {

@@ -41,21 +41,3 @@ func (f *Fabric) AppendRecipients(to []Recipient, via *Port, path *Path, frame [
 	}
 	return to
 }
-
-// transmit hands a burst to its port's network link, if it is for the network.
-// It reports whether the burst is also, or only, for this daemon.
-func (hop Hop) transmit(packets []roce.Packet) (local bool) {
-	port, path := hop.Port, hop.Path
-	switch {
-	case port.Link == nil || hop.Inbound:
-	case path.Raw:
-		if wire, ok := port.Link.(FrameLink); ok {
-			wire.SendFrames(packets)
-		}
-	case path.GIDType == RoCEv1: // which no link carries; the transport finds no receiver, and says why
-	case port.IndexOf(path.Dst) < 0:
-		port.Link.Send(port, path, packets)
-		return path.Dst.IsMulticast()
-	}
-	return true
-}

@@ -1,10 +1,7 @@
 package fault
 
 import (
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rxed-project/rxed/internal/link"
 )
@@ -72,50 +69,4 @@ func (in *Injector) reconcileHosts() {
 		in.outage = now
 		in.system.HostsChanged(now)
 	}
-}
-
-func (p *parser) parseHost(into *string, s string) error {
-	switch hosts := p.names.Hosts; {
-	case len(hosts) == 0:
-		return errors.New(`only the daemon of "rxed cluster" has hosts`)
-	case !slices.Contains(hosts, s):
-		return fmt.Errorf("unknown host %q; the cluster has %s to %s", s, hosts[0], hosts[len(hosts)-1])
-	}
-	*into = s
-	return nil
-}
-
-// parseHosts reads HOST[+HOST]...
-func (p *parser) parseHosts(into *[]string, s string) error {
-	*into = strings.Split(s, "+")
-	for i, name := range *into {
-		if err := p.parseHost(&(*into)[i], name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *parser) parseVictims(s string) error { return p.parseHosts(&p.sides[0], s) }
-
-func (p *parser) parseSides(a, b string) error {
-	for i, side := range []string{a, b} {
-		if err := p.parseHosts(&p.sides[i], side); err != nil {
-			return err
-		}
-	}
-	for _, host := range p.sides[0] {
-		if slices.Contains(p.sides[1], host) {
-			return fmt.Errorf("%s is on both sides", host)
-		}
-	}
-	return nil
-}
-
-func (p *parser) parseFrom(s string) error {
-	err := p.parseHost(&p.from, s)
-	if err == nil && p.CutsHosts() && !slices.Contains(slices.Concat(p.sides[:]...), s) {
-		return fmt.Errorf("%s is on neither side of the partition", s)
-	}
-	return err
 }

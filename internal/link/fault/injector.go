@@ -38,46 +38,6 @@ type System interface {
 	HostsChanged(Outage)
 }
 
-// ID names an installed rule.
-type ID int
-
-// Installed is a rule at work.
-type Installed struct {
-	Rule
-	ID   ID
-	Seed uint64
-	// Run, if set, confines the rule to the packets and objects with an end in it.
-	Run *ib.Run
-	// Matched counts what the rule applied to, and Fired what it then chose.
-	Matched, Fired uint64
-
-	phase phase
-	timer *clock.Timer
-	// salt makes the rule's draws its own.
-	salt     uint64
-	calls    callCounter
-	messages messageCounter
-	// busyUntil is when a limited rate lets the next packet start. Requests and responses
-	// queue apart, as on a full-duplex cable, and so does what comes in from a network.
-	busyUntil [numSides][link.NumDirections]clock.Time
-	victim    roce.QPN
-	// resumers holds what makes each device notice its doorbells again.
-	resumers map[*link.Port]func() uint64
-}
-
-type phase uint8
-
-const (
-	// waiting lasts until after= has passed.
-	waiting phase = iota
-	matching
-	// triggered lasts from the packet that sets off a single event until the transport has returned.
-	triggered
-	// holding lasts while the rule keeps ports down or GIDs moved, or makes devices lose doorbells.
-	holding
-	finished
-)
-
 // Injector applies rules to a fabric. Everything in it runs on the event loop.
 type Injector struct {
 	fabric *link.Fabric
@@ -267,108 +227,10 @@ func (in *Injector) reconcile() {
 	in.reconcileHosts()
 }
 
-// Reason is the explanation of a failure that the rule caused.
-func (r *Installed) Reason() ib.Reason {
-	return ib.Because("the fault rule %q fired", r.Text).WithID(ib.IDInjected)
-}
-
-// Random reports whether the seed has any bearing on the rule.
-func (r *Rule) Random() bool {
-	return r.chance < 1 || r.jitter > 0 || r.Action == Corrupt || r.Action == Unlucky
-}
-
-func (r *Rule) onPort(port *link.Port) bool {
-	if port == nil {
-		return r.device == "" && r.port == 0 && r.host == ""
-	}
-	return (r.device == "" || port.Name == r.device) && (r.port == 0 || port.Number == r.port) && isOn(port, r.host)
-}
-
-func (r *Installed) owns(owner *ib.Owner) bool {
-	return r.Run == nil || owner != nil && owner.Run == r.Run
-}
-
-func (r *Installed) covers(owner *ib.Owner, port *link.Port) bool {
-	return r.owns(owner) && r.onPort(port)
-}
-
-// chooses counts a match, and decides whether the rule fires on it.
-func (r *Installed) chooses(event identity) bool {
-	r.Matched++
-	return r.nth.holds(r.Matched) && (r.chance == 1 || r.draw(event, forChance) < r.chance)
-}
-
 func (in *Injector) count(r *Installed, port *link.Port, times uint64) {
 	r.Fired += times
 	if in.hits[port] == nil {
 		in.hits[port] = new([NumActions]uint64)
 	}
 	in.hits[port][r.Action] += times
-}
-
-// first offers an event to every rule of an action, so that each counts it, and returns the first that fires.
-func (in *Injector) first(action Action, qp QP, identify func(*Installed) (_ identity, matches bool)) *Installed {
-	var fired *Installed
-	for _, r := range in.rules {
-		if r.Action != action || r.phase != matching || !r.covers(qp.Owner, qp.Port) || r.qp != 0 && r.qp != qp.Number {
-			continue
-		}
-		event, matches := identify(r)
-		chosen := matches && r.chooses(event)
-		if chosen && fired == nil {
-			in.count(r, qp.Port, 1)
-			fired = r
-		}
-	}
-	return fired
-}
-
-// Verb returns the refusal of a call that is to fail, or nil.
-func (in *Injector) Verb(owner *ib.Owner, port *link.Port, verb string) *ib.Refusal {
-	r := in.first(Fail, QP{Owner: owner, Port: port}, func(r *Installed) (identity, bool) {
-		if r.verb != verb {
-			return 0, false
-		}
-		return r.calls.next(owner), true
-	})
-	if r == nil {
-		return nil
-	}
-	return &ib.Refusal{Errno: r.errno, Reason: r.Reason()}
-}
-
-// FailsVerb reports whether a rule names a verb. Only Add and Remove change that.
-func (in *Injector) FailsVerb(verb string) bool {
-	return slices.ContainsFunc(in.rules, func(r *Installed) bool { return r.verb == verb })
-}
-
-// FailsRequests reports whether Request needs to see new send requests. Only Add and Remove change that.
-func (in *Injector) FailsRequests() bool { return in.failsRequests }
-
-// Request returns the status that a new send request is to fail with, or [ib.Success].
-func (in *Injector) Request(qp QP, opcode ib.Opcode) ib.Status {
-	if !in.failsRequests {
-		return ib.Success
-	}
-	f := in.flowOf(&qp)
-	f.requests++
-	r := in.first(Complete, qp, func(r *Installed) (identity, bool) {
-		return identity(mix(qp.Identity, f.requests)), r.opcode == nil || slices.Contains(r.opcode.requests, opcode)
-	})
-	if r == nil {
-		return ib.Success
-	}
-	return r.status
-}
-
-// TimeScale returns how many times faster an owner's timers run. The newest rule decides.
-func (in *Injector) TimeScale(owner *ib.Owner) float64 {
-	for _, r := range slices.Backward(in.rules) {
-		if r.Action == TimeScale && r.phase == matching && r.owns(owner) {
-			r.Matched++
-			r.Fired++
-			return r.scale
-		}
-	}
-	return 1
 }

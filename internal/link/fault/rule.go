@@ -94,6 +94,18 @@ type Rule struct {
 	move          link.GIDMove
 }
 
+// Random reports whether the seed has any bearing on the rule.
+func (r *Rule) Random() bool {
+	return r.chance < 1 || r.jitter > 0 || r.Action == Corrupt || r.Action == Unlucky
+}
+
+func (r *Rule) onPort(port *link.Port) bool {
+	if port == nil {
+		return r.device == "" && r.port == 0 && r.host == ""
+	}
+	return (r.device == "" || port.Name == r.device) && (r.port == 0 || port.Number == r.port) && isOn(port, r.host)
+}
+
 // watchesPackets reports whether the rule needs to see packets.
 func (r *Rule) watchesPackets() bool {
 	if r.Action.once() {

@@ -65,7 +65,7 @@ func (in *Injector) lateness(qpn roce.QPN, o occasion) (late time.Duration) {
 	}
 	event := identity(mix(qp.Identity, uint64(o), *count))
 	for _, r := range in.unlucky {
-		if r.phase != matching || !r.covers(qp.Owner, qp.Port) || r.qp != 0 && r.qp != qpn {
+		if !r.appliesTo(&qp) {
 			continue
 		}
 		r.Matched++
