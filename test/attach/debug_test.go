@@ -12,7 +12,7 @@ func TestProcessHabits(t *testing.T) {
 	h := harness.New(t)
 	d := h.Serve()
 	program := habits(h)
-	for _, habit := range []string{"forks", "spawns", "closes-all", "duplicates", "threads-and-signals", "polls-extended"} {
+	for _, habit := range []string{"forks", "spawns", "closes_all", "duplicates", "threads_and_signals", "polls_extended"} {
 		h.Run(program, habit).Check().MustContain(habit + ": done")
 	}
 	// The pipe makes the shell wait for the process that detaches itself.
@@ -38,7 +38,7 @@ func TestSanitizers(t *testing.T) {
 	private(h, "env", "ASAN_OPTIONS=detect_leaks=0", program, "plain").Check().MustContain("plain: done")
 
 	h = harness.New(t)
-	private(h, habits(h, "-fsanitize=thread"), "threads-and-signals").Check()
+	private(h, habits(h, "-fsanitize=thread"), "threads_and_signals").Check()
 }
 
 func TestLibibverbsFromDlopen(t *testing.T) {
@@ -111,7 +111,7 @@ func TestWhatCannotWorkIsExplained(t *testing.T) {
 	h := harness.New(t)
 	private(h, h.CompileC("testdata/static.c", "-static")).Result().MustContain("is linked statically", "Link it dynamically")
 	private(h, h.Binary(), "version").Check() // static too, and needs no shim
-	private(h, habits(h), "hides-its-memory").Result().MustFail().MustMatch(`rxed: .*dumpable`)
+	private(h, habits(h), "hides_its_memory").Result().MustFail().MustMatch(`rxed: .*dumpable`)
 
 	harness.NeedPrivilege(t)
 	setuid := h.Install("/bin/true")

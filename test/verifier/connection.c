@@ -33,13 +33,13 @@ static bool is_ipv4(const union ibv_gid *gid)
 	return IN6_IS_ADDR_V4MAPPED((const struct in6_addr *)gid);
 }
 
-/* Prefers the TCP connection's address, then another of its family. */
 static bool is_twin(const struct connection *c, const union ibv_gid *gid, int index)
 {
 	union ibv_gid other;
 	return !ibv_query_gid(c->context, 1, index, &other) && !memcmp(&other, gid, sizeof(*gid));
 }
 
+/* Prefers the TCP connection's address, then another of its family. */
 static int choose_gid(const struct connection *c, int table_size)
 {
 	union ibv_gid wanted = socket_address(c->socket), gid;

@@ -16,9 +16,9 @@ static void leave_address_space(pid_t pid, rlim_t room)
 	struct rlimit limit;
 	snprintf(path, sizeof(path), "/proc/%d/statm", pid);
 	FILE *statm = fopen(path, "r");
-	REQUIRE(statm && fscanf(statm, "%lu", &pages) == 1 && !prlimit(pid, RLIMIT_AS, NULL, &limit));
+	CHECK(statm && fscanf(statm, "%lu", &pages) == 1 && !prlimit(pid, RLIMIT_AS, NULL, &limit));
 	limit.rlim_cur = pages * getpagesize() + room;
-	REQUIRE(!prlimit(pid, RLIMIT_AS, &limit, NULL));
+	CHECK(!prlimit(pid, RLIMIT_AS, &limit, NULL));
 }
 
 static void leave_few_mappings(void)
@@ -37,17 +37,17 @@ static void make_pds_without_room(struct ibv_context *context)
 {
 	leave_address_space(getppid(), 100 << 20);
 	for (int made = 0; ibv_alloc_pd(context); made++)
-		REQUIRE(made < 1000);
+		CHECK(made < 1000);
 }
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 2);
+	CHECK(argc == 2);
 	struct client c = client_open();
 	client_connect(&c);
 	bool files = !strcmp(argv[1], "own-files");
 	if (files)
-		REQUIRE(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32}));
+		CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32}));
 	else if (!strcmp(argv[1], "own-mappings"))
 		leave_few_mappings();
 	else if (!strcmp(argv[1], "daemon-heap"))
@@ -58,6 +58,6 @@ int main(int argc, char **argv)
 		continue;
 	fprintf(stderr, "refused: %m\n");
 	/* What it has still works. */
-	REQUIRE(!client_post(&c, 0, BUFFER) && client_wait(&c) == IBV_WC_SUCCESS);
+	CHECK(!client_post(&c, 0, BUFFER) && client_wait(&c) == IBV_WC_SUCCESS);
 	return 0;
 }

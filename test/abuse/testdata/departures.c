@@ -9,13 +9,12 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 enum { AT_ONCE = 20 };
 
 static void exchange(int socket, const void *mine, void *theirs, ssize_t size)
 {
-	REQUIRE(write(socket, mine, size) == size && read(socket, theirs, size) == size);
+	CHECK(write(socket, mine, size) == size && read(socket, theirs, size) == size);
 }
 
 static struct client meet(int socket)
@@ -27,17 +26,17 @@ static struct client meet(int socket)
 	client_connect(&c);
 	exchange(socket, &ready, &ready, 1);
 	for (int i = 0; i < DEPTH; i++)
-		REQUIRE(!client_post(&c, i, BUFFER));
+		CHECK(!client_post(&c, i, BUFFER));
 	return c;
 }
 
 static void be_child(const char *how, int socket, int transfers)
 {
-	REQUIRE(!prctl(PR_SET_PDEATHSIG, SIGKILL));
+	CHECK(!prctl(PR_SET_PDEATHSIG, SIGKILL));
 	struct client c = meet(socket);
 
 	for (int i = 0; i < transfers; i++)
-		REQUIRE(client_wait(&c) == IBV_WC_SUCCESS && !client_post(&c, i, BUFFER));
+		CHECK(client_wait(&c) == IBV_WC_SUCCESS && !client_post(&c, i, BUFFER));
 	if (!strcmp(how, "kill"))
 		raise(SIGKILL);
 	/* The process lives on, at the same id, until its peer has seen the error. */
@@ -52,7 +51,7 @@ static bool advance(struct client *c, unsigned n)
 	struct ibv_wc wc;
 	int found = ibv_poll_cq(c->cq, 1, &wc);
 
-	REQUIRE(found >= 0);
+	CHECK(found >= 0);
 	if (found && wc.status == IBV_WC_SUCCESS)
 		client_post(c, n, BUFFER);
 	if (!found || wc.status == IBV_WC_SUCCESS)
@@ -62,7 +61,7 @@ static bool advance(struct client *c, unsigned n)
 		exit(1);
 	}
 	for (int i = 1; i < DEPTH; i++)
-		REQUIRE(client_wait(c) == IBV_WC_WR_FLUSH_ERR);
+		CHECK(client_wait(c) == IBV_WC_WR_FLUSH_ERR);
 	return true;
 }
 
@@ -73,7 +72,7 @@ static void run_wave(const char *how, int count)
 	int sockets[AT_ONCE][2];
 
 	for (int i = 0; i < count; i++) {
-		REQUIRE(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets[i]) && (children[i] = fork()) >= 0);
+		CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets[i]) && (children[i] = fork()) >= 0);
 		if (!children[i])
 			be_child(how, sockets[i][1], 1 + 3 * i);
 		close(sockets[i][1]);
@@ -87,8 +86,8 @@ static void run_wave(const char *how, int count)
 			if (!children[i] || !advance(&peers[i], n))
 				continue;
 			if (!strcmp(how, "exec"))
-				REQUIRE(waitpid(children[i], &status, WNOHANG) == 0 && !kill(children[i], SIGKILL));
-			REQUIRE(waitpid(children[i], &status, 0) > 0 && status == (strcmp(how, "exit") ? SIGKILL : 0));
+				CHECK(waitpid(children[i], &status, WNOHANG) == 0 && !kill(children[i], SIGKILL));
+			CHECK(waitpid(children[i], &status, 0) > 0 && status == (strcmp(how, "exit") ? SIGKILL : 0));
 			client_close(&peers[i]);
 			children[i] = 0;
 			left--;
@@ -98,7 +97,7 @@ static void run_wave(const char *how, int count)
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 3);
+	CHECK(argc == 3);
 	for (int left = atoi(argv[2]); left > 0; left -= AT_ONCE)
 		run_wave(argv[1], left < AT_ONCE ? left : AT_ONCE);
 	printf("%s peers failed as they should\n", argv[2]);

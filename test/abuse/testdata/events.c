@@ -23,17 +23,17 @@ static struct ibv_qp *failed_qp(struct ibv_srq *srq, uintptr_t label)
 		.cap = {1, 1, 1, 1, 0},
 	};
 	struct client one = c;
-	REQUIRE(one.qp = ibv_create_qp(c.pd, &init));
+	CHECK(one.qp = ibv_create_qp(c.pd, &init));
 	one.peer.qpn = one.qp->qp_num;
 	client_connect(&one);
-	REQUIRE(!ibv_modify_qp(one.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+	CHECK(!ibv_modify_qp(one.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
 	return one.qp;
 }
 
 static uintptr_t next_label(void)
 {
 	struct ibv_async_event event;
-	REQUIRE(!ibv_get_async_event(c.context, &event) && event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED);
+	CHECK(!ibv_get_async_event(c.context, &event) && event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED);
 	uintptr_t label = (uintptr_t)event.element.qp->qp_context;
 	ibv_ack_async_event(&event);
 	return label;
@@ -47,10 +47,10 @@ static void backlog(struct ibv_srq *srq)
 	for (int i = 0; i < COUNT; i++)
 		qps[i] = failed_qp(srq, i);
 	for (int i = 0; i < COUNT; i += 3)
-		REQUIRE(!ibv_destroy_qp(qps[i]));
+		CHECK(!ibv_destroy_qp(qps[i]));
 	for (uintptr_t i = 0; i < COUNT; i++)
-		REQUIRE(i % 3 == 0 || next_label() == i);
-	REQUIRE(!readable(c.context->async_fd, 0));
+		CHECK(i % 3 == 0 || next_label() == i);
+	CHECK(!readable(c.context->async_fd, 0));
 }
 
 enum { RACERS = 400 };
@@ -61,7 +61,7 @@ static void *destroy_the_odd(void *unused)
 {
 	for (int i = RACERS - 1; i > RACERS / 2; i -= 2) {
 		destroying++;
-		REQUIRE(!ibv_destroy_qp(racers[i]));
+		CHECK(!ibv_destroy_qp(racers[i]));
 	}
 	destroying = RACERS;
 	return unused;
@@ -75,16 +75,16 @@ static void race(struct ibv_srq *srq)
 		for (int i = 0; i < RACERS; i++)
 			racers[i] = failed_qp(srq, i);
 		destroying = 0;
-		REQUIRE(!pthread_create(&destroyer, NULL, destroy_the_odd, NULL));
+		CHECK(!pthread_create(&destroyer, NULL, destroy_the_odd, NULL));
 		for (uintptr_t i = 0; i < RACERS / 2; i++) {
 			/* The pipe is empty only while it is being rewritten, which is the moment to read. */
 			while (destroying <= (int)i / 2 && readable(c.context->async_fd, 0))
 				continue;
-			REQUIRE(next_label() == i);
+			CHECK(next_label() == i);
 		}
-		REQUIRE(!pthread_join(destroyer, NULL));
+		CHECK(!pthread_join(destroyer, NULL));
 		for (uintptr_t i = RACERS / 2; i < RACERS; i += 2)
-			REQUIRE(next_label() == i);
+			CHECK(next_label() == i);
 	}
 }
 
@@ -92,23 +92,23 @@ static void race(struct ibv_srq *srq)
 static void no_descriptors(void)
 {
 	client_connect(&c);
-	REQUIRE(!ibv_req_notify_cq(c.cq, 0) && !client_post(&c, 0, 8) && readable(c.channel->fd, -1));
+	CHECK(!ibv_req_notify_cq(c.cq, 0) && !client_post(&c, 0, 8) && readable(c.channel->fd, -1));
 	while (ibv_create_comp_channel(c.context))
 		continue;
 	struct rlimit limit, lowered;
-	REQUIRE(!prlimit(getppid(), RLIMIT_NOFILE, NULL, &limit));
+	CHECK(!prlimit(getppid(), RLIMIT_NOFILE, NULL, &limit));
 	lowered = (struct rlimit){limit.rlim_cur / 2, limit.rlim_max};
-	REQUIRE(!prlimit(getppid(), RLIMIT_NOFILE, &lowered, NULL));
-	REQUIRE(!ibv_destroy_qp(c.qp) && !ibv_destroy_cq(c.cq) && !readable(c.channel->fd, 0));
-	REQUIRE(!prlimit(getppid(), RLIMIT_NOFILE, &limit, NULL));
+	CHECK(!prlimit(getppid(), RLIMIT_NOFILE, &lowered, NULL));
+	CHECK(!ibv_destroy_qp(c.qp) && !ibv_destroy_cq(c.cq) && !readable(c.channel->fd, 0));
+	CHECK(!prlimit(getppid(), RLIMIT_NOFILE, &limit, NULL));
 }
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 2);
+	CHECK(argc == 2);
 	c = client_open();
 	struct ibv_srq *srq = ibv_create_srq(c.pd, &(struct ibv_srq_init_attr){.attr = {1, 1, 0}});
-	REQUIRE(srq && !fcntl(c.context->async_fd, F_SETFL, O_NONBLOCK));
+	CHECK(srq && !fcntl(c.context->async_fd, F_SETFL, O_NONBLOCK));
 	if (!strcmp(argv[1], "backlog"))
 		backlog(srq);
 	else if (!strcmp(argv[1], "race"))

@@ -15,7 +15,7 @@ static bool take(const char *what)
 	struct ibv_qp_init_attr init = {.send_cq = c.cq, .recv_cq = c.cq, .qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}};
 
 	if (!strcmp(what, "contexts"))
-		return open_device();
+		return try_to_open(NULL, ibv_open_device);
 	if (!strcmp(what, "pds"))
 		return ibv_alloc_pd(c.context);
 	if (!strcmp(what, "channels"))
@@ -24,7 +24,7 @@ static bool take(const char *what)
 		return ibv_create_cq(c.context, limits.max_cqe, NULL, NULL, 0);
 	if (!strcmp(what, "cq-depth"))
 		return ibv_create_cq(c.context, limits.max_cqe + 1, NULL, NULL, 0);
-	REQUIRE(!strcmp(what, "qp-depth"));
+	CHECK(!strcmp(what, "qp-depth"));
 	init.cap.max_send_wr = limits.max_qp_wr + 1;
 	return ibv_create_qp(c.pd, &init);
 }
@@ -34,16 +34,16 @@ int main(int argc, char **argv)
 	struct rlimit files;
 	int taken = 0;
 
-	REQUIRE(argc == 2 && !getrlimit(RLIMIT_NOFILE, &files));
+	CHECK(argc == 2 && !getrlimit(RLIMIT_NOFILE, &files));
 	files.rlim_cur = files.rlim_max;
-	REQUIRE(!setrlimit(RLIMIT_NOFILE, &files));
+	CHECK(!setrlimit(RLIMIT_NOFILE, &files));
 	c = client_open();
 	client_connect(&c);
-	REQUIRE(!ibv_query_device(c.context, &limits));
+	CHECK(!ibv_query_device(c.context, &limits));
 	while (take(argv[1]))
-		REQUIRE(++taken < 100000);
+		CHECK(++taken < 100000);
 	printf("refused after %d: %m\n", taken);
 	/* What it has still works. */
-	REQUIRE(!client_post(&c, 0, BUFFER) && client_wait(&c) == IBV_WC_SUCCESS);
+	CHECK(!client_post(&c, 0, BUFFER) && client_wait(&c) == IBV_WC_SUCCESS);
 	return 0;
 }

@@ -7,7 +7,6 @@
 #include "client.h"
 
 #include <fcntl.h>
-#include <sys/wait.h>
 
 enum { ROUNDS = 6, LARGE = 1 << 20 };
 static char target[LARGE], source[LARGE];
@@ -16,17 +15,17 @@ static void be_written_to(int out, struct address writer, char *program, bool so
 {
 	struct client c = client_open();
 	struct ibv_mr *mr = ibv_reg_mr(c.pd, target, LARGE, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-	REQUIRE(mr);
+	CHECK(mr);
 	c.peer = writer;
 	client_connect(&c);
 	struct address self = {(uintptr_t)target, mr->rkey, c.qp->qp_num};
-	REQUIRE(write(out, &self, sizeof(self)) == sizeof(self));
+	CHECK(write(out, &self, sizeof(self)) == sizeof(self));
 	/* Then no hang-up tells the daemon of the exec. */
 	for (int fd = 3; socket_lives_on && fd < 1100; fd++)
 		fcntl(fd, F_SETFD, 0);
 	while (!*(volatile char *)target)
 		usleep(100);
-	REQUIRE(!execl(program, program, "successor", NULL));
+	CHECK(!execl(program, program, "successor", NULL));
 }
 
 int main(int argc, char **argv)
@@ -40,22 +39,22 @@ int main(int argc, char **argv)
 	for (int round = 0; round < ROUNDS; round++) {
 		struct client c = client_open();
 		int up[2], down[2], status;
-		REQUIRE(!pipe(up) && !pipe(down));
+		CHECK(!pipe(up) && !pipe(down));
 		pid_t child = fork();
 		if (!child) {
-			REQUIRE(dup2(down[0], STDIN_FILENO) == STDIN_FILENO && !close(down[1]));
+			CHECK(dup2(down[0], STDIN_FILENO) == STDIN_FILENO && !close(down[1]));
 			be_written_to(up[1], c.self, argv[0], argc > 1);
 		}
-		REQUIRE(read(up[0], &c.peer, sizeof(c.peer)) == sizeof(c.peer));
+		CHECK(read(up[0], &c.peer, sizeof(c.peer)) == sizeof(c.peer));
 		client_connect(&c);
-		REQUIRE(c.mr = ibv_reg_mr(c.pd, source, LARGE, 0));
+		CHECK(c.mr = ibv_reg_mr(c.pd, source, LARGE, 0));
 		c.self.buffer = (uintptr_t)source;
 		for (int i = 1; i < DEPTH; i++)
-			REQUIRE(!client_post(&c, 0, LARGE));
+			CHECK(!client_post(&c, 0, LARGE));
 		for (int writes = 0; !client_post(&c, 0, LARGE) && client_wait(&c) == IBV_WC_SUCCESS; writes++)
-			REQUIRE(writes < 100000);
+			CHECK(writes < 100000);
 		close(down[1]);
-		REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+		CHECK(waitpid(child, &status, 0) == child && status == 0);
 	}
 	puts("no successor was written to");
 	return 0;

@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 
 enum { MAX_MAPPINGS = 16, PAGE = 4096 };
 
@@ -23,12 +22,12 @@ static int find_mappings(void)
 	char line[512], mode[5];
 	int n = 0;
 
-	REQUIRE(maps);
+	CHECK(maps);
 	while (n < MAX_MAPPINGS && fgets(line, sizeof(line), maps))
 		if (strstr(line, "/memfd:rxed") && sscanf(line, "%p-%p %4s", (void **)&mappings[n].start, (void **)&mappings[n].end, mode) == 3)
 			n += mode[1] == 'w' && mode[3] == 's';
 	fclose(maps);
-	REQUIRE(n >= 2);
+	CHECK(n >= 2);
 	return n;
 }
 
@@ -38,7 +37,7 @@ static enum ibv_qp_state state_of(struct client *c)
 	struct ibv_qp_attr attr;
 	struct ibv_qp_init_attr init;
 
-	REQUIRE(!ibv_query_qp(c->qp, &attr, IBV_QP_STATE, &init));
+	CHECK(!ibv_query_qp(c->qp, &attr, IBV_QP_STATE, &init));
 	return attr.qp_state;
 }
 
@@ -48,10 +47,10 @@ static void be_deaf(struct client *c, unsigned seed)
 	struct ibv_wc wc;
 
 	for (unsigned i = seed; i < 10000; i++) {
-		REQUIRE(!ibv_req_notify_cq(c->cq, 0) && !client_post(c, i, 8));
+		CHECK(!ibv_req_notify_cq(c->cq, 0) && !client_post(c, i, 8));
 		while (state_of(c) == IBV_QPS_RTS && !ibv_poll_cq(c->cq, 1, &wc))
 			;
-		REQUIRE(wc.status == IBV_WC_SUCCESS);
+		CHECK(wc.status == IBV_WC_SUCCESS);
 	}
 	client_close(c);
 }
@@ -80,16 +79,16 @@ static void truncate_memory(struct client *c, unsigned seed)
 {
 	int fd = c->context->cmd_fd, n = find_mappings();
 
-	REQUIRE(!client_post(c, seed, BUFFER));
-	REQUIRE(ftruncate(fd, 0) < 0 && errno == EPERM);
-	REQUIRE(fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) < 0 && errno == EPERM);
+	CHECK(!client_post(c, seed, BUFFER));
+	CHECK(ftruncate(fd, 0) < 0 && errno == EPERM);
+	CHECK(fcntl(fd, F_ADD_SEALS, F_SEAL_GROW) < 0 && errno == EPERM);
 	/* It can still take the pages away, and make the file longer. */
 	for (int i = 0; i < n; i++)
-		REQUIRE(!madvise(mappings[i].start, mappings[i].end - mappings[i].start, MADV_REMOVE) ||
+		CHECK(!madvise(mappings[i].start, mappings[i].end - mappings[i].start, MADV_REMOVE) ||
 			(getenv("RXED_PIN")[0] && errno == EINVAL)); /* Pinned pages pass for private ones. */
-	REQUIRE(!ftruncate(fd, 1l << 32));
+	CHECK(!ftruncate(fd, 1l << 32));
 	state_of(c);
-	REQUIRE(ibv_create_cq(c->context, 50000, NULL, NULL, 0));
+	CHECK(ibv_create_cq(c->context, 50000, NULL, NULL, 0));
 }
 
 /* Commands whose headers mostly add up, and whose fields are mostly small. */
@@ -125,11 +124,11 @@ static void babble(struct client *c, unsigned seed)
 		if (write(c->context->cmd_fd, &m, length) == (ssize_t)length) {
 			accepted++;
 		} else {
-			REQUIRE(errno != EIO); /* which would mean that the daemon has gone */
+			CHECK(errno != EIO); /* which would mean that the daemon has gone */
 			refused++;
 		}
 	}
-	REQUIRE(accepted && refused);
+	CHECK(accepted && refused);
 }
 
 int main(int argc, char **argv)
@@ -142,19 +141,19 @@ int main(int argc, char **argv)
 	} acts[] = {{"deaf", be_deaf, 1, false}, {"scribble", scribble, 20, true}, {"truncate", truncate_memory, 2, false}, {"babble", babble, 6, true}};
 	unsigned act = 0, survivors = 0;
 
-	REQUIRE(argc == 2);
+	CHECK(argc == 2);
 	while (strcmp(acts[act].name, argv[1]))
-		REQUIRE(++act < sizeof(acts) / sizeof(*acts));
+		CHECK(++act < sizeof(acts) / sizeof(*acts));
 	for (unsigned seed = 1; seed <= acts[act].times; seed++) {
 		int status;
 		if (fork() == 0) {
 			struct client c = client_open();
 			client_connect(&c);
-			REQUIRE(!client_post(&c, 0, BUFFER) && client_wait(&c) == IBV_WC_SUCCESS);
+			CHECK(!client_post(&c, 0, BUFFER) && client_wait(&c) == IBV_WC_SUCCESS);
 			acts[act].run(&c, seed);
 			_exit(0);
 		}
-		REQUIRE(wait(&status) > 0 && (status == 0 || (WIFSIGNALED(status) && acts[act].may_crash)));
+		CHECK(wait(&status) > 0 && (status == 0 || (WIFSIGNALED(status) && acts[act].may_crash)));
 		survivors += status == 0;
 	}
 	printf("done; %u of %u survived\n", survivors, acts[act].times);

@@ -5,19 +5,10 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <sys/prctl.h>
 #include <sys/time.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 static const char *device = "rxe0";
-
-static void await_success(pid_t child)
-{
-	int status;
-	REQUIRE(child > 0 && waitpid(child, &status, 0) == child && status == 0);
-}
 
 static void plain(void) { transfer_once(device); }
 
@@ -27,7 +18,7 @@ static void *issue_commands(void *context)
 {
 	while (!finished) {
 		struct ibv_pd *pd = ibv_alloc_pd(context);
-		REQUIRE(pd && !ibv_dealloc_pd(pd));
+		CHECK(pd && !ibv_dealloc_pd(pd));
 	}
 	return NULL;
 }
@@ -37,7 +28,7 @@ static void forks(void)
 {
 	struct loopback l = loopback_open(device);
 	pthread_t busy;
-	REQUIRE(!pthread_create(&busy, NULL, issue_commands, l.context));
+	CHECK(!pthread_create(&busy, NULL, issue_commands, l.context));
 	for (int i = 0; i < 5; i++) {
 		pid_t child = fork();
 		if (child == 0) {
@@ -76,7 +67,7 @@ static void spawns(void)
 static void daemonises(void)
 {
 	plain();
-	REQUIRE(!daemon(0, 1) && !clearenv());
+	CHECK(!daemon(0, 1) && !clearenv());
 	close_one_by_one();
 	plain();
 	puts("the daemon is done");
@@ -88,21 +79,21 @@ static void closes_all(void)
 	plain();
 	close_one_by_one();
 	plain();
-	REQUIRE(!close_range(3, ~0U, 0));
+	CHECK(!close_range(3, ~0U, 0));
 	int file = open("bystander", O_RDWR | O_CREAT | O_TRUNC, 0600);
 	for (int fd = 100; fd < 1024; fd++)
 		dup2(file, fd);
 	plain();
-	REQUIRE(lseek(file, 0, SEEK_END) == 0);
+	CHECK(lseek(file, 0, SEEK_END) == 0);
 	for (int fd = 100; fd < 1024; fd++)
-		REQUIRE(!close(fd));
+		CHECK(!close(fd));
 }
 
 static void duplicates(void)
 {
 	struct loopback l = loopback_open(device);
 	int copy = fcntl(l.context->cmd_fd, F_DUPFD, 200);
-	REQUIRE(copy >= 0 && !close(l.context->cmd_fd));
+	CHECK(copy >= 0 && !close(l.context->cmd_fd));
 	l.context->cmd_fd = copy;
 	loopback_transfer(&l);
 	loopback_close(&l);
@@ -116,7 +107,7 @@ static void query_in_handler(int signal)
 	(void)signal;
 	struct ibv_port_attr port;
 	int saved = errno;
-	REQUIRE(!ibv_query_port(handlers_context, 1, &port) && port.state == IBV_PORT_ACTIVE);
+	CHECK(!ibv_query_port(handlers_context, 1, &port) && port.state == IBV_PORT_ACTIVE);
 	errno = saved;
 	if (++ticks < 50)
 		setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 300}, NULL);
@@ -134,11 +125,11 @@ static void *transfer_until_finished(void *unused)
 
 static void threads_and_signals(void)
 {
-	handlers_context = open_device(device);
-	REQUIRE(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = query_in_handler}, NULL));
+	handlers_context = open_context(device);
+	CHECK(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = query_in_handler}, NULL));
 	pthread_t threads[3];
 	for (int i = 0; i < 3; i++)
-		REQUIRE(!pthread_create(&threads[i], NULL, transfer_until_finished, NULL));
+		CHECK(!pthread_create(&threads[i], NULL, transfer_until_finished, NULL));
 	raise(SIGALRM);
 	issue_commands(handlers_context);
 	for (int i = 0; i < 3; i++)
@@ -148,17 +139,17 @@ static void threads_and_signals(void)
 
 static void polls_extended(void)
 {
-	struct ibv_context *context = open_device(device);
+	struct ibv_context *context = open_context(device);
 	struct ibv_cq_ex *cq = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 4});
-	REQUIRE(cq && ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == ENOENT);
-	REQUIRE(!ibv_destroy_cq(ibv_cq_ex_to_cq(cq)) && !ibv_close_device(context));
+	CHECK(cq && ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == ENOENT);
+	CHECK(!ibv_destroy_cq(ibv_cq_ex_to_cq(cq)) && !ibv_close_device(context));
 }
 
 static void errs(void)
 {
 	struct loopback l = loopback_open(device);
 	for (int i = 0; i < 3; i++)
-		REQUIRE(ibv_dealloc_pd(l.pd) == EBUSY);
+		CHECK(ibv_dealloc_pd(l.pd) == EBUSY);
 	loopback_close(&l);
 }
 
@@ -169,7 +160,7 @@ static void scribbles(void)
 	struct ibv_sge from = {(uintptr_t)l.mr->addr, 64, l.mr->lkey};
 	struct ibv_send_wr send = {.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_SEND}, *bad;
 	struct ibv_port_attr port;
-	REQUIRE(!ibv_post_send(l.qp, &send, &bad) && !ibv_query_port(l.context, 1, &port));
+	CHECK(!ibv_post_send(l.qp, &send, &bad) && !ibv_query_port(l.context, 1, &port));
 	memset(l.mr->addr, 1, 64);
 	loopback_post_receive(&l);
 	struct ibv_wc wc;
@@ -180,28 +171,17 @@ static void scribbles(void)
 
 static void hides_its_memory(void)
 {
-	REQUIRE(!prctl(PR_SET_DUMPABLE, 0));
+	CHECK(!prctl(PR_SET_DUMPABLE, 0));
 	plain();
 }
 
 int main(int argc, char **argv)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} habits[] = {
-		{"plain", plain}, {"forks", forks}, {"spawns", spawns},
-		{"daemonises", daemonises}, {"closes-all", closes_all}, {"duplicates", duplicates},
-		{"threads-and-signals", threads_and_signals}, {"polls-extended", polls_extended}, {"errs", errs},
-		{"scribbles", scribbles}, {"hides-its-memory", hides_its_memory},
-	};
+	CHECK(argc > 1);
 	if (argc > 2)
 		device = argv[2];
-	for (size_t i = 0; argc > 1 && i < sizeof(habits) / sizeof(*habits); i++)
-		if (strcmp(argv[1], habits[i].name) == 0) {
-			habits[i].run();
-			printf("%s: done\n", habits[i].name);
-			return 0;
-		}
-	return 2;
+	RUN_CASE(argv[1], CASE(plain), CASE(forks), CASE(spawns), CASE(daemonises), CASE(closes_all), CASE(duplicates),
+		 CASE(threads_and_signals), CASE(polls_extended), CASE(errs), CASE(scribbles), CASE(hides_its_memory));
+	printf("%s: done\n", argv[1]);
+	return 0;
 }

@@ -40,10 +40,10 @@ static void asks_twice_for_a_context(void)
 {
 	int fd = open("/dev/infiniband/uverbs0", O_RDWR);
 	struct ib_uverbs_attr events = attr(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, 0, 0);
-	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, 0, &events) == EPROTONOSUPPORT);
-	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, &events) == 0);
-	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, &events) == EINVAL);
-	REQUIRE(call(fd, UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, 1, &events) == 0);
+	CHECK(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, 0, &events) == EPROTONOSUPPORT);
+	CHECK(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, &events) == 0);
+	CHECK(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, &events) == EINVAL);
+	CHECK(call(fd, UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, 1, &events) == 0);
 }
 
 static void answers(struct loopback *l)
@@ -51,16 +51,16 @@ static void answers(struct loopback *l)
 	asks_twice_for_a_context();
 	int fd = l->context->cmd_fd;
 	struct ib_uverbs_attr twice[] = {attr(0, 0, 0), attr(0, 0, 0)}, unknown = attr(99, 0, 0);
-	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, 0, twice) == EPROTONOSUPPORT);
-	REQUIRE(call(fd, UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, 0, twice) == EPROTONOSUPPORT);
-	REQUIRE(call(fd, 0x1234, 0x1234, 0, twice) == EPROTONOSUPPORT);
-	REQUIRE(call(fd, UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, 1, &unknown) == EPROTONOSUPPORT);
-	REQUIRE(call(fd, UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, 1, twice) == EINVAL);
-	REQUIRE(call(fd, UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, 2, twice) == EINVAL);
-	REQUIRE(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, twice) == EINVAL);
-	REQUIRE(ioctl(fd, RDMA_VERBS_IOCTL, &(struct ib_uverbs_ioctl_hdr){.length = 8}) == -1 && errno == EINVAL);
-	REQUIRE(advise(l->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL) == EFAULT);
-	REQUIRE(ioctl(open("/dev/null", O_RDONLY), RDMA_VERBS_IOCTL, twice) == -1 && errno == ENOTTY);
+	CHECK(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, 0, twice) == EPROTONOSUPPORT);
+	CHECK(call(fd, UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, 0, twice) == EPROTONOSUPPORT);
+	CHECK(call(fd, 0x1234, 0x1234, 0, twice) == EPROTONOSUPPORT);
+	CHECK(call(fd, UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, 1, &unknown) == EPROTONOSUPPORT);
+	CHECK(call(fd, UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, 1, twice) == EINVAL);
+	CHECK(call(fd, UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, 2, twice) == EINVAL);
+	CHECK(call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 0, twice) == EINVAL);
+	CHECK(ioctl(fd, RDMA_VERBS_IOCTL, &(struct ib_uverbs_ioctl_hdr){.length = 8}) == -1 && errno == EINVAL);
+	CHECK(advise(l->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL) == EFAULT);
+	CHECK(ioctl(open("/dev/null", O_RDONLY), RDMA_VERBS_IOCTL, twice) == -1 && errno == ENOTTY);
 	loopback_transfer(l);
 }
 
@@ -72,27 +72,27 @@ static void advises(struct loopback *l)
 	struct ibv_sge pinned = {(uintptr_t)l->mr->addr, 8, l->mr->lkey};
 	struct ibv_mr *writable = ibv_reg_mr(l->pd, pages, SIZE, IBV_ACCESS_ON_DEMAND | IBV_ACCESS_LOCAL_WRITE);
 	if (!writable) {
-		REQUIRE(advise(l->pd, read, flush, &pinned) == EOPNOTSUPP);
+		CHECK(advise(l->pd, read, flush, &pinned) == EOPNOTSUPP);
 		puts("no on-demand paging");
 		return;
 	}
 	struct ibv_mr *readable = ibv_reg_mr(l->pd, pages, SIZE, IBV_ACCESS_ON_DEMAND);
 	struct ibv_sge whole = {(uintptr_t)pages, SIZE, writable->lkey}, read_only = {whole.addr, SIZE, readable->lkey},
 		       beyond = {whole.addr + 1, SIZE, whole.lkey}, keyless = {whole.addr, SIZE, whole.lkey ^ 1};
-	REQUIRE(advise(l->pd, read, 0, &whole) == 0 && advise(l->pd, write, flush, &whole) == 0);
-	REQUIRE(advise(l->pd, read, flush, &read_only) == 0 && advise(l->pd, write, flush, &read_only) == EPERM);
-	REQUIRE(advise(ibv_alloc_pd(l->context), read, flush, &whole) == EPERM);
-	REQUIRE(advise(l->pd, read, flush, &beyond) == EFAULT && advise(l->pd, read, flush, &keyless) == ENOENT);
-	REQUIRE(advise(l->pd, read, flush, &pinned) == EINVAL && advise(l->pd, read, 2, &whole) == EINVAL);
-	REQUIRE(advise(l->pd, 9, flush, &whole) == EOPNOTSUPP);
-	REQUIRE(!munmap(pages, SIZE) && advise(l->pd, read, flush, &whole) == EFAULT && advise(l->pd, read, 0, &whole) == 0);
-	REQUIRE(advise(l->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, flush, &whole) == 0);
+	CHECK(advise(l->pd, read, 0, &whole) == 0 && advise(l->pd, write, flush, &whole) == 0);
+	CHECK(advise(l->pd, read, flush, &read_only) == 0 && advise(l->pd, write, flush, &read_only) == EPERM);
+	CHECK(advise(ibv_alloc_pd(l->context), read, flush, &whole) == EPERM);
+	CHECK(advise(l->pd, read, flush, &beyond) == EFAULT && advise(l->pd, read, flush, &keyless) == ENOENT);
+	CHECK(advise(l->pd, read, flush, &pinned) == EINVAL && advise(l->pd, read, 2, &whole) == EINVAL);
+	CHECK(advise(l->pd, 9, flush, &whole) == EOPNOTSUPP);
+	CHECK(!munmap(pages, SIZE) && advise(l->pd, read, flush, &whole) == EFAULT && advise(l->pd, read, 0, &whole) == 0);
+	CHECK(advise(l->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, flush, &whole) == 0);
 	puts("prefetched");
 }
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 3);
+	CHECK(argc == 3);
 	if (strcmp(argv[1], "only") == 0) {
 		/* A libibverbs without write() asks for the context at once. */
 		int fd = open("/dev/infiniband/uverbs0", O_RDWR);

@@ -7,17 +7,17 @@
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 2 && !dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD));
+	CHECK(argc == 2 && !dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD));
 
 	void *verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
-	REQUIRE(verbs);
+	CHECK(verbs);
 	struct ibv_device **list = FROM(verbs, ibv_get_device_list)(NULL);
-	REQUIRE(list && list[0]);
+	CHECK(list && list[0]);
 	struct ibv_context *context = FROM(verbs, ibv_open_device)(list[0]);
-	REQUIRE(context && FROM(verbs, ibv_alloc_pd)(context) && !FROM(verbs, ibv_close_device)(context));
+	CHECK(context && FROM(verbs, ibv_alloc_pd)(context) && !FROM(verbs, ibv_close_device)(context));
 
 	void *plugin = dlopen(argv[1], RTLD_NOW | RTLD_LOCAL);
-	REQUIRE(plugin);
+	CHECK(plugin);
 	FROM(plugin, transfer_once)("rxe0");
 	return 0;
 }

@@ -1,19 +1,7 @@
 /* A queue pair that is connected to itself. */
 #pragma once
 
-#include <errno.h>
-#include <infiniband/verbs.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define REQUIRE(condition)                                                                              \
-	do {                                                                                            \
-		if (!(condition)) {                                                                     \
-			fprintf(stderr, "%s:%d: not %s: %m\n", __FILE__, __LINE__, #condition);         \
-			exit(1);                                                                        \
-		}                                                                                       \
-	} while (0)
+#include "qp.h"
 
 struct loopback {
 	struct ibv_context *context;
@@ -24,7 +12,6 @@ struct loopback {
 	struct ibv_mr *mr;
 };
 
-struct ibv_context *open_device(const char *name);
 struct loopback loopback_open(const char *device);
 void loopback_post_receive(struct loopback *l);
 /* Sends one message and checks its bytes. */

@@ -13,16 +13,16 @@ int sched_yield(void)
 		return 0;
 	struct ibv_cq *cq;
 	void *context;
-	REQUIRE(!ibv_req_notify_cq(l.cq, 0));
-	REQUIRE(!ibv_modify_qp(l.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
-	REQUIRE(!ibv_get_cq_event(l.channel, &cq, &context));
+	CHECK(!ibv_req_notify_cq(l.cq, 0));
+	CHECK(!ibv_modify_qp(l.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+	CHECK(!ibv_get_cq_event(l.channel, &cq, &context));
 	ibv_ack_cq_events(cq, 1);
 	return 0;
 }
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 2);
+	CHECK(argc == 2);
 	struct loopback opened = loopback_open(argv[1]);
 	loopback_post_receive(&opened);
 	l = opened;

@@ -9,13 +9,10 @@
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum { FDS = 256 };
 
@@ -25,14 +22,14 @@ static char state_of(pid_t pid)
 	char path[64], state = 0;
 	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
 	FILE *stat = fopen(path, "r");
-	REQUIRE(stat && fscanf(stat, "%*d (%*[^)]) %c", &state) == 1 && !fclose(stat));
+	CHECK(stat && fscanf(stat, "%*d (%*[^)]) %c", &state) == 1 && !fclose(stat));
 	return state;
 }
 
 /* Opens a loopback with all of the shim's descriptors below FDS, and returns the first number above the context's. */
 static int open_below_limit(struct loopback *l)
 {
-	REQUIRE(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){FDS, FDS}));
+	CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){FDS, FDS}));
 	*l = loopback_open("rxe0");
 	int highest = l->channel->fd > l->context->async_fd ? l->channel->fd : l->context->async_fd;
 	return 1 + (highest > l->context->cmd_fd ? highest : l->context->cmd_fd);
@@ -42,7 +39,7 @@ static int open_below_limit(struct loopback *l)
 static int take_all_numbers(void)
 {
 	int file = memfd_create("bystander", 0);
-	REQUIRE(file >= 0);
+	CHECK(file >= 0);
 	while (dup(file) >= 0)
 		continue;
 	return file;
@@ -50,9 +47,9 @@ static int take_all_numbers(void)
 
 static void must_be_untouched(int file, int first, int last)
 {
-	REQUIRE(lseek(file, 0, SEEK_END) == 0);
+	CHECK(lseek(file, 0, SEEK_END) == 0);
 	for (int fd = first; fd <= last; fd++)
-		REQUIRE(lseek(fd, 0, SEEK_CUR) == 0);
+		CHECK(lseek(fd, 0, SEEK_CUR) == 0);
 }
 
 static void closes(const char *how)
@@ -62,10 +59,10 @@ static void closes(const char *how)
 	if (!strcmp(how, "closefrom"))
 		closefrom(first);
 	else
-		REQUIRE(!close_range(first, ~0U, 0));
+		CHECK(!close_range(first, ~0U, 0));
 	int file = take_all_numbers();
 	loopback_transfer(&l);
-	REQUIRE(file == first);
+	CHECK(file == first);
 	must_be_untouched(file, first, FDS - 17);
 }
 
@@ -74,7 +71,7 @@ static void replaces(void)
 	struct loopback l;
 	int first = open_below_limit(&l), file = memfd_create("bystander", 0);
 	for (int fd = FDS / 2; fd < FDS; fd++)
-		REQUIRE((fd % 2 ? dup2(file, fd) : dup3(file, fd, 0)) == fd && first < FDS / 2);
+		CHECK((fd % 2 ? dup2(file, fd) : dup3(file, fd, 0)) == fd && first < FDS / 2);
 	loopback_transfer(&l);
 	must_be_untouched(file, FDS / 2, FDS - 1);
 }
@@ -91,7 +88,7 @@ static void closes_unseen(void)
 	for (struct ibv_wc wc; !ibv_post_send(l.qp, &wr, &bad) && !found;)
 		while (!(found = ibv_poll_cq(l.cq, 1, &wc)))
 			continue;
-	REQUIRE(!ibv_alloc_pd(l.context) && errno == EIO);
+	CHECK(!ibv_alloc_pd(l.context) && errno == EIO);
 	must_be_untouched(file, first, FDS - 1);
 }
 
@@ -108,17 +105,17 @@ static void resume_and_clean_up(int number)
 /* Only the handler resumes the daemon, so it runs while a command waits. With --private, the daemon is our parent. */
 static void handles_a_signal_in_a_stall(void)
 {
-	struct ibv_context *context = open_device("rxe0");
-	REQUIRE(spare_pd = ibv_alloc_pd(context));
+	struct ibv_context *context = open_context("rxe0");
+	CHECK(spare_pd = ibv_alloc_pd(context));
 	daemon_pid = getppid();
 	signal(SIGALRM, resume_and_clean_up);
-	REQUIRE(!kill(daemon_pid, SIGSTOP));
+	CHECK(!kill(daemon_pid, SIGSTOP));
 	while (state_of(daemon_pid) != 'T')
 		usleep(1000);
-	REQUIRE(!setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 100 * 1000}, NULL));
+	CHECK(!setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 100 * 1000}, NULL));
 	do {
 		struct ibv_port_attr port;
-		REQUIRE(!ibv_query_port(context, 1, &port) && port.state == IBV_PORT_ACTIVE);
+		CHECK(!ibv_query_port(context, 1, &port) && port.state == IBV_PORT_ACTIVE);
 	} while (!handled);
 	transfer_once("rxe0");
 }
@@ -127,14 +124,14 @@ static void *open_first(void *unused)
 {
 	while (state_of(getpid()) != 'Z')
 		usleep(1000);
-	REQUIRE(open_device("mlx4_0"));
+	CHECK(open_context("mlx4_0"));
 	return unused;
 }
 
 static void *outlive_the_opener(void *unused)
 {
 	pthread_t opener;
-	REQUIRE(!pthread_create(&opener, NULL, open_first, NULL) && !pthread_join(opener, &unused));
+	CHECK(!pthread_create(&opener, NULL, open_first, NULL) && !pthread_join(opener, &unused));
 	transfer_once("rxe0");
 	transfer_once("mlx4_0");
 	puts("main-thread-ends: done");
@@ -143,7 +140,7 @@ static void *outlive_the_opener(void *unused)
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 2);
+	CHECK(argc == 2);
 	const char *what = argv[1];
 	if (!strcmp(what, "closefrom") || !strcmp(what, "close_range")) {
 		closes(what);
@@ -155,12 +152,12 @@ int main(int argc, char **argv)
 		handles_a_signal_in_a_stall();
 	} else if (!strcmp(what, "main-thread-ends")) {
 		pthread_t thread;
-		REQUIRE(!pthread_create(&thread, NULL, outlive_the_opener, NULL));
+		CHECK(!pthread_create(&thread, NULL, outlive_the_opener, NULL));
 		pthread_exit(NULL);
 	} else {
-		REQUIRE(!strcmp(what, "plain"));
+		CHECK(!strcmp(what, "plain"));
 		transfer_once("rxe0");
-		REQUIRE(rdma_create_event_channel());
+		CHECK(rdma_create_event_channel());
 	}
 	printf("%s: done\n", what);
 	return 0;

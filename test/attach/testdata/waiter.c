@@ -44,25 +44,25 @@ static void *await_cm_events(void *channel)
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 2);
+	CHECK(argc == 2);
 	setlinebuf(stdout);
 	polled = loopback_open(argv[1]);
 	armed = loopback_open(argv[1]);
 	loopback_post_receive(&polled);
 	loopback_post_receive(&armed);
-	REQUIRE(!ibv_req_notify_cq(armed.cq, 0));
+	CHECK(!ibv_req_notify_cq(armed.cq, 0));
 	struct rdma_event_channel *channel = rdma_create_event_channel();
-	REQUIRE(channel);
+	CHECK(channel);
 
 	void *(*waits[])(void *) = {poll_completions, await_completion_events, await_async_events, await_cm_events};
 	pthread_t threads[4];
 	for (int i = 0; i < 4; i++)
-		REQUIRE(!pthread_create(&threads[i], NULL, waits[i], channel));
+		CHECK(!pthread_create(&threads[i], NULL, waits[i], channel));
 	puts("waiting");
 	for (int i = 0; i < 4; i++)
 		pthread_join(threads[i], NULL);
 
-	REQUIRE(!ibv_alloc_pd(armed.context));
+	CHECK(!ibv_alloc_pd(armed.context));
 	printf("ibv_alloc_pd: %m\n");
 	return 0;
 }

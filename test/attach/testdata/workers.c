@@ -2,13 +2,10 @@
  * usage: workers waits|leaves. Uses librdmacm, and then forks workers that use it too.
  * The parent waits for them and goes on, or leaves before they start.
  */
-#include "loopback.h"
+#include "cm.h"
 
 #include <dlfcn.h>
-#include <netinet/in.h>
 #include <rdma/rdma_verbs.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum { WORKERS = 2 };
 
@@ -18,39 +15,29 @@ struct connection {
 	char sent[64], received[64];
 };
 
-static struct rdma_cm_id *expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
-{
-	struct rdma_cm_event *event;
-	REQUIRE(!rdma_get_cm_event(channel, &event) && event->event == type);
-	struct rdma_cm_id *id = event->id;
-	REQUIRE(!rdma_ack_cm_event(event));
-	return id;
-}
-
 /* Without a PD of the program's, librdmacm takes the one that it keeps for the device. */
 static void equip(struct rdma_cm_id *id)
 {
 	struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .sq_sig_all = 1, .cap = {4, 4, 1, 1, 0}};
-	REQUIRE(!rdma_create_qp(id, NULL, &init));
+	CHECK(!rdma_create_qp(id, NULL, &init));
 }
 
 static void connect_to_itself(struct connection *c)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
-	struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
 	struct rdma_cm_id *listener;
-	REQUIRE(channel && !rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP));
-	REQUIRE(!rdma_bind_addr(listener, (struct sockaddr *)&address) && !rdma_listen(listener, 1));
-	REQUIRE(!rdma_create_id(channel, &c->client, NULL, RDMA_PS_TCP));
-	REQUIRE(!rdma_resolve_addr(c->client, NULL, rdma_get_local_addr(listener), 1000));
-	REQUIRE(!rdma_resolve_route(expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED), 1000));
+	CHECK(channel && !rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP));
+	CHECK(!rdma_bind_addr(listener, LOOPBACK(0)) && !rdma_listen(listener, 1));
+	CHECK(!rdma_create_id(channel, &c->client, NULL, RDMA_PS_TCP));
+	CHECK(!rdma_resolve_addr(c->client, NULL, rdma_get_local_addr(listener), 1000));
+	CHECK(!rdma_resolve_route(expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED), 1000));
 	equip(expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED));
-	REQUIRE(!rdma_connect(c->client, NULL));
+	CHECK(!rdma_connect(c->client, NULL));
 	equip(c->server = expect(channel, RDMA_CM_EVENT_CONNECT_REQUEST));
-	REQUIRE(!rdma_accept(c->server, NULL));
+	CHECK(!rdma_accept(c->server, NULL));
 	expect(channel, RDMA_CM_EVENT_ESTABLISHED);
 	expect(channel, RDMA_CM_EVENT_ESTABLISHED);
-	REQUIRE(c->mr = rdma_reg_msgs(c->client, c, sizeof(*c)));
+	CHECK(c->mr = rdma_reg_msgs(c->client, c, sizeof(*c)));
 }
 
 /* The provider's own function, which tells the device of a send by nothing but its doorbell. */
@@ -60,51 +47,51 @@ static void find_bare_post_send(struct ibv_device *device)
 {
 	__typeof__(&ibv_open_device) open = dlvsym(dlopen("libibverbs.so.1", RTLD_LAZY), "ibv_open_device", "IBVERBS_1.1");
 	struct ibv_context *context = open(device);
-	REQUIRE(context);
+	CHECK(context);
 	bare_post_send = context->ops.post_send;
-	REQUIRE(!ibv_close_device(context));
+	CHECK(!ibv_close_device(context));
 }
 
 static void transfer(struct connection *c)
 {
 	static int serial;
 	snprintf(c->sent, sizeof(c->sent), "message %d of %d", serial++, getpid());
-	REQUIRE(!rdma_post_recv(c->server, NULL, c->received, sizeof(c->received), c->mr));
+	CHECK(!rdma_post_recv(c->server, NULL, c->received, sizeof(c->received), c->mr));
 	struct ibv_sge from = {(uintptr_t)c->sent, sizeof(c->sent), c->mr->lkey};
 	struct ibv_send_wr send = {.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_SEND}, *bad;
-	REQUIRE(!bare_post_send(c->client->qp, &send, &bad));
+	CHECK(!bare_post_send(c->client->qp, &send, &bad));
 	struct ibv_wc wc;
-	REQUIRE(rdma_get_recv_comp(c->server, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
-	REQUIRE(rdma_get_send_comp(c->client, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
-	REQUIRE(strcmp(c->sent, c->received) == 0);
+	CHECK(rdma_get_recv_comp(c->server, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
+	CHECK(rdma_get_send_comp(c->client, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
+	CHECK(strcmp(c->sent, c->received) == 0);
 }
 
 /* The event of a child's own QP comes on the inherited context's descriptor. */
 static void hears_its_events(struct connection *c)
 {
-	REQUIRE(!rdma_post_write(c->client, NULL, c->sent, 8, c->mr, 0, (uintptr_t)c->received, c->mr->rkey ^ 0x100));
+	CHECK(!rdma_post_write(c->client, NULL, c->sent, 8, c->mr, 0, (uintptr_t)c->received, c->mr->rkey ^ 0x100));
 	struct ibv_async_event event;
 	do {
-		REQUIRE(!ibv_get_async_event(c->server->verbs, &event));
+		CHECK(!ibv_get_async_event(c->server->verbs, &event));
 		ibv_ack_async_event(&event);
 	} while (event.event_type == IBV_EVENT_COMM_EST);
-	REQUIRE(event.element.qp == c->server->qp);
+	CHECK(event.element.qp == c->server->qp);
 }
 
 static void work(struct connection *parents, int generations)
 {
 	struct connection *own = calloc(1, sizeof(*own));
 	connect_to_itself(own);
-	REQUIRE(own->client->verbs == parents->client->verbs && own->client->pd == parents->client->pd);
+	CHECK(own->client->verbs == parents->client->verbs && own->client->pd == parents->client->pd);
 	transfer(own);
-	REQUIRE(ibv_dereg_mr(parents->mr) == EACCES);
+	CHECK(ibv_dereg_mr(parents->mr) == EACCES);
 	if (generations > 1) {
 		int status;
 		if (fork() == 0) {
 			work(own, generations - 1);
 			exit(0);
 		}
-		REQUIRE(wait(&status) > 0 && status == 0);
+		CHECK(wait(&status) > 0 && status == 0);
 	}
 	transfer(own);
 	hears_its_events(own);
@@ -120,11 +107,11 @@ int main(int argc, char **argv)
 
 	if (argc > 1 && strcmp(argv[1], "leaves") == 0) {
 		int alive[2];
-		REQUIRE(!pipe(alive));
+		CHECK(!pipe(alive));
 		if (fork() > 0)
 			return 0;
 		close(alive[1]);
-		REQUIRE(read(alive[0], &(char){0}, 1) == 0);
+		CHECK(read(alive[0], &(char){0}, 1) == 0);
 		work(&first, 1);
 		return 0;
 	}
@@ -134,7 +121,7 @@ int main(int argc, char **argv)
 			return 0;
 		}
 	for (int i = 0, status; i < WORKERS; i++)
-		REQUIRE(wait(&status) > 0 && status == 0);
+		CHECK(wait(&status) > 0 && status == 0);
 	transfer(&first);
 	puts("the parent is done");
 	return 0;

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <sys/time.h>
 
-#include "check.h"
+#include "cm.h"
 
 static struct rdma_event_channel *channel;
 static atomic_int ticks;
@@ -18,7 +18,7 @@ static struct rdma_cm_id *cause_event(void)
 {
 	struct rdma_cm_id *id;
 
-	CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) && !rdma_resolve_addr(id, NULL, loopback(1), 2000));
+	CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) && !rdma_resolve_addr(id, NULL, LOOPBACK(1), 2000));
 	return id;
 }
 
@@ -67,7 +67,7 @@ static void check_close(void)
 		struct rdma_event_channel *other = rdma_create_event_channel();
 		struct rdma_cm_id *id;
 
-		CHECK(other && !rdma_create_id(other, &id, NULL, RDMA_PS_TCP) && !rdma_bind_addr(id, loopback(7471)));
+		CHECK(other && !rdma_create_id(other, &id, NULL, RDMA_PS_TCP) && !rdma_bind_addr(id, LOOPBACK(7471)));
 		rdma_destroy_event_channel(other);
 	}
 }

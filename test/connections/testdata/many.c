@@ -9,7 +9,7 @@
 #include <dirent.h>
 #include <rdma/rdma_verbs.h>
 
-#include "check.h"
+#include "cm.h"
 
 #define SECRET 0x0123456789abcdefULL
 
@@ -50,7 +50,7 @@ static void serve(int port)
 
 	word = SECRET;
 	CHECK(channel && !rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP));
-	CHECK(!rdma_bind_addr(listener, loopback(port)) && !rdma_listen(listener, 0));
+	CHECK(!rdma_bind_addr(listener, LOOPBACK(port)) && !rdma_listen(listener, 0));
 	puts("listening");
 	for (;;) {
 		struct rdma_cm_event *event;
@@ -98,7 +98,7 @@ static struct rdma_cm_id *connect_synchronously(int port)
 	struct rdma_cm_id *id;
 
 	CHECK(!rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
-	CHECK(!rdma_resolve_addr(id, NULL, loopback(port), 2000) && !rdma_resolve_route(id, 2000));
+	CHECK(!rdma_resolve_addr(id, NULL, LOOPBACK(port), 2000) && !rdma_resolve_route(id, 2000));
 	create_qp(id);
 	CHECK(!rdma_connect(id, NULL));
 	read_secret(id, id->event);
@@ -140,7 +140,7 @@ static void crowd(int port, int count)
 
 	CHECK(channel);
 	for (int i = 0; i < count; i++) {
-		CHECK(!rdma_create_id(channel, &ids[i], NULL, RDMA_PS_TCP) && !rdma_resolve_addr(ids[i], NULL, loopback(port), 2000));
+		CHECK(!rdma_create_id(channel, &ids[i], NULL, RDMA_PS_TCP) && !rdma_resolve_addr(ids[i], NULL, LOOPBACK(port), 2000));
 		CHECK(!rdma_resolve_route(expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED), 2000));
 		create_qp(expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED));
 	}

@@ -1,16 +1,9 @@
 /* Both ends of a connection, in one thread. */
-#include "check.h"
+#include "cm.h"
+
+enum { PORT = 7471 };
 
 static struct rdma_event_channel *servers, *clients;
-
-static inline struct sockaddr *address(const char *text)
-{
-	static struct sockaddr_in addr = { .sin_family = AF_INET };
-
-	CHECK(inet_pton(AF_INET, text, &addr.sin_addr) == 1);
-	addr.sin_port = htons(7471);
-	return (struct sockaddr *)&addr;
-}
 
 static inline void listen_on_all(void)
 {
@@ -18,7 +11,7 @@ static inline void listen_on_all(void)
 
 	CHECK((servers = rdma_create_event_channel()) && (clients = rdma_create_event_channel()));
 	CHECK(!rdma_create_id(servers, &listener, NULL, RDMA_PS_TCP));
-	CHECK(!rdma_bind_addr(listener, address("0.0.0.0")) && !rdma_listen(listener, 0));
+	CHECK(!rdma_bind_addr(listener, IPV4("0.0.0.0", PORT)) && !rdma_listen(listener, 0));
 }
 
 static inline struct rdma_cm_id *route_to(const char *ip)
@@ -26,7 +19,7 @@ static inline struct rdma_cm_id *route_to(const char *ip)
 	struct rdma_cm_id *id;
 
 	CHECK(!rdma_create_id(clients, &id, NULL, RDMA_PS_TCP));
-	CHECK(!rdma_resolve_addr(id, NULL, address(ip), 1000));
+	CHECK(!rdma_resolve_addr(id, NULL, IPV4(ip, PORT), 1000));
 	expect(clients, RDMA_CM_EVENT_ADDR_RESOLVED);
 	CHECK(!rdma_resolve_route(id, 1000));
 	return expect(clients, RDMA_CM_EVENT_ROUTE_RESOLVED);

@@ -158,7 +158,7 @@ func (h *Host) buildOnce(name string, argv func(output string) []string) string 
 // CompileC builds a C program against stock libibverbs and librdmacm, with
 // warnings as errors, installs it and returns its path. The program is named
 // after its first source file. Sources are relative to the test's folder, and
-// more holds further sources and compiler flags.
+// more holds further sources and compiler flags. The headers in the folder include are at hand.
 func (h *Host) CompileC(source string, more ...string) string {
 	h.t.Helper()
 	return h.compileC(strings.TrimSuffix(filepath.Base(source), ".c"), append([]string{source}, more...))
@@ -168,7 +168,7 @@ func (h *Host) compileC(name string, args []string) string {
 	h.t.Helper()
 	return h.buildOnce(name, func(output string) []string {
 		argv := []string{"cc", "-std=gnu11", "-D_GNU_SOURCE=", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread",
-			"-o", output}
+			"-iquote", filepath.Join(Root(h.t), "test", "internal", "harness", "include"), "-o", output}
 		if prefix := rdmaCorePrefix(); prefix != "" {
 			argv = append(argv, "-I"+prefix+"/include", "-L"+prefix+"/lib", "-Wl,-rpath,"+prefix+"/lib")
 		}

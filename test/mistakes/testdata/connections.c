@@ -10,7 +10,7 @@ static struct rdma_event_channel *channel;
 static enum rdma_cm_event_type next_event(struct rdma_cm_id **id)
 {
 	struct rdma_cm_event *event;
-	MUST(rdma_get_cm_event(channel, &event) == 0);
+	CHECK(rdma_get_cm_event(channel, &event) == 0);
 	enum rdma_cm_event_type type = event->event;
 	if (id)
 		*id = event->id;
@@ -22,8 +22,8 @@ static struct rdma_cm_id *bound_id(struct sockaddr_in *address)
 {
 	struct rdma_cm_id *id;
 	*address = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-	MUST(channel = rdma_create_event_channel());
-	MUST(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0 && rdma_bind_addr(id, (struct sockaddr *)address) == 0);
+	CHECK(channel = rdma_create_event_channel());
+	CHECK(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0 && rdma_bind_addr(id, (struct sockaddr *)address) == 0);
 	address->sin_port = rdma_get_src_port(id);
 	return id;
 }
@@ -31,29 +31,29 @@ static struct rdma_cm_id *bound_id(struct sockaddr_in *address)
 static void give_qp(struct rdma_cm_id *id)
 {
 	struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}};
-	MUST(rdma_create_qp(id, NULL, &init) == 0);
+	CHECK(rdma_create_qp(id, NULL, &init) == 0);
 }
 
 static void discard(struct rdma_cm_id *id)
 {
 	if (id && id->qp)
 		rdma_destroy_qp(id);
-	MUST(!id || rdma_destroy_id(id) == 0);
+	CHECK(!id || rdma_destroy_id(id) == 0);
 }
 
 /* Connects, answers the request if one comes, and prints how that ends. */
 static void connect_to(struct sockaddr_in *address, bool accept)
 {
 	struct rdma_cm_id *client, *server = NULL, *id;
-	MUST(rdma_create_id(channel, &client, NULL, RDMA_PS_TCP) == 0);
-	MUST(rdma_resolve_addr(client, NULL, (struct sockaddr *)address, 1000) == 0 && next_event(NULL) == RDMA_CM_EVENT_ADDR_RESOLVED);
-	MUST(rdma_resolve_route(client, 1000) == 0 && next_event(NULL) == RDMA_CM_EVENT_ROUTE_RESOLVED);
+	CHECK(rdma_create_id(channel, &client, NULL, RDMA_PS_TCP) == 0);
+	CHECK(rdma_resolve_addr(client, NULL, (struct sockaddr *)address, 1000) == 0 && next_event(NULL) == RDMA_CM_EVENT_ADDR_RESOLVED);
+	CHECK(rdma_resolve_route(client, 1000) == 0 && next_event(NULL) == RDMA_CM_EVENT_ROUTE_RESOLVED);
 	give_qp(client);
-	MUST(rdma_connect(client, NULL) == 0);
+	CHECK(rdma_connect(client, NULL) == 0);
 	enum rdma_cm_event_type type = next_event(&id);
 	if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		give_qp(server = id);
-		MUST((accept ? rdma_accept(server, NULL) : rdma_reject(server, NULL, 0)) == 0);
+		CHECK((accept ? rdma_accept(server, NULL) : rdma_reject(server, NULL, 0)) == 0);
 		type = next_event(NULL);
 	}
 	puts(type == RDMA_CM_EVENT_ESTABLISHED ? "ok" : rdma_event_str(type) + strlen("RDMA_CM_EVENT_"));
@@ -65,7 +65,7 @@ PROGRAM(no_listener)
 {
 	struct sockaddr_in address;
 	struct rdma_cm_id *listener = bound_id(&address);
-	MUST(rdma_listen(listener, 1) == 0);
+	CHECK(rdma_listen(listener, 1) == 0);
 	if (wrong)
 		address.sin_port = htons(1);
 	connect_to(&address, true);
@@ -79,7 +79,7 @@ PROGRAM(not_yet_listening)
 	struct rdma_cm_id *listener = bound_id(&address);
 	connect_to(&address, true);
 	if (!wrong) {
-		MUST(rdma_listen(listener, 1) == 0);
+		CHECK(rdma_listen(listener, 1) == 0);
 		connect_to(&address, true);
 	}
 	discard(listener);
@@ -89,7 +89,7 @@ PROGRAM(server_rejects)
 {
 	struct sockaddr_in address;
 	struct rdma_cm_id *listener = bound_id(&address);
-	MUST(rdma_listen(listener, 1) == 0);
+	CHECK(rdma_listen(listener, 1) == 0);
 	connect_to(&address, !wrong);
 	discard(listener);
 }

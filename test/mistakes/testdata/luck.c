@@ -3,13 +3,12 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 /* The mistake comes between the post and the completion; done right, it comes after. */
 static void post_around(bool wrong, void (*deed)(void))
 {
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
-	MUST(post() == 0);
+	CHECK(post() == 0);
 	settle();
 	if (wrong)
 		deed();
@@ -20,11 +19,11 @@ static void post_around(bool wrong, void (*deed)(void))
 
 static void scribble(void) { a.buffer[10]++; }
 
-static void unmap(void) { MUST(munmap(a.buffer, SIZE) == 0); }
+static void unmap(void) { CHECK(munmap(a.buffer, SIZE) == 0); }
 
 static void deregister(void)
 {
-	MUST(ibv_dereg_mr(a.mr) == 0);
+	CHECK(ibv_dereg_mr(a.mr) == 0);
 	a.mr = NULL;
 }
 
@@ -38,7 +37,7 @@ PROGRAM(buffer_changed)
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 32);
 	if (!wrong)
 		a.wr.send_flags |= IBV_SEND_INLINE;
-	MUST(post() == 0);
+	CHECK(post() == 0);
 	scribble();
 	print_completion(&a);
 }
@@ -46,7 +45,7 @@ PROGRAM(buffer_changed)
 PROGRAM(read_target_deregistered)
 {
 	start(IBV_QPT_RC, IBV_WR_RDMA_READ, 64);
-	MUST(post() == 0);
+	CHECK(post() == 0);
 	settle();
 	if (wrong)
 		deregister();
@@ -70,8 +69,8 @@ PROGRAM(never_signalled)
 PROGRAM(beyond_memlock)
 {
 	const size_t page = sysconf(_SC_PAGESIZE);
-	MUST(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){page, page}) == 0);
-	MUST(a.pd = ibv_alloc_pd(context));
+	CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){page, page}) == 0);
+	CHECK(a.pd = ibv_alloc_pd(context));
 	a.mr = ibv_reg_mr(a.pd, aligned_alloc(page, 2 * page), page + wrong, IBV_ACCESS_LOCAL_WRITE);
 	print_errno(a.mr ? 0 : errno);
 }
@@ -81,7 +80,7 @@ PROGRAM(objects_left)
 {
 	start(IBV_QPT_RC, IBV_WR_SEND, 64);
 	receive(64);
-	MUST(move(&b, IBV_QPS_ERR) == 0);
+	CHECK(move(&b, IBV_QPS_ERR) == 0);
 	print_completion(&b);
 	if (wrong)
 		exit(0);

@@ -34,7 +34,7 @@ PROGRAM(swapped_rkey)
 {
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
 	while (b.mr->rkey == __builtin_bswap32(b.mr->rkey))
-		MUST(ibv_dereg_mr(b.mr) == 0 && (b.mr = ibv_reg_mr(b.pd, b.buffer, SIZE, ALL_ACCESS)));
+		CHECK(ibv_dereg_mr(b.mr) == 0 && (b.mr = ibv_reg_mr(b.pd, b.buffer, SIZE, ALL_ACCESS)));
 	a.wr.wr.rdma.rkey = wrong ? __builtin_bswap32(b.mr->rkey) : b.mr->rkey;
 	post_and_print();
 }
@@ -42,7 +42,7 @@ PROGRAM(swapped_rkey)
 /* Registers b's buffer afresh, and returns the new key. */
 static uint32_t register_again(int access)
 {
-	MUST(ibv_dereg_mr(b.mr) == 0 && (b.mr = ibv_reg_mr(b.pd, b.buffer, SIZE, access)));
+	CHECK(ibv_dereg_mr(b.mr) == 0 && (b.mr = ibv_reg_mr(b.pd, b.buffer, SIZE, access)));
 	return b.mr->rkey;
 }
 

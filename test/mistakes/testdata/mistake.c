@@ -3,28 +3,21 @@
 
 #include <dlfcn.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 struct ibv_context *context;
 struct end a, b;
 
-void give_up(const char *condition, const char *file, int line)
-{
-	fprintf(stderr, "%s:%d: %s does not hold (errno: %m)\n", file, line, condition);
-	exit(1);
-}
-
 static void create(struct end *e, enum ibv_qp_type type)
 {
-	MUST(e->pd = ibv_alloc_pd(context));
-	MUST(e->cq = e->cq ?: ibv_create_cq(context, 16 * DEPTH, NULL, NULL, 0));
-	MUST((e->buffer = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) != MAP_FAILED);
-	MUST(e->mr = ibv_reg_mr(e->pd, e->buffer, SIZE, ALL_ACCESS));
+	CHECK(e->pd = ibv_alloc_pd(context));
+	CHECK(e->cq = e->cq ?: ibv_create_cq(context, 16 * DEPTH, NULL, NULL, 0));
+	CHECK((e->buffer = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) != MAP_FAILED);
+	CHECK(e->mr = ibv_reg_mr(e->pd, e->buffer, SIZE, ALL_ACCESS));
 	e->init = (struct ibv_qp_init_attr){
 		.qp_type = type, .send_cq = e->cq, .recv_cq = e->cq,
 		.cap = {.max_send_wr = e->depth ?: DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1, .max_inline_data = 32},
 	};
-	MUST(e->qp = ibv_create_qp(e->pd, &e->init));
+	CHECK(e->qp = ibv_create_qp(e->pd, &e->init));
 }
 
 static void aim(struct end *e, const struct end *peer)
@@ -33,17 +26,10 @@ static void aim(struct end *e, const struct end *peer)
 		.port_num = 1, .qkey = QKEY, .qp_access_flags = ALL_ACCESS, .path_mtu = IBV_MTU_1024,
 		.dest_qp_num = peer->qp->qp_num, .rq_psn = PSN, .sq_psn = PSN, .max_rd_atomic = 1, .max_dest_rd_atomic = 1,
 		.timeout = 8, .retry_cnt = 2, .rnr_retry = 2, .min_rnr_timer = 1,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh = {.sgid_index = 1, .hop_limit = 1}},
+		.ah_attr = route_to_self(context, 1),
 	};
-	MUST(ibv_query_gid(context, 1, 1, &e->attr.ah_attr.grh.dgid) == 0);
-	bool datagrams = e->qp->qp_type == IBV_QPT_UD;
-	e->masks[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagrams ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-	e->masks[IBV_QPS_RTR] = datagrams ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-	e->masks[IBV_QPS_RTS] = IBV_QP_SQ_PSN;
-	if (e->qp->qp_type == IBV_QPT_RC) {
-		e->masks[IBV_QPS_RTR] |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-		e->masks[IBV_QPS_RTS] |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-	}
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		e->masks[state] = required_mask(e->qp->qp_type, state);
 }
 
 void create_ends(enum ibv_qp_type type)
@@ -63,7 +49,7 @@ int move(struct end *e, enum ibv_qp_state state)
 void advance(struct end *e, enum ibv_qp_state state)
 {
 	for (enum ibv_qp_state next = e->qp->state + 1; next <= state; next++)
-		MUST(move(e, next) == 0);
+		CHECK(move(e, next) == 0);
 }
 
 void connect_ends(void)
@@ -77,7 +63,7 @@ void prepare(enum ibv_wr_opcode opcode, uint32_t length)
 	a.sge = (struct ibv_sge){(uintptr_t)a.buffer, length, a.mr->lkey};
 	a.wr = (struct ibv_send_wr){.wr_id = WR_ID, .sg_list = &a.sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
 	if (a.qp->qp_type == IBV_QPT_UD) {
-		MUST(a.wr.wr.ud.ah = a.ah = ibv_create_ah(a.pd, &a.attr.ah_attr));
+		CHECK(a.wr.wr.ud.ah = a.ah = ibv_create_ah(a.pd, &a.attr.ah_attr));
 		a.wr.wr.ud.remote_qpn = b.qp->qp_num;
 		a.wr.wr.ud.remote_qkey = QKEY;
 	} else if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
@@ -106,7 +92,7 @@ void receive(uint32_t length)
 {
 	struct ibv_sge sge = {(uintptr_t)b.buffer, length, b.mr->lkey};
 	struct ibv_recv_wr *bad, wr = {.wr_id = WR_ID + 1, .sg_list = &sge, .num_sge = 1};
-	MUST(ibv_post_recv(b.qp, &wr, &bad) == 0);
+	CHECK(ibv_post_recv(b.qp, &wr, &bad) == 0);
 }
 
 enum ibv_wc_status await_completion(struct end *e)
@@ -115,7 +101,7 @@ enum ibv_wc_status await_completion(struct end *e)
 	int found;
 	while ((found = ibv_poll_cq(e->cq, 1, &wc)) == 0)
 		usleep(100);
-	MUST(found == 1);
+	CHECK(found == 1);
 	return wc.status;
 }
 
@@ -123,7 +109,7 @@ enum ibv_wc_status await_completion(struct end *e)
 void settle(void)
 {
 	struct ibv_port_attr port;
-	MUST(ibv_query_port(context, 1, &port) == 0);
+	CHECK(ibv_query_port(context, 1, &port) == 0);
 }
 
 void await_explanation(void)
@@ -168,26 +154,22 @@ void print_arrival(void)
 
 static void destroy(struct end *e)
 {
-	MUST(!e->qp || ibv_destroy_qp(e->qp) == 0);
-	MUST(!e->ah || ibv_destroy_ah(e->ah) == 0);
-	MUST(!e->mr || ibv_dereg_mr(e->mr) == 0);
-	MUST(!e->cq || ibv_destroy_cq(e->cq) == 0);
-	MUST(!e->pd || ibv_dealloc_pd(e->pd) == 0);
+	CHECK(!e->qp || ibv_destroy_qp(e->qp) == 0);
+	CHECK(!e->ah || ibv_destroy_ah(e->ah) == 0);
+	CHECK(!e->mr || ibv_dereg_mr(e->mr) == 0);
+	CHECK(!e->cq || ibv_destroy_cq(e->cq) == 0);
+	CHECK(!e->pd || ibv_dealloc_pd(e->pd) == 0);
 }
 
 int main(int argc, char **argv)
 {
-	MUST(argc == 4);
+	CHECK(argc == 4);
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	for (struct ibv_device **d = devices; d && *d; d++)
-		if (strcmp(ibv_get_device_name(*d), argv[1]) == 0)
-			context = ibv_open_device(*d);
+	context = open_context(argv[1]);
 	void (*program)(bool) = dlsym(RTLD_DEFAULT, argv[2]);
-	MUST(context && program);
+	CHECK(program);
 	program(strcmp(argv[3], "wrong") == 0);
 	destroy(&a);
 	destroy(&b);
-	ibv_free_device_list(devices);
 	return ibv_close_device(context);
 }

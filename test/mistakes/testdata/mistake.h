@@ -8,19 +8,11 @@
  */
 #pragma once
 
-#include <errno.h>
-#include <infiniband/verbs.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "qp.h"
 
 #define PROGRAM(name) \
 	void name(bool wrong); \
 	void name(bool wrong)
-
-#define MUST(condition) ((condition) ? (void)0 : give_up(#condition, __FILE__, __LINE__))
-_Noreturn void give_up(const char *condition, const char *file, int line);
 
 enum {
 	SIZE = 8192,

@@ -12,7 +12,7 @@ static void post_behind_read(bool wrong)
 	memset(b.buffer, 1, 64);
 	if (!wrong)
 		a.wr.send_flags |= IBV_SEND_FENCE;
-	MUST(ibv_post_send(a.qp, &read, &bad) == 0);
+	CHECK(ibv_post_send(a.qp, &read, &bad) == 0);
 	print_completion(&a);
 }
 
@@ -35,12 +35,12 @@ PROGRAM(peer_overwrites_buffer)
 {
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
 	struct ibv_mr *own = ibv_reg_mr(b.pd, a.buffer, SIZE, ALL_ACCESS);
-	MUST(own);
+	CHECK(own);
 	a.buffer[0] = 1;
 	a.wr.wr.rdma.remote_addr = (uintptr_t)a.buffer + (wrong ? 8 : 64);
 	a.wr.wr.rdma.rkey = own->rkey;
 	post_and_print();
-	MUST(ibv_dereg_mr(own) == 0);
+	CHECK(ibv_dereg_mr(own) == 0);
 }
 
 PROGRAM(self_connected)
@@ -57,19 +57,19 @@ PROGRAM(self_connected)
 PROGRAM(undrained_srq)
 {
 	create_ends(IBV_QPT_RC);
-	MUST(b.init.srq = ibv_create_srq(b.pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1}}));
-	MUST(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
+	CHECK(b.init.srq = ibv_create_srq(b.pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1}}));
+	CHECK(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
 	a.attr.dest_qp_num = b.qp->qp_num;
 	connect_ends();
 	prepare(IBV_WR_SEND, 8);
 	struct ibv_sge into = {(uintptr_t)b.buffer, 8, b.mr->lkey};
 	struct ibv_recv_wr *bad, wr = {.sg_list = &into, .num_sge = 1};
 	for (int i = 0; i < 3; i++)
-		MUST(ibv_post_srq_recv(b.init.srq, &wr, &bad) == 0 && post() == 0 && await_completion(&a) == IBV_WC_SUCCESS);
+		CHECK(ibv_post_srq_recv(b.init.srq, &wr, &bad) == 0 && post() == 0 && await_completion(&a) == IBV_WC_SUCCESS);
 	for (int i = 0; i < (wrong ? 1 : 3); i++)
 		await_completion(&b);
-	MUST(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
-	MUST(ibv_destroy_qp(b.qp) == 0 && ibv_destroy_srq(b.init.srq) == 0);
+	CHECK(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
+	CHECK(ibv_destroy_qp(b.qp) == 0 && ibv_destroy_srq(b.init.srq) == 0);
 	b.qp = NULL;
 }
 
@@ -79,7 +79,7 @@ PROGRAM(early_look)
 	enum { DATA = 1024, FLAG = 4096 };
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, DATA);
 	struct ibv_mr *target = ibv_reg_mr(b.pd, b.buffer, SIZE, ALL_ACCESS | (wrong ? IBV_ACCESS_RELAXED_ORDERING : 0));
-	MUST(target);
+	CHECK(target);
 	struct ibv_sge flag_sge = {(uintptr_t)a.buffer + FLAG, 8, a.mr->lkey};
 	struct ibv_send_wr flag = a.wr;
 	flag.sg_list = &flag_sge;
@@ -91,12 +91,12 @@ PROGRAM(early_look)
 	/* On a busy machine, the program is seldom looking at the right moment. */
 	for (int round = 1; round < (wrong ? 20000 : 50) && !early; round++) {
 		memset(a.buffer, round, SIZE);
-		MUST(post() == 0);
+		CHECK(post() == 0);
 		while (__atomic_load_n(&b.buffer[FLAG], __ATOMIC_ACQUIRE) != (char)round)
 			nanosleep(&(struct timespec){0, 1}, NULL);
 		early = b.buffer[DATA - 1] != (char)round;
-		MUST(await_completion(&a) == IBV_WC_SUCCESS);
+		CHECK(await_completion(&a) == IBV_WC_SUCCESS);
 	}
 	puts(early ? "early" : "ok");
-	MUST(ibv_dereg_mr(target) == 0);
+	CHECK(ibv_dereg_mr(target) == 0);
 }

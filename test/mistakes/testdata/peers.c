@@ -79,7 +79,7 @@ PROGRAM(peer_destroyed)
 {
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
 	if (wrong) {
-		MUST(ibv_destroy_qp(b.qp) == 0);
+		CHECK(ibv_destroy_qp(b.qp) == 0);
 		b.qp = NULL;
 	}
 	post_and_print();
@@ -100,7 +100,7 @@ PROGRAM(endless_rnr)
 	a.attr.rnr_retry = 7;
 	connect_ends();
 	prepare(IBV_WR_SEND, 64);
-	MUST(post() == 0);
+	CHECK(post() == 0);
 	settle();
 	if (wrong)
 		await_explanation();
@@ -115,10 +115,10 @@ PROGRAM(endless_timeout)
 	advance(&a, IBV_QPS_RTS);
 	advance(&b, wrong ? IBV_QPS_INIT : IBV_QPS_RTR);
 	prepare(IBV_WR_RDMA_WRITE, 64);
-	MUST(post() == 0);
+	CHECK(post() == 0);
 	if (wrong) {
 		await_explanation();
-		MUST(move(&a, IBV_QPS_ERR) == 0);
+		CHECK(move(&a, IBV_QPS_ERR) == 0);
 	}
 	print_completion(&a);
 }
@@ -179,17 +179,17 @@ PROGRAM(uc_unequal_mtus)
 
 PROGRAM(cq_overrun)
 {
-	MUST(a.cq = ibv_create_cq(context, 1, NULL, NULL, 0));
+	CHECK(a.cq = ibv_create_cq(context, 1, NULL, NULL, 0));
 	a.depth = a.cq->cqe + 2;
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 64);
 	for (uint32_t i = 0; i < a.depth; i++) {
-		MUST(post() == 0);
+		CHECK(post() == 0);
 		if (!wrong)
 			await_completion(&a);
 	}
 	struct ibv_async_event event;
 	if (wrong) {
-		MUST(ibv_get_async_event(context, &event) == 0);
+		CHECK(ibv_get_async_event(context, &event) == 0);
 		ibv_ack_async_event(&event);
 	}
 	puts(!wrong ? "ok" : event.event_type == IBV_EVENT_CQ_ERR ? "CQ_ERR" : ibv_event_type_str(event.event_type));

@@ -1,9 +1,6 @@
 /* Hangs, refused posts, and queues whose accounts are wrong. */
+#include "cm.h"
 #include "mistake.h"
-
-#include <arpa/inet.h>
-#include <rdma/rdma_cma.h>
-#include <unistd.h>
 
 /* A wrong program hangs in what follows, and is ended by the test. A right one is a moment late. */
 static void (*acknowledge)(void);
@@ -19,7 +16,7 @@ static void *acknowledge_soon(void *unused)
 static void ack_later(bool wrong, void (*ack)(void))
 {
 	acknowledge = ack;
-	MUST(wrong || (pthread_create(&acknowledger, NULL, acknowledge_soon, NULL) == 0 && !pthread_detach(acknowledger)));
+	CHECK(wrong || (pthread_create(&acknowledger, NULL, acknowledge_soon, NULL) == 0 && !pthread_detach(acknowledger)));
 }
 
 /* Outlasts the daemon's patience, which the test cuts to a tenth. */
@@ -29,18 +26,18 @@ static struct ibv_comp_channel *channel;
 
 static void start_with_channel(void)
 {
-	MUST((channel = ibv_create_comp_channel(context)) && (a.cq = ibv_create_cq(context, 4 * DEPTH, NULL, channel, 0)));
+	CHECK((channel = ibv_create_comp_channel(context)) && (a.cq = ibv_create_cq(context, 4 * DEPTH, NULL, channel, 0)));
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 0);
 	a.wr.num_sge = 0;
 }
 
-static void take_cq_event(void) { MUST(ibv_get_cq_event(channel, &(struct ibv_cq *){0}, &(void *){0}) == 0); }
+static void take_cq_event(void) { CHECK(ibv_get_cq_event(channel, &(struct ibv_cq *){0}, &(void *){0}) == 0); }
 
 static void ack_cq_event(void) { ibv_ack_cq_events(a.cq, 1); }
 
 static void destroy_qp(void)
 {
-	MUST(ibv_destroy_qp(a.qp) == 0);
+	CHECK(ibv_destroy_qp(a.qp) == 0);
 	a.qp = NULL;
 }
 
@@ -48,7 +45,7 @@ PROGRAM(unacked_cq_event)
 {
 	start_with_channel();
 	for (int i = 0; i < 2; i++) {
-		MUST(ibv_req_notify_cq(a.cq, 0) == 0 && post() == 0);
+		CHECK(ibv_req_notify_cq(a.cq, 0) == 0 && post() == 0);
 		take_cq_event();
 		await_completion(&a);
 	}
@@ -69,8 +66,8 @@ static void ack_async_event(void) { ibv_ack_async_event(&async_event); }
 static void start_with_srq(void)
 {
 	create_ends(IBV_QPT_RC);
-	MUST(srq = b.init.srq = ibv_create_srq(b.pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = DEPTH - 1, .max_sge = 1}}));
-	MUST(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
+	CHECK(srq = b.init.srq = ibv_create_srq(b.pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = DEPTH - 1, .max_sge = 1}}));
+	CHECK(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
 	a.attr.dest_qp_num = b.qp->qp_num;
 	connect_ends();
 	prepare(IBV_WR_SEND, 0);
@@ -93,14 +90,14 @@ static int post_receive(struct end *e, int sges)
 static void drain_srq_qp(void)
 {
 	struct ibv_async_event last;
-	MUST(move(&b, IBV_QPS_ERR) == 0 && ibv_get_async_event(context, &last) == 0);
+	CHECK(move(&b, IBV_QPS_ERR) == 0 && ibv_get_async_event(context, &last) == 0);
 	ibv_ack_async_event(&last);
 }
 
 PROGRAM(unacked_qp_event)
 {
 	start_with_srq();
-	MUST(move(&b, IBV_QPS_ERR) == 0 && ibv_get_async_event(context, &async_event) == 0);
+	CHECK(move(&b, IBV_QPS_ERR) == 0 && ibv_get_async_event(context, &async_event) == 0);
 	ack_later(wrong, ack_async_event);
 	print_errno(end_srq());
 }
@@ -108,8 +105,8 @@ PROGRAM(unacked_qp_event)
 PROGRAM(unacked_srq_event)
 {
 	start_with_srq();
-	MUST(post_receive(&b, 0) == 0 && ibv_modify_srq(srq, &(struct ibv_srq_attr){.srq_limit = 1}, IBV_SRQ_LIMIT) == 0);
-	MUST(post() == 0 && !await_completion(&a) && ibv_get_async_event(context, &async_event) == 0);
+	CHECK(post_receive(&b, 0) == 0 && ibv_modify_srq(srq, &(struct ibv_srq_attr){.srq_limit = 1}, IBV_SRQ_LIMIT) == 0);
+	CHECK(post() == 0 && !await_completion(&a) && ibv_get_async_event(context, &async_event) == 0);
 	drain_srq_qp();
 	ack_later(wrong, ack_async_event);
 	print_errno(end_srq());
@@ -119,18 +116,12 @@ static struct rdma_cm_event *cm_event;
 
 static void ack_cm_event(void) { rdma_ack_cm_event(cm_event); }
 
-static struct sockaddr_in ipv4(const char *text)
-{
-	return (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {inet_addr(text)}};
-}
-
 static struct rdma_cm_id *resolved_id(enum rdma_port_space space)
 {
 	struct rdma_cm_id *id;
-	struct sockaddr_in loopback = ipv4("127.0.0.1");
-	MUST(rdma_create_id(rdma_create_event_channel(), &id, NULL, space) == 0);
-	MUST(rdma_resolve_addr(id, NULL, (struct sockaddr *)&loopback, 2000) == 0);
-	MUST(rdma_get_cm_event(id->channel, &cm_event) == 0);
+	CHECK(rdma_create_id(rdma_create_event_channel(), &id, NULL, space) == 0);
+	CHECK(rdma_resolve_addr(id, NULL, LOOPBACK(0), 2000) == 0);
+	CHECK(rdma_get_cm_event(id->channel, &cm_event) == 0);
 	return id;
 }
 
@@ -144,18 +135,18 @@ PROGRAM(unacked_cm_event)
 PROGRAM(unacked_join)
 {
 	struct rdma_cm_id *id = resolved_id(RDMA_PS_UDP);
-	struct sockaddr_in group = ipv4("239.1.2.3");
+	struct sockaddr *group = IPV4("239.1.2.3", 0);
 	ack_cm_event();
-	MUST(rdma_join_multicast(id, (struct sockaddr *)&group, NULL) == 0 && rdma_get_cm_event(id->channel, &cm_event) == 0);
+	CHECK(rdma_join_multicast(id, group, NULL) == 0 && rdma_get_cm_event(id->channel, &cm_event) == 0);
 	ack_later(wrong, ack_cm_event);
-	print_errno(rdma_leave_multicast(id, (struct sockaddr *)&group) ?: rdma_destroy_id(id));
+	print_errno(rdma_leave_multicast(id, group) ?: rdma_destroy_id(id));
 }
 
 /* mlx4 raises one event for the completion that is there already, and then no other. */
 PROGRAM(sleep_on_completion)
 {
 	start_with_channel();
-	MUST(post() == 0);
+	CHECK(post() == 0);
 	settle();
 	while (ibv_req_notify_cq(a.cq, 0) == 0 && wrong) {
 		take_cq_event();
@@ -176,7 +167,7 @@ PROGRAM(too_many_srq_sges)
 	start_with_srq();
 	print_errno(post_receive(&b, wrong ? 100 : 0));
 	drain_srq_qp();
-	MUST(end_srq() == 0);
+	CHECK(end_srq() == 0);
 }
 
 PROGRAM(receive_beside_srq)
@@ -185,7 +176,7 @@ PROGRAM(receive_beside_srq)
 	struct ibv_recv_wr *bad, wr = {0};
 	print_errno((wrong ? ibv_post_recv(b.qp, &wr, &bad) : post_receive(&b, 0)) ? EINVAL : 0);
 	drain_srq_qp();
-	MUST(end_srq() == 0);
+	CHECK(end_srq() == 0);
 }
 
 static void fill_receives(bool wrong)
@@ -195,7 +186,7 @@ static void fill_receives(bool wrong)
 		error = post_receive(&b, 0);
 	while (!error);
 	if (!wrong) {
-		MUST(post() == 0 && !await_completion(&b));
+		CHECK(post() == 0 && !await_completion(&b));
 		error = post_receive(&b, 0);
 	}
 	print_errno(error);
@@ -212,7 +203,7 @@ PROGRAM(full_srq)
 	start_with_srq();
 	fill_receives(wrong);
 	drain_srq_qp();
-	MUST(end_srq() == 0);
+	CHECK(end_srq() == 0);
 }
 
 /* The sends wait for a receive, so the queue fills on every model. */
@@ -243,8 +234,8 @@ PROGRAM(send_window)
 		a.wr.send_flags = sent % 4 ? 0 : IBV_SEND_SIGNALED;
 		receive(0);
 		error = post();
-		MUST(error || !await_completion(&b));
-		MUST(wrong || !a.wr.send_flags || !await_completion(&a));
+		CHECK(error || !await_completion(&b));
+		CHECK(wrong || !a.wr.send_flags || !await_completion(&a));
 	}
 	print_errno(error);
 }
@@ -254,7 +245,7 @@ PROGRAM(retry_without_polling)
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 0);
 	for (int sent = 0; sent < 1000; sent++)
 		while (post())
-			MUST(wrong ? !usleep(1000) : !await_completion(&a));
+			CHECK(wrong ? !usleep(1000) : !await_completion(&a));
 	print_errno(0);
 }
 
@@ -267,7 +258,7 @@ PROGRAM(unknown_opcode)
 PROGRAM(post_in_err)
 {
 	start(IBV_QPT_RC, IBV_WR_SEND, 0);
-	MUST(!wrong || move(&b, IBV_QPS_ERR) == 0);
+	CHECK(!wrong || move(&b, IBV_QPS_ERR) == 0);
 	print_errno(post_receive(&b, 0));
 }
 
@@ -278,22 +269,22 @@ PROGRAM(bind_to_full_queue)
 	struct ibv_mr *region = ibv_reg_mr(a.pd, a.buffer, SIZE, ALL_ACCESS | IBV_ACCESS_MW_BIND);
 	struct ibv_mw_bind bind = {
 		.send_flags = IBV_SEND_SIGNALED, .bind_info = {region, (uintptr_t)a.buffer, 8, IBV_ACCESS_REMOTE_READ}};
-	MUST(window && region);
+	CHECK(window && region);
 	int error = 0;
 	for (uint32_t i = 0; i <= a.init.cap.max_send_wr && !error; i++) {
 		error = ibv_bind_mw(a.qp, window, &bind);
-		MUST(wrong || !await_completion(&a));
+		CHECK(wrong || !await_completion(&a));
 	}
 	print_errno(error);
 	settle();
-	MUST(ibv_dealloc_mw(window) == 0 && ibv_dereg_mr(region) == 0);
+	CHECK(ibv_dealloc_mw(window) == 0 && ibv_dereg_mr(region) == 0);
 }
 
 static struct ibv_qp_ex *start_batch(void)
 {
 	create_ends(IBV_QPT_RC);
 	destroy_qp();
-	MUST(a.qp = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
+	CHECK(a.qp = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
 		.qp_type = IBV_QPT_RC, .send_cq = a.cq, .recv_cq = a.cq, .cap = a.init.cap, .pd = a.pd,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE}));
 	b.attr.dest_qp_num = a.qp->qp_num;
@@ -324,10 +315,10 @@ PROGRAM(batch_with_too_much_inline)
 PROGRAM(small_cq)
 {
 	enum { RECEIVES = 200 };
-	MUST(b.cq = ibv_create_cq(context, wrong ? 16 : RECEIVES, NULL, NULL, 0));
+	CHECK(b.cq = ibv_create_cq(context, wrong ? 16 : RECEIVES, NULL, NULL, 0));
 	create_ends(IBV_QPT_RC);
 	b.init.cap.max_recv_wr = RECEIVES;
-	MUST(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
+	CHECK(ibv_destroy_qp(b.qp) == 0 && (b.qp = ibv_create_qp(b.pd, &b.init)));
 	a.attr.dest_qp_num = b.qp->qp_num;
 	connect_ends();
 	prepare(IBV_WR_SEND, 0);

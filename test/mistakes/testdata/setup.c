@@ -60,7 +60,7 @@ static int try_qp(struct ibv_qp_init_attr init)
 static uint32_t max_sge(void)
 {
 	struct ibv_device_attr limits;
-	MUST(ibv_query_device(context, &limits) == 0);
+	CHECK(ibv_query_device(context, &limits) == 0);
 	return limits.max_sge;
 }
 
@@ -118,10 +118,9 @@ PROGRAM(too_many_sges)
 	post_and_print();
 }
 
-/* Finding the send queue full is no mistake. */
 static void destroy_qp_and_mr(void)
 {
-	MUST(ibv_destroy_qp(a.qp) == 0 && ibv_dereg_mr(a.mr) == 0);
+	CHECK(ibv_destroy_qp(a.qp) == 0 && ibv_dereg_mr(a.mr) == 0);
 	a.qp = NULL;
 	a.mr = NULL;
 }

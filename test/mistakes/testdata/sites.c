@@ -1,7 +1,6 @@
 /* Mistakes whose findings must name a line of this file. The test finds each line by its comment. */
 #include <signal.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "mistake.h"
 
@@ -11,12 +10,12 @@ static struct ibv_send_wr *bad;
 
 static APART void send_block(void)
 {
-	MUST(!ibv_post_send(a.qp, &a.wr, &bad)); /* site: send_block */
+	CHECK(!ibv_post_send(a.qp, &a.wr, &bad)); /* site: send_block */
 }
 
 static APART void send_other(void)
 {
-	MUST(ibv_post_send(a.qp, &a.wr, &bad) == 0);
+	CHECK(ibv_post_send(a.qp, &a.wr, &bad) == 0);
 }
 
 PROGRAM(stale)
@@ -25,16 +24,16 @@ PROGRAM(stale)
 	start(IBV_QPT_RC, IBV_WR_RDMA_WRITE, 8);
 	char *block = calloc(size, 1);
 	struct ibv_mr *mr = ibv_reg_mr(a.pd, block, SIZE, 0); /* site: registered */
-	MUST(mr);
+	CHECK(mr);
 	a.sge = (struct ibv_sge){(uintptr_t)block, 8, mr->lkey};
 	if (wrong) {
 		free(block); /* site: lost */
 		void *page = (void *)(a.sge.addr & -(uintptr_t)getpagesize());
-		MUST(mmap(page, SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
+		CHECK(mmap(page, SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
 	}
 	send_block();
 	print_completion(&a);
-	MUST(!ibv_dereg_mr(mr));
+	CHECK(!ibv_dereg_mr(mr));
 }
 
 /* The faulty request is still in the ring when another call posts. */
@@ -63,12 +62,12 @@ PROGRAM(backlog)
 
 static APART void free_early(void)
 {
-	MUST(ibv_dealloc_pd(a.pd)); /* site: free_early */
+	CHECK(ibv_dealloc_pd(a.pd)); /* site: free_early */
 }
 
 static APART void free_again(void)
 {
-	MUST(ibv_dealloc_pd(a.pd) == EBUSY); /* site: free_again */
+	CHECK(ibv_dealloc_pd(a.pd) == EBUSY); /* site: free_again */
 }
 
 PROGRAM(twice)
@@ -92,7 +91,7 @@ PROGRAM(in_handler)
 	start(IBV_QPT_RC, IBV_WR_SEND, 8);
 	signal(SIGUSR1, on_signal);
 	if (wrong)
-		MUST(!raise(SIGUSR1));
+		CHECK(!raise(SIGUSR1));
 }
 
 /* The stacks of some coroutines end in a return address that is none. */

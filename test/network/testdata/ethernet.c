@@ -292,14 +292,9 @@ static void host(void)
 
 int main(int argc, char **argv)
 {
-#define CASE(name) {#name, name}
-	const struct {
-		const char *name;
-		void (*run)(void);
-	} cases[] = {CASE(filters),	 CASE(catch_alls),     CASE(frames),   CASE(mistakes), CASE(raw_checksums),
-		     CASE(ud_checksums), CASE(vlan_datagrams), CASE(numbered), CASE(host),     CASE(crowds)};
-	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++)
-		if (!strcmp(argv[1], cases[i].name))
-			return cases[i].run(), puts("case passed") < 0;
-	return 2;
+	CHECK(argc == 2);
+	RUN_CASE(argv[1], CASE(filters), CASE(catch_alls), CASE(frames), CASE(mistakes), CASE(raw_checksums),
+		 CASE(ud_checksums), CASE(vlan_datagrams), CASE(numbered), CASE(host), CASE(crowds));
+	puts("case passed");
+	return 0;
 }

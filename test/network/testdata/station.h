@@ -1,20 +1,12 @@
 /* A QP with all that it needs, and the frames that tests send. */
 #pragma once
-#define _GNU_SOURCE
+#include "qp.h"
+
 #include <arpa/inet.h>
-#include <errno.h>
-#include <infiniband/verbs.h>
 #include <net/ethernet.h>
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define CHECK(condition) \
-	((condition) ? (void)0 : (fprintf(stderr, "line %d: %s (errno %d)\n", __LINE__, #condition, errno), exit(1)))
 
 enum { SLOTS = 16, SLOT = 10000, QKEY = 7 };
 
@@ -42,11 +34,9 @@ static inline struct station *open_station(int device, enum ibv_qp_type type, ui
 {
 	struct station *s = calloc(1, sizeof(*s));
 	struct ibv_pd *pd;
-	int number;
-	struct ibv_device **d = ibv_get_device_list(NULL);
-	while (*d && !(sscanf((*d)->name, "mlx4_%d", &number) == 1 && number == device))
-		d++;
-	CHECK(*d && (s->context = ibv_open_device(*d)) && (pd = ibv_alloc_pd(s->context)));
+	char name[16];
+	snprintf(name, sizeof(name), "mlx4_%d", device);
+	CHECK(pd = ibv_alloc_pd(s->context = open_context(name)));
 	CHECK((s->mr = ibv_reg_mr(pd, s, sizeof(*s), IBV_ACCESS_LOCAL_WRITE)) && (s->channel = ibv_create_comp_channel(s->context)));
 	CHECK(s->sends = ibv_create_cq(s->context, SLOTS, NULL, NULL, 0));
 	CHECK(s->receives = ibv_create_cq(s->context, SLOTS, NULL, s->channel, 0));
@@ -55,15 +45,11 @@ static inline struct station *open_station(int device, enum ibv_qp_type type, ui
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS, .pd = pd, .create_flags = create_flags,
 	};
 	CHECK(s->qp = ibv_create_qp_ex(s->context, &init));
-	bool ud = type == IBV_QPT_UD;
-	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY};
-	CHECK(!ibv_modify_qp(s->qp, &attr, IBV_QP_STATE | IBV_QP_PORT | (ud ? IBV_QP_PKEY_INDEX | IBV_QP_QKEY : 0)));
+	struct ibv_qp_attr attr = {.qkey = QKEY};
+	CHECK(!step_to(s->qp, IBV_QPS_INIT, attr));
 	for (int slot = 0; slot < SLOTS; slot++)
 		post_slot(s, slot, SLOT);
-	attr.qp_state = IBV_QPS_RTR;
-	CHECK(!ibv_modify_qp(s->qp, &attr, IBV_QP_STATE));
-	attr.qp_state = IBV_QPS_RTS;
-	CHECK(!ibv_modify_qp(s->qp, &attr, IBV_QP_STATE | (ud ? IBV_QP_SQ_PSN : 0)));
+	CHECK(!step_to(s->qp, IBV_QPS_RTR, attr) && !step_to(s->qp, IBV_QPS_RTS, attr));
 	return s;
 }
 

@@ -25,7 +25,7 @@ static int pin_file(void)
 static long mib_in_file(void)
 {
 	struct stat st;
-	MUST(fstat(pin_file(), &st) == 0);
+	CHECK(fstat(pin_file(), &st) == 0);
 	return st.st_blocks * 512 / MIB;
 }
 
@@ -36,7 +36,7 @@ static long anonymous_mib(void)
 	FILE *status = fopen("/proc/self/status", "r");
 	while (status && fgets(line, sizeof(line), status) && sscanf(line, "RssAnon: %ld", &kib) != 1)
 		continue;
-	MUST(kib >= 0);
+	CHECK(kib >= 0);
 	return kib >> 10;
 }
 
@@ -57,10 +57,10 @@ PROBE(held_once)
 	madvise(p, size, MADV_NOHUGEPAGE);
 	long others = anonymous_mib() + 2;
 	struct ibv_mr *mr = must_register(memset(p, 'a', touched), size);
-	MUST(mib_in_file() == 24 && anonymous_mib() < others);
-	MUST(ibv_dereg_mr(mr) == 0 && mib_in_file() == 0 && anonymous_mib() < others + 24 && holds(p, touched, 'a'));
+	CHECK(mib_in_file() == 24 && anonymous_mib() < others);
+	CHECK(ibv_dereg_mr(mr) == 0 && mib_in_file() == 0 && anonymous_mib() < others + 24 && holds(p, touched, 'a'));
 	mr = must_register(p, size);
-	MUST(munmap(p, size) == 0 && mib_in_file() == 24 && ibv_dereg_mr(mr) == 0 && mib_in_file() == 0);
+	CHECK(munmap(p, size) == 0 && mib_in_file() == 24 && ibv_dereg_mr(mr) == 0 && mib_in_file() == 0);
 }
 
 /* For a process with one thread. */
@@ -69,9 +69,9 @@ PROBE(no_trace_left)
 	char *p = map_pages(NULL, 64, 'a');
 	int before = count_mappings("");
 	for (size_t i = 1; i < 60; i += 2)
-		MUST(ibv_dereg_mr(must_register(p + i * PAGE, PAGE)) == 0);
+		CHECK(ibv_dereg_mr(must_register(p + i * PAGE, PAGE)) == 0);
 	/* The shim may have mapped a table. */
-	MUST(count_mappings("") <= before + 2);
+	CHECK(count_mappings("") <= before + 2);
 }
 
 /* More regions than one list of moves holds. */
@@ -81,9 +81,9 @@ PROBE(context_closed)
 	char *p = map_pages(NULL, COUNT, 'a');
 	for (size_t i = 0; i < COUNT; i++)
 		must_register(p + i * PAGE, PAGE);
-	MUST(mib_in_file() > 0);
+	CHECK(mib_in_file() > 0);
 	close_device();
-	MUST(mib_in_file() == 0 && count_mappings(" rw-s ") <= 1 && holds(p, COUNT * PAGE, 'a'));
+	CHECK(mib_in_file() == 0 && count_mappings(" rw-s ") <= 1 && holds(p, COUNT * PAGE, 'a'));
 }
 
 /* Needs a model that can re-register. */
@@ -92,18 +92,18 @@ PROBE(reregistered)
 	char *p = map_pages(NULL, 3, 'a');
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
 	int shared = count_mappings(" rw-s ");
-	MUST(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, p + PAGE, 2 * PAGE, 0) == 0);
+	CHECK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, p + PAGE, 2 * PAGE, 0) == 0);
 	device_fill(mr, 0, 2 * PAGE, 'b');
-	MUST(holds(p, PAGE, 'a') && holds(p + PAGE, 2 * PAGE, 'b'));
-	MUST(munmap(p + PAGE, 2 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'b'));
-	MUST(count_mappings(" rw-s ") == shared - 1);
+	CHECK(holds(p, PAGE, 'a') && holds(p + PAGE, 2 * PAGE, 'b'));
+	CHECK(munmap(p + PAGE, 2 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'b'));
+	CHECK(count_mappings(" rw-s ") == shared - 1);
 }
 
 /* Needs a PCI model. */
 PROBE(rings_shared)
 {
 	/* The scratch buffer, the CQ, the QP and their records. */
-	MUST(count_mappings("rxed-pinned") >= 4);
+	CHECK(count_mappings("rxed-pinned") >= 4);
 }
 
 enum { COUNTERS = 64, STRIDE = 4096 / sizeof(uint64_t) };
@@ -122,7 +122,7 @@ static void *count_on_every_page(void *counters)
 static pthread_t start_counting(uint64_t *counters)
 {
 	pthread_t thread;
-	MUST(pthread_create(&thread, NULL, count_on_every_page, counters) == 0);
+	CHECK(pthread_create(&thread, NULL, count_on_every_page, counters) == 0);
 	while (!laps)
 		sched_yield();
 	return thread;
@@ -131,9 +131,9 @@ static pthread_t start_counting(uint64_t *counters)
 static void check_counts(pthread_t thread, const uint64_t *counters, uint64_t more_in_first)
 {
 	stop = true;
-	MUST(pthread_join(thread, NULL) == 0 && counters[0] == laps + more_in_first);
+	CHECK(pthread_join(thread, NULL) == 0 && counters[0] == laps + more_in_first);
 	for (size_t i = 1; i < COUNTERS; i++)
-		MUST(counters[i * STRIDE] == laps);
+		CHECK(counters[i * STRIDE] == laps);
 }
 
 /* Needs userfaultfd. */
@@ -142,7 +142,7 @@ PROBE(written_while_registering)
 	uint64_t *counters = (uint64_t *)map_pages(NULL, COUNTERS, 0);
 	pthread_t thread = start_counting(counters);
 	for (int i = 0; i < 30; i++)
-		MUST(ibv_dereg_mr(must_register(counters, COUNTERS * PAGE)) == 0);
+		CHECK(ibv_dereg_mr(must_register(counters, COUNTERS * PAGE)) == 0);
 	check_counts(thread, counters, 0);
 }
 
@@ -154,7 +154,7 @@ PROBE(written_while_deregistering)
 		regions[i] = must_register((char *)counters + 4 * i * PAGE, 4 * PAGE);
 	pthread_t thread = start_counting(counters);
 	for (size_t i = 0; i < COUNTERS / 4; i++)
-		MUST(ibv_dereg_mr(regions[i]) == 0);
+		CHECK(ibv_dereg_mr(regions[i]) == 0);
 	check_counts(thread, counters, 0);
 }
 
@@ -177,7 +177,7 @@ PROBE(past_the_limit)
 	for (size_t i = 0; i < COUNT; i++)
 		last = must_register(p + i * PAGE, PAGE);
 	device_fill(last, 0, PAGE, 'a');
-	MUST(holds(last->addr, PAGE, 'a') && count_mappings("rxed-pinned") == 8192);
+	CHECK(holds(last->addr, PAGE, 'a') && count_mappings("rxed-pinned") == 8192);
 }
 
 /* The daemon has the file mapped, and must not fault on it. */
@@ -185,9 +185,9 @@ PROBE(file_abused)
 {
 	struct ibv_mr *mr = must_register(map_pages(NULL, 2, 'a'), 2 * PAGE);
 	int file = pin_file();
-	MUST(ftruncate(file, 0) != 0 && fcntl(file, F_ADD_SEALS, F_SEAL_FUTURE_WRITE) != 0);
-	MUST(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, INT64_MAX / 2) == 0);
-	MUST(device_finds(mr, 0, 2 * PAGE, 0));
+	CHECK(ftruncate(file, 0) != 0 && fcntl(file, F_ADD_SEALS, F_SEAL_FUTURE_WRITE) != 0);
+	CHECK(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, INT64_MAX / 2) == 0);
+	CHECK(device_finds(mr, 0, 2 * PAGE, 0));
 }
 
 /* The test replaces the daemon, and then makes the file "replaced". */
@@ -198,12 +198,12 @@ PROBE(daemon_dies)
 	puts("registered");
 	while (access("replaced", F_OK) != 0)
 		usleep(1000);
-	MUST(ibv_dereg_mr(mr) != 0 && holds(p, 3 * PAGE, 'a'));
+	CHECK(ibv_dereg_mr(mr) != 0 && holds(p, 3 * PAGE, 'a'));
 	IN_CHILD(memset(p, 'b', 3 * PAGE));
-	MUST(madvise(p, PAGE, MADV_DONTNEED) == 0 && holds(p, PAGE, 0) && holds(p + PAGE, 2 * PAGE, 'a'));
+	CHECK(madvise(p, PAGE, MADV_DONTNEED) == 0 && holds(p, PAGE, 0) && holds(p + PAGE, 2 * PAGE, 'a'));
 	open_device();
 	mr = must_register(p + PAGE, 2 * PAGE);
-	MUST(munmap(p, 3 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'a'));
+	CHECK(munmap(p, 3 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'a'));
 }
 
 /* Every other region outlives its buffer, as in a registration cache. */
@@ -214,11 +214,11 @@ static void *churn_heap(void *seed)
 		char value = rand_r(seed), *p = memset(aligned_alloc(PAGE, size), value, size);
 		struct ibv_mr *mr = must_register(p, size);
 		if (i % 8 == 0)
-			IN_CHILD(MUST(holds(p, size, value)); memset(p, 0, size));
-		MUST(i % 2 || ibv_dereg_mr(mr) == 0);
-		MUST((p = realloc(p, 2 * size)) && holds(p, size, value));
+			IN_CHILD(CHECK(holds(p, size, value)); memset(p, 0, size));
+		CHECK(i % 2 || ibv_dereg_mr(mr) == 0);
+		CHECK((p = realloc(p, 2 * size)) && holds(p, size, value));
 		free(p);
-		MUST(i % 2 == 0 || ibv_dereg_mr(mr) == 0);
+		CHECK(i % 2 == 0 || ibv_dereg_mr(mr) == 0);
 	}
 	return NULL;
 }
@@ -228,7 +228,7 @@ PROBE(threads_at_once)
 	unsigned seeds[] = {1, 2, 3, 4};
 	pthread_t threads[4];
 	for (size_t i = 0; i < 4; i++)
-		MUST(pthread_create(&threads[i], NULL, churn_heap, &seeds[i]) == 0);
+		CHECK(pthread_create(&threads[i], NULL, churn_heap, &seeds[i]) == 0);
 	for (size_t i = 0; i < 4; i++)
-		MUST(pthread_join(threads[i], NULL) == 0);
+		CHECK(pthread_join(threads[i], NULL) == 0);
 }

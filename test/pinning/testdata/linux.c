@@ -10,11 +10,11 @@ PROBE(contents)
 	char *p = map_pages(NULL, 6, 0);
 	memset(p, 'a', 3 * PAGE);
 	struct ibv_mr *mr = must_register(p + 100, 6 * PAGE - 200);
-	MUST(holds(p, 3 * PAGE, 'a') && holds(p + 3 * PAGE, 3 * PAGE, 0));
-	MUST(device_finds(mr, 0, 3 * PAGE - 100, 'a') && device_finds(mr, 3 * PAGE, 3 * PAGE - 200, 0));
+	CHECK(holds(p, 3 * PAGE, 'a') && holds(p + 3 * PAGE, 3 * PAGE, 0));
+	CHECK(device_finds(mr, 0, 3 * PAGE - 100, 'a') && device_finds(mr, 3 * PAGE, 3 * PAGE - 200, 0));
 	device_fill(mr, 0, mr->length, 'b');
-	MUST(ibv_dereg_mr(mr) == 0);
-	MUST(holds(p, 100, 'a') && holds(p + 100, 6 * PAGE - 200, 'b') && holds(p + 6 * PAGE - 100, 100, 0));
+	CHECK(ibv_dereg_mr(mr) == 0);
+	CHECK(holds(p, 100, 'a') && holds(p + 100, 6 * PAGE - 200, 'b') && holds(p + 6 * PAGE - 100, 100, 0));
 }
 
 /* A page that one region only touches lies wholly in the other, in either order. */
@@ -26,11 +26,11 @@ PROBE(overlapping)
 		struct ibv_mr *large = must_register(p, 4 * PAGE);
 		small = small ? small : must_register(p + PAGE + 8, 8);
 		device_fill(small, 0, 8, 'b');
-		MUST(device_finds(large, PAGE + 8, 8, 'b') && holds(p + PAGE + 8, 8, 'b'));
+		CHECK(device_finds(large, PAGE + 8, 8, 'b') && holds(p + PAGE + 8, 8, 'b'));
 		device_fill(large, 0, 4 * PAGE, 'c');
-		MUST(ibv_dereg_mr(large) == 0 && device_finds(small, 0, 8, 'c'));
+		CHECK(ibv_dereg_mr(large) == 0 && device_finds(small, 0, 8, 'c'));
 		device_fill(small, 0, 8, 'd');
-		MUST(ibv_dereg_mr(small) == 0 && holds(p, PAGE + 8, 'c') && holds(p + PAGE + 8, 8, 'd'));
+		CHECK(ibv_dereg_mr(small) == 0 && holds(p, PAGE + 8, 'c') && holds(p + PAGE + 8, 8, 'd'));
 	}
 }
 
@@ -38,52 +38,52 @@ PROBE(stale_key)
 {
 	char *p = map_pages(NULL, 2, 'a');
 	struct ibv_mr *old = must_register(p, 2 * PAGE);
-	MUST(munmap(p, 2 * PAGE) == 0);
+	CHECK(munmap(p, 2 * PAGE) == 0);
 	struct ibv_mr *new = must_register(map_pages(p, 2, 'b'), 2 * PAGE);
-	MUST(device_finds(old, 0, 2 * PAGE, 'a') && device_finds(new, 0, 2 * PAGE, 'b'));
+	CHECK(device_finds(old, 0, 2 * PAGE, 'a') && device_finds(new, 0, 2 * PAGE, 'b'));
 	device_fill(old, 0, 2 * PAGE, 'c');
-	MUST(device_finds(old, 0, 2 * PAGE, 'c') && ibv_dereg_mr(old) == 0 && holds(p, 2 * PAGE, 'b'));
+	CHECK(device_finds(old, 0, 2 * PAGE, 'c') && ibv_dereg_mr(old) == 0 && holds(p, 2 * PAGE, 'b'));
 	device_fill(new, 0, 2 * PAGE, 'd');
-	MUST(holds(p, 2 * PAGE, 'd'));
+	CHECK(holds(p, 2 * PAGE, 'd'));
 }
 
 PROBE(unmapped_for_good)
 {
 	char *p = map_pages(NULL, 3, 'a');
 	struct ibv_mr *mr = must_register(p, 3 * PAGE);
-	MUST(munmap(p + PAGE, PAGE) == 0 && device_finds(mr, 0, 3 * PAGE, 'a'));
+	CHECK(munmap(p + PAGE, PAGE) == 0 && device_finds(mr, 0, 3 * PAGE, 'a'));
 	ibv_dereg_mr(mr);
-	MUST(!is_mapped(p + PAGE) && holds(p, PAGE, 'a') && holds(p + 2 * PAGE, PAGE, 'a'));
+	CHECK(!is_mapped(p + PAGE) && holds(p, PAGE, 'a') && holds(p + 2 * PAGE, PAGE, 'a'));
 }
 
 PROBE(advice)
 {
 	char *p = map_pages(NULL, 4, 'a');
 	struct ibv_mr *mr = must_register(p, 4 * PAGE);
-	MUST(madvise(p, PAGE, MADV_DONTNEED) == 0 && syscall(SYS_madvise, p + PAGE, PAGE, MADV_DONTNEED) == 0);
-	MUST(holds(p, 2 * PAGE, 0) && device_finds(mr, 0, 4 * PAGE, 'a'));
+	CHECK(madvise(p, PAGE, MADV_DONTNEED) == 0 && syscall(SYS_madvise, p + PAGE, PAGE, MADV_DONTNEED) == 0);
+	CHECK(holds(p, 2 * PAGE, 0) && device_finds(mr, 0, 4 * PAGE, 'a'));
 	for (int registered = 1; registered >= 0; registered--) {
-		MUST(madvise(p + 2 * PAGE, PAGE, MADV_REMOVE) != 0 && errno == EINVAL);
-		MUST(holds(p + 2 * PAGE, PAGE, 'a'));
-		MUST(madvise(p + 3 * PAGE, PAGE, MADV_FREE) == 0);
-		MUST(!registered || ibv_dereg_mr(mr) == 0);
+		CHECK(madvise(p + 2 * PAGE, PAGE, MADV_REMOVE) != 0 && errno == EINVAL);
+		CHECK(holds(p + 2 * PAGE, PAGE, 'a'));
+		CHECK(madvise(p + 3 * PAGE, PAGE, MADV_FREE) == 0);
+		CHECK(!registered || ibv_dereg_mr(mr) == 0);
 	}
-	MUST(madvise(p, 4 * PAGE, MADV_DONTNEED) == 0 && holds(p, 4 * PAGE, 0));
+	CHECK(madvise(p, 4 * PAGE, MADV_DONTNEED) == 0 && holds(p, 4 * PAGE, 0));
 }
 
 PROBE(locked)
 {
 	char *p = map_pages(NULL, 2, 'a');
-	MUST(mlock(p, 2 * PAGE) == 0);
+	CHECK(mlock(p, 2 * PAGE) == 0);
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
-	MUST(madvise(p, PAGE, MADV_DONTNEED) != 0 && errno == EINVAL && ibv_dereg_mr(mr) == 0);
-	MUST(madvise(p, PAGE, MADV_DONTNEED) != 0 && errno == EINVAL && holds(p, 2 * PAGE, 'a'));
+	CHECK(madvise(p, PAGE, MADV_DONTNEED) != 0 && errno == EINVAL && ibv_dereg_mr(mr) == 0);
+	CHECK(madvise(p, PAGE, MADV_DONTNEED) != 0 && errno == EINVAL && holds(p, 2 * PAGE, 'a'));
 }
 
 static bool is_writable(char *page)
 {
 	int ends[2];
-	MUST(pipe(ends) == 0 && write(ends[1], "w", 1) == 1);
+	CHECK(pipe(ends) == 0 && write(ends[1], "w", 1) == 1);
 	return read(ends[0], page, 1) == 1;
 }
 
@@ -91,32 +91,32 @@ PROBE(protection)
 {
 	char *p = map_pages(NULL, 3, 'a');
 	struct ibv_mr *mr = must_register(p, 3 * PAGE);
-	MUST(mprotect(p, PAGE, PROT_READ) == 0 && mprotect(p + PAGE, PAGE, PROT_NONE) == 0);
+	CHECK(mprotect(p, PAGE, PROT_READ) == 0 && mprotect(p + PAGE, PAGE, PROT_NONE) == 0);
 	device_fill(mr, 0, 3 * PAGE, 'b');
-	MUST(ibv_dereg_mr(mr) == 0 && holds(p, PAGE, 'b'));
-	MUST(!is_writable(p) && !is_writable(p + PAGE) && is_writable(p + 2 * PAGE));
-	MUST(mprotect(p + PAGE, PAGE, PROT_READ) == 0 && holds(p + PAGE, PAGE, 'b'));
+	CHECK(ibv_dereg_mr(mr) == 0 && holds(p, PAGE, 'b'));
+	CHECK(!is_writable(p) && !is_writable(p + PAGE) && is_writable(p + 2 * PAGE));
+	CHECK(mprotect(p + PAGE, PAGE, PROT_READ) == 0 && holds(p + PAGE, PAGE, 'b'));
 }
 
 PROBE(remapping)
 {
 	char *p = map_pages(NULL, 8, 'a');
-	MUST(munmap(p + 4 * PAGE, 3 * PAGE) == 0);
+	CHECK(munmap(p + 4 * PAGE, 3 * PAGE) == 0);
 	struct ibv_mr *mr = must_register(p + PAGE, 3 * PAGE);
-	MUST(mremap(p, 4 * PAGE, 6 * PAGE, 0) == p && holds(p, 4 * PAGE, 'a') && holds(p + 4 * PAGE, 2 * PAGE, 0));
-	MUST(mremap(p, 6 * PAGE, 9 * PAGE, 0) == MAP_FAILED && errno == ENOMEM);
+	CHECK(mremap(p, 4 * PAGE, 6 * PAGE, 0) == p && holds(p, 4 * PAGE, 'a') && holds(p + 4 * PAGE, 2 * PAGE, 0));
+	CHECK(mremap(p, 6 * PAGE, 9 * PAGE, 0) == MAP_FAILED && errno == ENOMEM);
 	char *q = mremap(p, 6 * PAGE, 9 * PAGE, MREMAP_MAYMOVE);
-	MUST(q != MAP_FAILED && q != p && !is_mapped(p + PAGE));
-	MUST(holds(q, 4 * PAGE, 'a') && holds(q + 4 * PAGE, 5 * PAGE, 0));
+	CHECK(q != MAP_FAILED && q != p && !is_mapped(p + PAGE));
+	CHECK(holds(q, 4 * PAGE, 'a') && holds(q + 4 * PAGE, 5 * PAGE, 0));
 	device_fill(mr, 0, 3 * PAGE, 'b');
-	MUST(holds(q + PAGE, 3 * PAGE, 'b'));
+	CHECK(holds(q + PAGE, 3 * PAGE, 'b'));
 	/* Cutting off a page and growing again gives a new one. */
-	MUST(mremap(q, 9 * PAGE, 3 * PAGE, 0) == q && mremap(q, 3 * PAGE, 4 * PAGE, 0) == q);
-	MUST(holds(q + 3 * PAGE, PAGE, 0));
-	MUST(device_finds(mr, 0, 3 * PAGE, 'b') && ibv_dereg_mr(mr) == 0);
+	CHECK(mremap(q, 9 * PAGE, 3 * PAGE, 0) == q && mremap(q, 3 * PAGE, 4 * PAGE, 0) == q);
+	CHECK(holds(q + 3 * PAGE, PAGE, 0));
+	CHECK(device_finds(mr, 0, 3 * PAGE, 'b') && ibv_dereg_mr(mr) == 0);
 	q = mremap(q, 4 * PAGE, 400 * PAGE, MREMAP_MAYMOVE);
-	MUST(q != MAP_FAILED && holds(q, PAGE, 'a') && holds(q + PAGE, 2 * PAGE, 'b'));
-	MUST(holds(q + 3 * PAGE, 397 * PAGE, 0));
+	CHECK(q != MAP_FAILED && holds(q, PAGE, 'a') && holds(q + PAGE, 2 * PAGE, 'b'));
+	CHECK(holds(q + 3 * PAGE, 397 * PAGE, 0));
 }
 
 PROBE(remapping_without_unmapping)
@@ -124,9 +124,9 @@ PROBE(remapping_without_unmapping)
 	char *p = map_pages(NULL, 2, 'a');
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
 	char *q = mremap(p, 2 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
-	MUST(q != MAP_FAILED && holds(q, 2 * PAGE, 'a'));
+	CHECK(q != MAP_FAILED && holds(q, 2 * PAGE, 'a'));
 	device_fill(mr, 0, 2 * PAGE, 'b');
-	MUST(ibv_dereg_mr(mr) == 0 && holds(p, 2 * PAGE, 0) && holds(q, 2 * PAGE, 'b'));
+	CHECK(ibv_dereg_mr(mr) == 0 && holds(p, 2 * PAGE, 0) && holds(q, 2 * PAGE, 'b'));
 }
 
 /* Both from the heap and from mappings of their own, and all while they are registered. */
@@ -135,14 +135,14 @@ PROBE(reallocated_and_freed)
 	for (size_t size = 4 * PAGE; size <= 256 * PAGE; size *= 8) {
 		char *p = memset(malloc(size), 'a', size);
 		struct ibv_mr *before = must_register(p, size);
-		MUST((p = realloc(p, 4 * size)) && holds(p, size, 'a'));
+		CHECK((p = realloc(p, 4 * size)) && holds(p, size, 'a'));
 		struct ibv_mr *after = must_register(memset(p, 'b', 4 * size), 4 * size);
-		MUST(device_finds(after, 0, 4 * PAGE, 'b'));
+		CHECK(device_finds(after, 0, 4 * PAGE, 'b'));
 		free(p);
 		malloc_trim(0);
-		MUST((p = calloc(4, size)) && holds(p, 4 * size, 0));
+		CHECK((p = calloc(4, size)) && holds(p, 4 * size, 0));
 		memset(p, 'c', 4 * size);
-		MUST(ibv_dereg_mr(before) == 0 && ibv_dereg_mr(after) == 0 && holds(p, 4 * size, 'c'));
+		CHECK(ibv_dereg_mr(before) == 0 && ibv_dereg_mr(after) == 0 && holds(p, 4 * size, 'c'));
 		free(p);
 	}
 }
@@ -152,7 +152,7 @@ PROBE(on_the_stack)
 	char buffer[3 * PAGE];
 	struct ibv_mr *mr = must_register(memset(buffer, 'a', sizeof(buffer)), sizeof(buffer));
 	device_fill(mr, 0, sizeof(buffer), 'b');
-	MUST(holds(buffer, sizeof(buffer), 'b') && ibv_dereg_mr(mr) == 0);
+	CHECK(holds(buffer, sizeof(buffer), 'b') && ibv_dereg_mr(mr) == 0);
 }
 
 PROBE(shared_with_a_child)
@@ -160,7 +160,7 @@ PROBE(shared_with_a_child)
 	char *p = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	struct ibv_mr *mr = must_register(p, PAGE);
 	IN_CHILD(memset(p, 'a', PAGE));
-	MUST(device_finds(mr, 0, PAGE, 'a'));
+	CHECK(device_finds(mr, 0, PAGE, 'a'));
 }
 
 static pid_t fork_by_number(void) { return syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); }
@@ -173,19 +173,19 @@ PROBE(forking)
 	for (size_t i = 0; i < sizeof(ways) / sizeof(*ways); i++) {
 		int go[2];
 		memset(p, 'a', 8 * PAGE);
-		MUST(pipe(go) == 0);
+		CHECK(pipe(go) == 0);
 		pid_t child = ways[i]();
 		if (child == 0) {
-			MUST(read(go[0], &(char){0}, 1) == 1);
-			MUST(holds(p, 8 * PAGE, 'a') && holds(p + 8 * PAGE, 8 * PAGE, 0));
+			CHECK(read(go[0], &(char){0}, 1) == 1);
+			CHECK(holds(p, 8 * PAGE, 'a') && holds(p + 8 * PAGE, 8 * PAGE, 0));
 			memset(p, 'c', 16 * PAGE);
 			_exit(0);
 		}
 		memset(p + 7 * PAGE, 'b', PAGE);
 		device_fill(mr, 0, 7 * PAGE, 'b');
-		MUST(write(go[1], "", 1) == 1);
+		CHECK(write(go[1], "", 1) == 1);
 		await_success(child);
-		MUST(holds(p, 8 * PAGE, 'b') && device_finds(mr, 8 * PAGE, 8 * PAGE, 0));
+		CHECK(holds(p, 8 * PAGE, 'b') && device_finds(mr, 8 * PAGE, 8 * PAGE, 0));
 	}
 }
 
@@ -193,7 +193,7 @@ static void register_in_child(char *p)
 {
 	open_device();
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
-	MUST(munmap(p, 2 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'a'));
+	CHECK(munmap(p, 2 * PAGE) == 0 && device_finds(mr, 0, 2 * PAGE, 'a'));
 	device_fill(mr, 0, 2 * PAGE, 'b');
 }
 
@@ -202,25 +202,25 @@ PROBE(child_registers)
 	char *p = map_pages(NULL, 2, 'a');
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
 	IN_CHILD(register_in_child(p));
-	MUST(holds(p, 2 * PAGE, 'a') && ibv_dereg_mr(mr) == 0);
+	CHECK(holds(p, 2 * PAGE, 'a') && ibv_dereg_mr(mr) == 0);
 	IN_CHILD(register_in_child(p));
-	MUST(holds(p, 2 * PAGE, 'a'));
+	CHECK(holds(p, 2 * PAGE, 'a'));
 }
 
 /* Advice that comes before the registration and advice that comes during it both outlast it. */
 PROBE(advice_about_forks)
 {
 	char *p = map_pages(NULL, 5, 'a');
-	MUST(madvise(p, PAGE, MADV_DONTFORK) == 0 && madvise(p + PAGE, PAGE, MADV_WIPEONFORK) == 0);
+	CHECK(madvise(p, PAGE, MADV_DONTFORK) == 0 && madvise(p + PAGE, PAGE, MADV_WIPEONFORK) == 0);
 	struct ibv_mr *mr = must_register(p, 5 * PAGE);
-	MUST(madvise(p + 2 * PAGE, PAGE, MADV_DONTFORK) == 0 && madvise(p + 3 * PAGE, PAGE, MADV_WIPEONFORK) == 0);
+	CHECK(madvise(p + 2 * PAGE, PAGE, MADV_DONTFORK) == 0 && madvise(p + 3 * PAGE, PAGE, MADV_WIPEONFORK) == 0);
 	for (int registered = 1; registered >= 0; registered--) {
-		IN_CHILD(MUST(!is_mapped(p) && holds(p + PAGE, PAGE, 0) && !is_mapped(p + 2 * PAGE) &&
+		IN_CHILD(CHECK(!is_mapped(p) && holds(p + PAGE, PAGE, 0) && !is_mapped(p + 2 * PAGE) &&
 			      holds(p + 3 * PAGE, PAGE, 0) && holds(p + 4 * PAGE, PAGE, 'a')));
-		MUST(!registered || ibv_dereg_mr(mr) == 0);
+		CHECK(!registered || ibv_dereg_mr(mr) == 0);
 	}
-	MUST(madvise(p, 5 * PAGE, MADV_DOFORK) == 0 && madvise(p, 5 * PAGE, MADV_KEEPONFORK) == 0);
-	IN_CHILD(MUST(holds(p, 5 * PAGE, 'a')));
+	CHECK(madvise(p, 5 * PAGE, MADV_DOFORK) == 0 && madvise(p, 5 * PAGE, MADV_KEEPONFORK) == 0);
+	IN_CHILD(CHECK(holds(p, 5 * PAGE, 'a')));
 }
 
 /* Needs "fork-init", which newer versions of libibverbs ignore. Either way the parent keeps its pages. */
@@ -229,8 +229,8 @@ PROBE(forking_with_fork_support)
 	char *p = map_pages(NULL, 2, 'a');
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
 	IN_CHILD(printf("the child %s the region\n", is_mapped(p) && memset(p, 'c', PAGE) ? "has" : "lacks"));
-	MUST(device_finds(mr, 0, 2 * PAGE, 'a'));
+	CHECK(device_finds(mr, 0, 2 * PAGE, 'a'));
 	device_fill(mr, 0, 2 * PAGE, 'b');
-	MUST(ibv_dereg_mr(mr) == 0);
-	IN_CHILD(MUST(holds(p, 2 * PAGE, 'b')));
+	CHECK(ibv_dereg_mr(mr) == 0);
+	IN_CHILD(CHECK(holds(p, 2 * PAGE, 'b')));
 }

@@ -26,7 +26,7 @@ static void renew(int first, int count)
 static void check_addresses(void)
 {
 	for (int place = 0; place < PLACES; place++)
-		MUST(holds(address(place), PAGE, values[pages[place]]));
+		CHECK(holds(address(place), PAGE, values[pages[place]]));
 }
 
 static void replace_region(struct region *r, int first, int count)
@@ -35,20 +35,20 @@ static void replace_region(struct region *r, int first, int count)
 	r->mr = random() % 3 ? must_register(address(first), count * PAGE) : NULL;
 	r->count = count;
 	memcpy(r->pages, &pages[first], count * sizeof(*pages));
-	MUST(!old || ibv_dereg_mr(old) == 0);
+	CHECK(!old || ibv_dereg_mr(old) == 0);
 }
 
 static void use_region(struct region *r, char value)
 {
 	int i = random() % r->count;
-	MUST(device_finds(r->mr, i * PAGE, PAGE, values[r->pages[i]]));
+	CHECK(device_finds(r->mr, i * PAGE, PAGE, values[r->pages[i]]));
 	device_fill(r->mr, i * PAGE, PAGE, values[r->pages[i]] = value);
 }
 
 /* One page, since Linux moves only what lies in one mapping. */
 static void move_page(int from, int to)
 {
-	MUST(mremap(address(from), PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, address(to)) == address(to));
+	CHECK(mremap(address(from), PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, address(to)) == address(to));
 	map_pages(address(from), 1, 0);
 	pages[to] = pages[from];
 	renew(from, 1);
@@ -61,11 +61,11 @@ static void take_step(void)
 	char value = random();
 	switch (random() % 16) {
 	case 0:
-		MUST(madvise(address(first), count * PAGE, MADV_DONTNEED) == 0);
+		CHECK(madvise(address(first), count * PAGE, MADV_DONTNEED) == 0);
 		renew(first, count);
 		break;
 	case 1:
-		MUST(random() % 2 || munmap(address(first), count * PAGE) == 0);
+		CHECK(random() % 2 || munmap(address(first), count * PAGE) == 0);
 		map_pages(address(first), count, 0);
 		renew(first, count);
 		break;

@@ -8,7 +8,6 @@
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 enum { ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC };
 
@@ -19,30 +18,18 @@ static struct ibv_cq *cq;
 static struct ibv_qp *qp;
 static struct ibv_mr *scratch;
 
-void give_up(const char *condition, const char *file, int line)
-{
-	fprintf(stderr, "%s:%d: %s does not hold (errno: %m)\n", file, line, condition);
-	_exit(1);
-}
-
-void await_success(pid_t child)
-{
-	int status;
-	MUST(child > 0 && waitpid(child, &status, 0) == child && status == 0);
-}
-
 char *map_pages(void *place, size_t count, char fill)
 {
 	int flags = MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0);
 	char *pages = mmap(place, count * PAGE, READ_WRITE, flags, -1, 0);
-	MUST(pages != MAP_FAILED);
+	CHECK(pages != MAP_FAILED);
 	return fill ? memset(pages, fill, count * PAGE) : pages;
 }
 
 struct ibv_mr *must_register(void *start, size_t length)
 {
 	struct ibv_mr *mr = ibv_reg_mr(pd, start, length, ACCESS);
-	MUST(mr);
+	CHECK(mr);
 	return mr;
 }
 
@@ -56,36 +43,25 @@ bool is_mapped(const char *page) { return mincore((void *)page, 1, &(unsigned ch
 static void connect_to_itself(void)
 {
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = ACCESS, .path_mtu = IBV_MTU_1024,
-		.dest_qp_num = qp->qp_num, .timeout = 18, .retry_cnt = 7, .max_rd_atomic = 1, .max_dest_rd_atomic = 1,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh = {.sgid_index = 1, .hop_limit = 1}},
+		.ah_attr = route_to_self(context, 1), .path_mtu = IBV_MTU_1024, .dest_qp_num = qp->qp_num,
+		.qp_access_flags = ACCESS, .timeout = 18, .retry_cnt = 7, .max_rd_atomic = 1, .max_dest_rd_atomic = 1,
 	};
-	MUST(ibv_query_gid(context, 1, 1, &attr.ah_attr.grh.dgid) == 0);
-	MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	attr.qp_state = IBV_QPS_RTR;
-	MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-	attr.qp_state = IBV_QPS_RTS;
-	MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-				       IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+	CHECK(!connect_qp(qp, attr));
 }
 
 void open_device(void)
 {
-	struct ibv_device **device = ibv_get_device_list(NULL);
-	while (device && *device && strcmp(ibv_get_device_name(*device), device_name) != 0)
-		device++;
-	MUST(device && *device && (context = ibv_open_device(*device)));
-	MUST((pd = ibv_alloc_pd(context)) && (cq = ibv_create_cq(context, 4, NULL, NULL, 0)));
+	context = open_context(device_name);
+	CHECK((pd = ibv_alloc_pd(context)) && (cq = ibv_create_cq(context, 4, NULL, NULL, 0)));
 	struct ibv_qp_init_attr init = {.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}};
-	MUST(qp = ibv_create_qp(pd, &init));
+	CHECK(qp = ibv_create_qp(pd, &init));
 	connect_to_itself();
 	scratch = must_register(map_pages(NULL, 16, 0), 16 * PAGE);
 }
 
 void close_device(void)
 {
-	MUST(ibv_destroy_qp(qp) == 0 && ibv_destroy_cq(cq) == 0 && ibv_close_device(context) == 0);
+	CHECK(ibv_destroy_qp(qp) == 0 && ibv_destroy_cq(cq) == 0 && ibv_close_device(context) == 0);
 }
 
 static void carry_out(struct ibv_send_wr wr, size_t length)
@@ -94,12 +70,12 @@ static void carry_out(struct ibv_send_wr wr, size_t length)
 	wr.sg_list = &sge;
 	wr.num_sge = 1;
 	wr.send_flags = IBV_SEND_SIGNALED;
-	MUST(ibv_post_send(qp, &wr, &(struct ibv_send_wr *){0}) == 0);
+	CHECK(ibv_post_send(qp, &wr, &(struct ibv_send_wr *){0}) == 0);
 	struct ibv_wc wc;
 	int found;
 	while ((found = ibv_poll_cq(cq, 1, &wc)) == 0)
 		continue;
-	MUST(found == 1 && wc.status == IBV_WC_SUCCESS);
+	CHECK(found == 1 && wc.status == IBV_WC_SUCCESS);
 }
 
 static void transfer(enum ibv_wr_opcode opcode, struct ibv_mr *mr, size_t offset, size_t length)
@@ -148,34 +124,34 @@ static void imitate_old_kernel(void)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog program = {sizeof(filter) / sizeof(*filter), filter};
-	MUST(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+	CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
 }
 
 static void run(void (*probe)(void), const char *settings)
 {
-	MUST(!strstr(settings, "threaded") || pthread_create(&(pthread_t){0}, NULL, idle, NULL) == 0);
-	MUST(!strstr(settings, "fork-init") || ibv_fork_init() == 0);
+	CHECK(!strstr(settings, "threaded") || pthread_create(&(pthread_t){0}, NULL, idle, NULL) == 0);
+	CHECK(!strstr(settings, "fork-init") || ibv_fork_init() == 0);
 	open_device();
 	probe();
 }
 
 int main(int argc, char **argv)
 {
-	MUST(argc >= 4);
+	CHECK(argc >= 4);
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	device_name = argv[1];
 	if (strstr(argv[2], "old-kernel"))
 		imitate_old_kernel();
 	for (char **name = &argv[3]; *name; name++) {
 		void (*probe)(void) = dlsym(RTLD_DEFAULT, *name);
-		MUST(probe);
+		CHECK(probe);
 		pid_t child = fork();
 		if (child == 0) {
 			run(probe, argv[2]);
 			_exit(0);
 		}
 		int status;
-		MUST(waitpid(child, &status, 0) == child);
+		CHECK(waitpid(child, &status, 0) == child);
 		const char *failure = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "failed";
 		printf("%s: %s\n", *name, status == 0 ? "ok" : failure);
 	}

@@ -9,22 +9,13 @@
  */
 #pragma once
 
-#include <errno.h>
-#include <infiniband/verbs.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "qp.h"
+
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define PROBE(name) \
 	void name(void); \
 	void name(void)
-
-#define MUST(condition) ((condition) ? (void)0 : give_up(#condition, __FILE__, __LINE__))
-_Noreturn void give_up(const char *condition, const char *file, int line);
 
 /* Runs a statement in a forked child, which must get to its end. */
 #define IN_CHILD(statement)              \
@@ -36,7 +27,6 @@ _Noreturn void give_up(const char *condition, const char *file, int line);
 		}                        \
 		await_success(child);    \
 	} while (0)
-void await_success(pid_t child);
 
 #define PAGE ((size_t)getpagesize())
 enum { READ_WRITE = PROT_READ | PROT_WRITE };

@@ -182,6 +182,6 @@ static void groups_reach_only_their_members(void)
 	expect_nothing();
 }
 
-MAIN(HABIT(queries_agree), HABIT(regions_go_by_their_iova), HABIT(signalling), HABIT(every_vector_raises_events),
-     HABIT(an_error_flushes_everything), HABIT(resize_keeps_completions), HABIT(srq_limit), HABIT(extended_polling),
-     HABIT(each_bind_has_the_next_key), HABIT(groups_reach_only_their_members))
+MAIN(CASE(queries_agree), CASE(regions_go_by_their_iova), CASE(signalling), CASE(every_vector_raises_events),
+     CASE(an_error_flushes_everything), CASE(resize_keeps_completions), CASE(srq_limit), CASE(extended_polling),
+     CASE(each_bind_has_the_next_key), CASE(groups_reach_only_their_members))

@@ -56,13 +56,11 @@ static void bad_paths(void)
 {
 	struct ibv_qp *qp = create_qp(small, NULL);
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .path_mtu = IBV_MTU_1024,
+		.qp_state = IBV_QPS_RTR, .port_num = 1, .path_mtu = IBV_MTU_1024,
 		.ah_attr = {.is_global = 1, .port_num = 1, .grh.sgid_index = 31},
 	};
-	CHECK(qp && !ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-		   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-	attr.qp_state = IBV_QPS_RTR;
+	CHECK(qp && !step_to(qp, IBV_QPS_INIT, attr));
+	int mask = required_mask(IBV_QPT_RC, IBV_QPS_RTR);
 	CHECK(ibv_modify_qp(qp, &attr, mask) == ENODATA);
 	CHECK(ibv_modify_qp(qp, &attr, mask | IBV_QP_ALT_PATH) == EINVAL);
 }

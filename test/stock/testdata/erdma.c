@@ -1,18 +1,5 @@
 /* Shows one of erdma's habits, as the stock provider gives it to a program. */
-#include <errno.h>
-#include <infiniband/verbs.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define REQUIRE(condition)                                                             \
-	do {                                                                           \
-		if (!(condition)) {                                                    \
-			fprintf(stderr, "line %d: not true: %s\n", __LINE__, #condition); \
-			exit(1);                                                       \
-		}                                                                      \
-	} while (0)
+#include "qp.h"
 
 #define ALL_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 
@@ -29,32 +16,24 @@ static struct ibv_qp *create_qp(enum ibv_qp_type type, struct ibv_qp_cap cap)
 	struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, channel, 0);
 	struct ibv_qp_init_attr init = {.send_cq = cq, .recv_cq = cq, .qp_type = type, .cap = cap, .sq_sig_all = 1};
 
-	REQUIRE(cq && cq->cqe == 64);
+	CHECK(cq && cq->cqe == 64);
 	return ibv_create_qp(pd, &init);
 }
 
 static void move(struct ibv_qp *qp, enum ibv_qp_state state)
 {
-	REQUIRE(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE));
+	CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE));
 }
 
 static void join(struct ibv_qp *qp, struct ibv_qp *peer, int reads)
 {
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = ALL_ACCESS, .path_mtu = IBV_MTU_1024,
-		.dest_qp_num = peer->qp_num, .max_dest_rd_atomic = 1, .max_rd_atomic = reads, .min_rnr_timer = 1,
+		.ah_attr = route_to_self(context, 1), .path_mtu = IBV_MTU_1024, .dest_qp_num = peer->qp_num,
+		.qp_access_flags = ALL_ACCESS, .max_dest_rd_atomic = 1, .max_rd_atomic = reads, .min_rnr_timer = 1,
 		.timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh = {.sgid_index = 1, .hop_limit = 1}},
 	};
 
-	REQUIRE(!ibv_query_gid(context, 1, 1, &attr.ah_attr.grh.dgid));
-	REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	attr.qp_state = IBV_QPS_RTR;
-	REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-						  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-	attr.qp_state = IBV_QPS_RTS;
-	REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-						  IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+	CHECK(!connect_qp(qp, attr));
 }
 
 /* The send rings have four blocks, and the receive rings two entries. */
@@ -62,7 +41,7 @@ static void new_pair(int reads)
 {
 	struct ibv_qp_cap cap = {.max_send_wr = 1, .max_recv_wr = 2, .max_send_sge = 1, .max_recv_sge = 1};
 
-	REQUIRE((a = create_qp(IBV_QPT_RC, cap)) && (b = create_qp(IBV_QPT_RC, cap)));
+	CHECK((a = create_qp(IBV_QPT_RC, cap)) && (b = create_qp(IBV_QPT_RC, cap)));
 	join(a, b, reads);
 	join(b, a, reads);
 }
@@ -110,7 +89,7 @@ static void show_state(struct ibv_qp *qp)
 	struct ibv_qp_attr attr;
 	struct ibv_qp_init_attr init;
 
-	REQUIRE(!ibv_query_qp(qp, &attr, IBV_QP_STATE, &init));
+	CHECK(!ibv_query_qp(qp, &attr, IBV_QP_STATE, &init));
 	puts(attr.qp_state == IBV_QPS_ERR ? "ERR" : attr.qp_state == IBV_QPS_SQD ? "SQD" : "another state");
 }
 
@@ -125,21 +104,21 @@ static void syndromes(void)
 	struct ibv_mr *foreign = ibv_reg_mr(ibv_alloc_pd(context), buffer, 8, ALL_ACCESS);
 	uintptr_t addr = (uintptr_t)buffer;
 
-	REQUIRE(read_only && foreign);
+	CHECK(read_only && foreign);
 	struct ibv_sge bad[] = {
 		{addr, 8, mr->lkey ^ 1}, {addr - 1, 8, mr->lkey}, {addr, 8, read_only->lkey}, {addr, 8, foreign->lkey},
 		{UINT64_MAX - 3, 8, mr->lkey},
 	};
 	for (int i = 0; i < 5; i++) {
 		new_pair(1);
-		REQUIRE(!post_send(i, IBV_WR_RDMA_READ, bad[i], 0));
+		CHECK(!post_send(i, IBV_WR_RDMA_READ, bad[i], 0));
 		show(a);
 		new_pair(1);
-		REQUIRE(!post_receive(i, bad[i]) && !post_send(i, IBV_WR_SEND, range(8), 0));
+		CHECK(!post_receive(i, bad[i]) && !post_send(i, IBV_WR_SEND, range(8), 0));
 		show(b);
 	}
 	new_pair(0);
-	REQUIRE(!post_send(5, IBV_WR_RDMA_READ, range(8), 0));
+	CHECK(!post_send(5, IBV_WR_RDMA_READ, range(8), 0));
 	show(a);
 }
 
@@ -172,9 +151,9 @@ static void overfull(void)
 static void failed(void)
 {
 	new_pair(1);
-	REQUIRE(!post_send(1, IBV_WR_SEND, range(sizeof(buffer) + 1), 0));
+	CHECK(!post_send(1, IBV_WR_SEND, range(sizeof(buffer) + 1), 0));
 	show(a);
-	REQUIRE(!post_send(2, IBV_WR_SEND, range(1), 0));
+	CHECK(!post_send(2, IBV_WR_SEND, range(1), 0));
 	show(a);
 	show_state(a);
 	show_result("after the query", post_send(3, IBV_WR_SEND, range(1), 0));
@@ -185,7 +164,7 @@ static void drain(void)
 	struct ibv_wc wc;
 
 	new_pair(1);
-	REQUIRE(!post_receive(1, range(1)));
+	CHECK(!post_receive(1, range(1)));
 	move(b, IBV_QPS_SQD);
 	show_state(b);
 	printf("%d flushed\n", ibv_poll_cq(b->recv_cq, 1, &wc) == 1 && wc.status == IBV_WC_WR_FLUSH_ERR);
@@ -194,12 +173,12 @@ static void drain(void)
 static void reset(void)
 {
 	new_pair(1);
-	REQUIRE(!post_receive(1, range(8)));
+	CHECK(!post_receive(1, range(8)));
 	move(b, IBV_QPS_RESET);
 	join(b, a, 1);
-	REQUIRE(!post_receive(2, range(8)));
+	CHECK(!post_receive(2, range(8)));
 	show_result("a second receive", post_receive(3, range(8)));
-	REQUIRE(!post_send(4, IBV_WR_SEND, range(8), 0));
+	CHECK(!post_send(4, IBV_WR_SEND, range(8), 0));
 	show(b);
 }
 
@@ -211,35 +190,23 @@ static void solicited(void)
 	new_pair(1);
 	/* Five events take the sequence number round. The sender's CQ marks where each must come. */
 	for (int i = 0; i < 5; i++) {
-		REQUIRE(!ibv_req_notify_cq(b->recv_cq, 1) && !post_receive(1, range(8)) && !post_receive(2, range(8)));
-		REQUIRE(!ibv_req_notify_cq(a->send_cq, 0) && !post_send(1, IBV_WR_SEND, range(8), 0));
-		REQUIRE(!ibv_get_cq_event(channel, &cq, &user) && cq == a->send_cq && next(a).wr_id == 1);
-		REQUIRE(!post_send(2, IBV_WR_SEND, range(8), IBV_SEND_SOLICITED));
-		REQUIRE(!ibv_get_cq_event(channel, &cq, &user) && cq == b->recv_cq && next(a).wr_id == 2);
-		REQUIRE(next(b).wr_id == 1 && next(b).wr_id == 2);
+		CHECK(!ibv_req_notify_cq(b->recv_cq, 1) && !post_receive(1, range(8)) && !post_receive(2, range(8)));
+		CHECK(!ibv_req_notify_cq(a->send_cq, 0) && !post_send(1, IBV_WR_SEND, range(8), 0));
+		CHECK(!ibv_get_cq_event(channel, &cq, &user) && cq == a->send_cq && next(a).wr_id == 1);
+		CHECK(!post_send(2, IBV_WR_SEND, range(8), IBV_SEND_SOLICITED));
+		CHECK(!ibv_get_cq_event(channel, &cq, &user) && cq == b->recv_cq && next(a).wr_id == 2);
+		CHECK(next(b).wr_id == 1 && next(b).wr_id == 2);
 	}
 	puts("only solicited messages raised events");
 }
 
 int main(int argc, char **argv)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} habits[] = {
-		{"syndromes", syndromes}, {"limits", limits}, {"overfull", overfull},   {"failed", failed},
-		{"drain", drain},         {"reset", reset},   {"solicited", solicited},
-	};
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-
-	REQUIRE(argc == 2 && devices && devices[0] && (context = ibv_open_device(devices[0])));
-	REQUIRE((pd = ibv_alloc_pd(context)) && (mr = ibv_reg_mr(pd, buffer, sizeof(buffer), ALL_ACCESS)));
-	REQUIRE((channel = ibv_create_comp_channel(context)));
-	for (size_t i = 0; i < sizeof(habits) / sizeof(*habits); i++) {
-		if (!strcmp(argv[1], habits[i].name)) {
-			habits[i].run();
-			return 0;
-		}
-	}
-	return 2;
+	CHECK(argc == 2);
+	context = open_context(NULL);
+	CHECK((pd = ibv_alloc_pd(context)) && (mr = ibv_reg_mr(pd, buffer, sizeof(buffer), ALL_ACCESS)));
+	CHECK(channel = ibv_create_comp_channel(context));
+	RUN_CASE(argv[1], CASE(syndromes), CASE(limits), CASE(overfull), CASE(failed), CASE(drain), CASE(reset),
+		 CASE(solicited));
+	return 0;
 }

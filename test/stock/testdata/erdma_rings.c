@@ -103,7 +103,7 @@ static void contexts_share_a_page(void)
 	struct ibv_cq *cqs[2];
 	void *pages[2];
 	for (int c = 0; c < 2; c++) {
-		open_unwrapped();
+		open_device(unwrapped_opener());
 		for (int i = 0; i < QPS; i++)
 			qps[2 * i + c] = plain_qp(IBV_QPT_RC);
 		cqs[c] = cq;
@@ -118,5 +118,5 @@ static void contexts_share_a_page(void)
 	}
 }
 
-MAIN(HABIT(every_length_of_entry), HABIT(posts_that_are_refused), HABIT(impossible_completions_are_skipped),
-     HABIT(contexts_share_a_page))
+MAIN(CASE(every_length_of_entry), CASE(posts_that_are_refused), CASE(impossible_completions_are_skipped),
+     CASE(contexts_share_a_page))

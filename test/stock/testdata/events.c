@@ -1,7 +1,6 @@
 /* Checks one rule of completion events. "unwrapped" opens the device by dlsym, which passes by the shim's wrappers. */
 #include "loop.h"
 
-#include <dlfcn.h>
 #include <poll.h>
 
 /* Twice round the sequence number of two bits. */
@@ -76,23 +75,12 @@ static void only_later_ones(void)
 
 int main(int argc, char **argv)
 {
-#define RULE(name) {#name, name}
-	static const struct {
-		const char *name;
-		void (*check)(void);
-	} rules[] = {RULE(wider_stands), RULE(narrow_stays_narrow), RULE(already_there), RULE(only_later_ones)};
 	CHECK(argc == 3);
 	bool unwrapped = !strcmp(argv[2], "unwrapped");
-	open_with(unwrapped ? dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_open_device") : ibv_open_device);
+	open_with(unwrapped ? unwrapped_opener() : ibv_open_device);
 	CHECK((channel = ibv_create_comp_channel(context)) && (cq = ibv_create_cq(context, 16, NULL, channel, 0)));
 	qp = loop_qp((struct ibv_qp_cap){4, 4, 1, 1, 0}, NULL);
-	for (size_t i = 0; i < sizeof(rules) / sizeof(*rules); i++) {
-		if (strcmp(argv[1], rules[i].name))
-			continue;
-		for (int round = 0; round < ROUNDS; round++)
-			rules[i].check();
-		return 0;
-	}
-	fprintf(stderr, "usage: %s RULE wrapped|unwrapped\n", argv[0]);
-	return 2;
+	for (int round = 0; round < ROUNDS; round++)
+		RUN_CASE(argv[1], CASE(wider_stands), CASE(narrow_stays_narrow), CASE(already_there), CASE(only_later_ones));
+	return 0;
 }

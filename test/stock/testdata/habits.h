@@ -3,9 +3,7 @@
 #include "loop.h"
 
 #include <arpa/inet.h>
-#include <dlfcn.h>
 #include <time.h>
-#include <unistd.h>
 
 enum { QKEY = 0x1234, GRH = 40, EVERY_ACCESS = ACCESS | IBV_ACCESS_REMOTE_ATOMIC };
 
@@ -15,21 +13,17 @@ static struct ibv_mr *mr;
 static struct ibv_ah_attr route;
 static const struct ibv_qp_cap plain = {16, 16, 1, 1, 0};
 
-static inline void open_device(struct ibv_context *(*open)(struct ibv_device *))
+static inline void open_device(device_opener *opener)
 {
 	struct ibv_port_attr port;
-	open_with(open);
+	open_with(opener);
 	CHECK(mr = ibv_reg_mr(pd, buffer, sizeof(buffer), EVERY_ACCESS));
 	CHECK(cq = ibv_create_cq(context, 255, NULL, NULL, 0));
 	CHECK(!ibv_query_port(context, 1, &port));
-	int ipv4 = is_mlx5() && !port.lid ? 3 : 1;
-	route = (struct ibv_ah_attr){.port_num = 1, .dlid = port.lid, .is_global = !port.lid,
-				     .grh = {.sgid_index = ipv4, .hop_limit = 1}};
-	CHECK(!ibv_query_gid(context, 1, ipv4, &route.grh.dgid));
+	route = route_to_self(context, is_mlx5() && !port.lid ? 3 : 1);
+	route.dlid = port.lid;
+	route.is_global = !port.lid;
 }
-
-/* Passes by the shim's wrappers, so that only doorbells tell of posts. */
-static inline void open_unwrapped(void) { open_device(dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_open_device")); }
 
 static inline int move(struct ibv_qp *qp, enum ibv_qp_state state)
 {
@@ -41,24 +35,11 @@ static inline struct ibv_qp *connect_to(struct ibv_qp *qp, uint32_t qpn)
 {
 	CHECK(qp);
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = EVERY_ACCESS, .qkey = QKEY,
+		.qp_access_flags = EVERY_ACCESS, .qkey = QKEY,
 		.ah_attr = route, .path_mtu = IBV_MTU_1024, .dest_qp_num = qpn, .max_rd_atomic = 2,
 		.max_dest_rd_atomic = 2, .min_rnr_timer = 1, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
 	};
-	int init = IBV_QP_QKEY, rtr = 0, rts = IBV_QP_SQ_PSN;
-	if (qp->qp_type != IBV_QPT_UD) {
-		init = IBV_QP_ACCESS_FLAGS;
-		rtr = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-	}
-	if (qp->qp_type != IBV_QPT_UD && qp->qp_type != IBV_QPT_UC) {
-		rtr |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-		rts |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-	}
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | init));
-	attr.qp_state = IBV_QPS_RTR;
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | rtr));
-	attr.qp_state = IBV_QPS_RTS;
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | rts));
+	CHECK(!connect_qp(qp, attr));
 	return qp;
 }
 
@@ -162,21 +143,9 @@ static inline int64_t nanoseconds(void)
 	return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
-struct habit {
-	const char *name;
-	void (*check)(void);
-};
-
-#define HABIT(name) {#name, name}
-#define MAIN(...) \
-	int main(int argc, char **argv) { return run_habit((struct habit[]){__VA_ARGS__, {0}}, argv[argc - 1]); }
-
-static inline int run_habit(const struct habit *habit, const char *name)
-{
-	while (habit->name && strcmp(habit->name, name))
-		habit++;
-	CHECK(habit->name);
-	open_device(ibv_open_device);
-	habit->check();
-	return 0;
-}
+#define MAIN(...)                                      \
+	int main(int argc, char **argv)                \
+	{                                              \
+		open_device(ibv_open_device);          \
+		RUN_CASE(argv[argc - 1], __VA_ARGS__); \
+	}

@@ -2,15 +2,14 @@
 #include "loop.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 enum { MOST_SGES = 64, MOST_INLINE = 1024 };
 
 static struct ibv_device_attr device;
 static struct ibv_mr *mr;
 static unsigned char memory[2][MOST_INLINE], *const source = memory[0], *const sink = memory[1];
-/* Deeper queues are created, but filled only this far, unless the argument "full" came first. */
-static uint32_t most_posts = 1 << 15;
+/* Deeper queues are created, but filled only this far. */
+static const uint32_t most_posts = 1 << 15;
 
 static uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
@@ -201,26 +200,11 @@ static void max_msg_sz(void)
 
 int main(int argc, char **argv)
 {
-#define LIMIT(name) {#name, name}
-	static const struct {
-		const char *name;
-		void (*check)(void);
-	} limits[] = {
-		LIMIT(max_qp_wr), LIMIT(max_sge), LIMIT(max_sge_rd), LIMIT(max_inline_data),
-		LIMIT(max_cqe), LIMIT(max_srq), LIMIT(max_qp_rd_atom), LIMIT(max_msg_sz),
-	};
 	open_with(ibv_open_device);
 	CHECK(argc > 1 && !ibv_query_device(context, &device) && (mr = ibv_reg_mr(pd, memory, sizeof(memory), ACCESS)));
-	if (!strcmp(argv[1], "full")) {
-		most_posts = 1 << 22;
-		argv++;
-	}
 	CHECK(cq = ibv_create_cq(context, smaller(2 * most_posts, device.max_cqe), NULL, NULL, 0));
 	refill();
-	while (*++argv) {
-		size_t i = 0;
-		while (strcmp(*argv, limits[i].name))
-			CHECK(++i < sizeof(limits) / sizeof(*limits));
-		limits[i].check();
-	}
+	while (*++argv)
+		RUN_CASE(*argv, CASE(max_qp_wr), CASE(max_sge), CASE(max_sge_rd), CASE(max_inline_data), CASE(max_cqe),
+			 CASE(max_srq), CASE(max_qp_rd_atom), CASE(max_msg_sz));
 }

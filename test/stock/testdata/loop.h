@@ -1,15 +1,8 @@
 /* The first device, with QPs that are connected to themselves. */
 #pragma once
-#define _GNU_SOURCE
-#include <errno.h>
-#include <infiniband/verbs.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "qp.h"
 
-#define CHECK(condition) \
-	((condition) ? (void)0 : (fprintf(stderr, "line %d: %s (errno %d)\n", __LINE__, #condition, errno), exit(1)))
+#include <dlfcn.h>
 
 enum { ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ };
 
@@ -17,11 +10,15 @@ static struct ibv_context *context;
 static struct ibv_pd *pd;
 static struct ibv_cq *cq;
 
-static inline void open_with(struct ibv_context *(*open)(struct ibv_device *))
+static inline void open_with(device_opener *opener)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	CHECK(open && devices && devices[0] && (context = open(devices[0])));
-	CHECK(pd = ibv_alloc_pd(context));
+	CHECK((context = try_to_open(NULL, opener)) && (pd = ibv_alloc_pd(context)));
+}
+
+/* Passes by the shim's wrappers, so that only doorbells tell of posts. */
+static inline device_opener *unwrapped_opener(void)
+{
+	return dlsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_open_device");
 }
 
 static inline bool is_mlx5(void) { return !strncmp(ibv_get_device_name(context->device), "mlx5", 4); }
@@ -29,20 +26,10 @@ static inline bool is_mlx5(void) { return !strncmp(ibv_get_device_name(context->
 /* Returns the errno of the move that fails, or 0. */
 static inline int connect_to_itself(struct ibv_qp *qp, int initiator_depth, int responder_depth)
 {
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = ACCESS, .path_mtu = IBV_MTU_4096,
-		.dest_qp_num = qp->qp_num, .min_rnr_timer = 1, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
-		.max_rd_atomic = initiator_depth, .max_dest_rd_atomic = responder_depth,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh = {.sgid_index = 1, .hop_limit = 1}},
-	};
-	CHECK(!ibv_query_gid(context, 1, 1, &attr.ah_attr.grh.dgid));
-	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	attr.qp_state = IBV_QPS_RTR;
-	int error = ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-					     IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-	attr.qp_state = IBV_QPS_RTS;
-	return error ? error : ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-						      IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+	return connect_qp(qp, (struct ibv_qp_attr){
+		.ah_attr = route_to_self(context, 1), .path_mtu = IBV_MTU_4096, .dest_qp_num = qp->qp_num,
+		.qp_access_flags = ACCESS, .min_rnr_timer = 1, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
+		.max_rd_atomic = initiator_depth, .max_dest_rd_atomic = responder_depth});
 }
 
 static inline struct ibv_qp *create_qp(struct ibv_qp_cap cap, struct ibv_srq *srq)

@@ -96,7 +96,7 @@ static void blueflame(void)
 {
 	enum { QPS = 20 };
 	struct ibv_qp *qps[QPS];
-	open_unwrapped();
+	open_device(unwrapped_opener());
 	for (int i = 0; i < QPS; i++)
 		qps[i] = looped((struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_RC, .cap = {4, 1, 1, 1, 8}});
 	for (unsigned char round = 0; round < 3; round++) {
@@ -231,6 +231,6 @@ static void the_clock_is_precise(void)
 	}
 }
 
-MAIN(HABIT(slots_return_on_polling), HABIT(every_inline_length), HABIT(reset_and_destroy_take_completions_away),
-     HABIT(direct_verbs), HABIT(blueflame), HABIT(only_sends_stop_in_sqe), HABIT(reregistration), HABIT(vendor_codes),
-     HABIT(moderation_delays_events), HABIT(timestamps_follow_the_clock), HABIT(the_clock_is_precise))
+MAIN(CASE(slots_return_on_polling), CASE(every_inline_length), CASE(reset_and_destroy_take_completions_away),
+     CASE(direct_verbs), CASE(blueflame), CASE(only_sends_stop_in_sqe), CASE(reregistration), CASE(vendor_codes),
+     CASE(moderation_delays_events), CASE(timestamps_follow_the_clock), CASE(the_clock_is_precise))

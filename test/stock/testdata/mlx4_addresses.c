@@ -118,5 +118,5 @@ static void own_multicast_is_blocked(void)
 	CHECK(expect(1, IBV_WC_SUCCESS).src_qp == other->qp_num);
 }
 
-MAIN(HABIT(handles_name_their_port_and_pd), HABIT(macs_come_from_gids), HABIT(path_bits),
-     HABIT(static_rates_slow_a_sender), HABIT(own_multicast_is_blocked))
+MAIN(CASE(handles_name_their_port_and_pd), CASE(macs_come_from_gids), CASE(path_bits),
+     CASE(static_rates_slow_a_sender), CASE(own_multicast_is_blocked))

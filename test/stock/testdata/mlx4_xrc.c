@@ -2,7 +2,6 @@
 #include "habits.h"
 
 #include <fcntl.h>
-#include <sys/wait.h>
 
 static struct ibv_xrcd *open_domain(int file, int flags)
 {
@@ -125,4 +124,4 @@ static void a_target_outlives_its_creator(void)
 	CHECK(!ibv_destroy_qp(target) && !open_target(domain, qpn));
 }
 
-MAIN(HABIT(domains_go_by_file_and_flags), HABIT(each_send_names_its_srq), HABIT(a_target_outlives_its_creator))
+MAIN(CASE(domains_go_by_file_and_flags), CASE(each_send_names_its_srq), CASE(a_target_outlives_its_creator))

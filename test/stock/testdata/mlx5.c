@@ -171,7 +171,7 @@ static void timestamps_tell_the_time_of_day(void)
 	CHECK(stamp >= before - 1 && stamp <= time(NULL) + 1);
 }
 
-MAIN(HABIT(handmade_requests), HABIT(thread_domains_have_their_own_registers),
-     HABIT(uncached_doorbells_and_wide_completions), HABIT(a_short_size_is_explained),
-     HABIT(direct_contexts_have_no_devx_and_are_explained), HABIT(signed_receives),
-     HABIT(timestamps_tell_the_time_of_day))
+MAIN(CASE(handmade_requests), CASE(thread_domains_have_their_own_registers),
+     CASE(uncached_doorbells_and_wide_completions), CASE(a_short_size_is_explained),
+     CASE(direct_contexts_have_no_devx_and_are_explained), CASE(signed_receives),
+     CASE(timestamps_tell_the_time_of_day))

@@ -165,5 +165,5 @@ static void a_resized_srq_keeps_its_receives(void)
 	}
 }
 
-MAIN(HABIT(flags_that_are_refused), HABIT(a_batch_is_all_or_nothing), HABIT(a_batch_that_does_not_fit),
-     HABIT(every_kind_of_payload), HABIT(every_operation), HABIT(datagrams), HABIT(a_resized_srq_keeps_its_receives))
+MAIN(CASE(flags_that_are_refused), CASE(a_batch_is_all_or_nothing), CASE(a_batch_that_does_not_fit),
+     CASE(every_kind_of_payload), CASE(every_operation), CASE(datagrams), CASE(a_resized_srq_keeps_its_receives))
