@@ -28,7 +28,7 @@ func fabricPair(t *testing.T, h *harness.Host, argv []string) harness.Pair {
 	return harness.Pair{
 		Server: end.Args("-B", port.String()),
 		Client: end.Args("-P", port.String(), address),
-		Ready:  func(p *harness.Process) { p.AwaitTCP(port) },
+		Ready:  harness.ListeningTCP(port),
 	}
 }
 

@@ -3,7 +3,6 @@
 package apps
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
 
@@ -35,9 +34,7 @@ func TestJobsAcrossFourHosts(t *testing.T) {
 			h.Rxed("cluster", "--hosts", "4", "--report", "report", "--").Args(argv...).Result().MustSucceed().
 				MustContain("4 ranks checked their results")
 			var outcome struct{ Traffic []report.Traffic }
-			if err := json.Unmarshal(h.ReadFile("report"), &outcome); err != nil {
-				t.Fatal(err)
-			}
+			h.ReadJSON("report", &outcome)
 			sent, received := map[string]uint64{}, map[string]uint64{}
 			for _, traffic := range outcome.Traffic {
 				sent[traffic.Host] += traffic.BytesSent

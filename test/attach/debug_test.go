@@ -73,7 +73,7 @@ func TestContainerWithOnlyTheRuntimeFolder(t *testing.T) {
 		$as_user $(echo "$SETTINGS" | sed "s|$HOME/run|/mnt|") habits plain`
 	r := h.Command("unshare", "--mount", "--pid", "--net", "--ipc", "--fork", "--kill-child", "--mount-proc", "sh", "-c", inside).
 		Env("SETTINGS="+h.Rxed("env", "--plain").Check().Stdout, "DEVICES="+strings.Join(devices, " ")).Privileged().Check()
-	mustPrint(t, r, strings.Repeat("plain: done\n", len(devices)+1))
+	r.MustPrint(strings.Repeat("plain: done\n", len(devices)+1))
 }
 
 func TestWithoutIPv6(t *testing.T) {

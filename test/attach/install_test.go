@@ -3,7 +3,6 @@ package attach_test
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -11,16 +10,6 @@ import (
 
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
-
-// inCheckout runs a build command as the test's own user.
-func inCheckout(t *testing.T, argv ...string) {
-	t.Helper()
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir = harness.Root(t)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", strings.Join(argv, " "), err, out)
-	}
-}
 
 func mustWork(h *harness.Host, rxed string, settings ...string) {
 	h.Command(rxed, "version").Check().MustMatch(`^rxed \S+ \(protocol \d+`)
@@ -35,7 +24,7 @@ func TestMakeInstall(t *testing.T) {
 	h := harness.New(t)
 	h.Binary()
 	prefix := h.Path("my prefix")
-	inCheckout(t, "make", keepBinary, "install", "PREFIX="+prefix)
+	harness.InCheckout(t, "make", keepBinary, "install", "PREFIX="+prefix)
 	mustWork(h, prefix+"/bin/rxed", "CC=no-such-compiler")
 	unit, err := os.ReadFile(prefix + "/share/systemd/user/rxed.service")
 	if want := `ExecStart="` + prefix + `/bin/rxed" serve`; err != nil || !strings.Contains(string(unit), want) {
@@ -45,9 +34,9 @@ func TestMakeInstall(t *testing.T) {
 	h.Rxed("__complete", "run", "--pri").Result().MustContain("--private")
 
 	stage := h.Path("stage")
-	inCheckout(t, "make", keepBinary, "install", "DESTDIR="+stage, "PREFIX=/usr")
+	harness.InCheckout(t, "make", keepBinary, "install", "DESTDIR="+stage, "PREFIX=/usr")
 	h.Command("grep", "-x", `ExecStart="/usr/bin/rxed" serve`, stage+"/usr/share/systemd/user/rxed.service").Check()
-	inCheckout(t, "make", "uninstall", "DESTDIR="+stage, "PREFIX=/usr")
+	harness.InCheckout(t, "make", "uninstall", "DESTDIR="+stage, "PREFIX=/usr")
 	must(t, filepath.WalkDir(stage, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			t.Errorf("uninstall left %s", path)
@@ -59,7 +48,7 @@ func TestMakeInstall(t *testing.T) {
 func TestMakeDist(t *testing.T) {
 	h := harness.New(t)
 	h.Binary()
-	inCheckout(t, "make", keepBinary, "dist", "VERSION=test", "ARCHES="+runtime.GOARCH, "DISTDIR="+h.Path("dist"))
+	harness.InCheckout(t, "make", keepBinary, "dist", "VERSION=test", "ARCHES="+runtime.GOARCH, "DISTDIR="+h.Path("dist"))
 	tarball := "dist/rxed-test-linux-" + runtime.GOARCH + ".tar.gz"
 	h.Command("tar", "-xf", tarball, "--strip-components=1", "-C", h.Mkdir("local")).Check()
 	mustWork(h, h.Path("local/bin/rxed"), "CC=no-such-compiler")
@@ -68,7 +57,7 @@ func TestMakeDist(t *testing.T) {
 func TestGoInstall(t *testing.T) {
 	h := harness.New(t)
 	// These two settings let the build share its cache with make's.
-	inCheckout(t, "env", "GOBIN="+h.Path("gobin"), "CGO_ENABLED=0", "go", "install", "-trimpath", "./cmd/rxed")
+	harness.InCheckout(t, "env", "GOBIN="+h.Path("gobin"), "CGO_ENABLED=0", "go", "install", "-trimpath", "./cmd/rxed")
 	rxed := h.Path("gobin/rxed")
 	h.Command(rxed, "run", "true").Env("CC=no-such-compiler").Result().MustExit(125).
 		MustContain("needs a C compiler", "apt install")

@@ -3,7 +3,6 @@
 package attach_test
 
 import (
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -25,12 +24,12 @@ func TestKernelWithRDMAAndYama(t *testing.T) {
 			$as_user rxed run habits forks rxe_ours
 		done
 		$as_user rxed doctor`))
-	out, err := exec.Command(harness.Root(t)+"/scripts/kernel-rxe-vm", "--timeout", "900", "--share", h.Dir, "sh", "/mnt/guest").CombinedOutput()
-	if err != nil || strings.Count(string(out), "forks: done") != 3 {
-		t.Fatalf("%v\n%s", err, out)
+	out := harness.InKernelGuest(t, h.Dir, "sh /mnt/guest")
+	if strings.Count(out, "forks: done") != 3 {
+		t.Fatalf("the guest printed:\n%s", out)
 	}
 	for _, want := range []string{"1 HCA found:\n\trxe_ours", "programs under rxed do not see rxe0", "ptrace_scope is 3"} {
-		if !strings.Contains(string(out), want) {
+		if !strings.Contains(out, want) {
 			t.Errorf("the guest should have printed %q:\n%s", want, out)
 		}
 	}

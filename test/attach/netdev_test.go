@@ -21,5 +21,5 @@ func TestGIDTableNamesInterfacesThatTheClientHas(t *testing.T) {
 	beside := inNamespace(`rxed run --private "$0"`).Check().MustContain("outer\n")
 	apart := inNamespace(`rxed run --private unshare --net "$0"`).Result().MustSucceed()
 	apart.MustContain("has the RXED_ variables of a run in another network namespace", "[other-namespace]")
-	mustPrint(t, apart, strings.ReplaceAll(beside.Stdout, "outer", "lo"))
+	apart.MustPrint(strings.ReplaceAll(beside.Stdout, "outer", "lo"))
 }

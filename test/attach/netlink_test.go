@@ -32,11 +32,11 @@ func TestLibibverbsFindsDevicesByNetlink(t *testing.T) {
 	program := h.CompileC("testdata/discovery.c")
 	daemon := h.Serve()
 	const unneeded = "fork support is unneeded\n"
-	mustPrint(t, h.Run(program).Check(), "rxe0 0\nmlx4_0 1\nerdma_0 2\n"+unneeded)
-	mustPrint(t, h.Run(program).With("--only", "erdma_0,rxe0").Check(), "rxe0 0\nerdma_0 2\n"+unneeded)
+	h.Run(program).Check().MustPrint("rxe0 0\nmlx4_0 1\nerdma_0 2\n" + unneeded)
+	h.Run(program).With("--only", "erdma_0,rxe0").Check().MustPrint("rxe0 0\nerdma_0 2\n" + unneeded)
 	// Outside a run there is no token, and only the sysfs tree says what is hidden.
 	attached := h.Command("sh", "-c", `eval "$(rxed env --only mlx4_0)"; "$0"; RXED_SOCKET=/nowhere "$0"`, program)
-	mustPrint(t, attached.Check(), "mlx4_0 1\n"+unneeded+"mlx4_0 -1\n")
+	attached.Check().MustPrint("mlx4_0 1\n" + unneeded + "mlx4_0 -1\n")
 	daemon.AwaitNoClients()
 }
 
@@ -87,7 +87,7 @@ func TestRdmaShowsObjects(t *testing.T) {
 		t.Errorf("the ids are %+v", ids)
 	}
 	h.Run("rdma", "resource").Check().MustContain("mlx4_0: pd 1 cq 1 qp 2 cm_id 0 mr 1 ctx 1 srq 1", "erdma_0: pd 0")
-	mustPrint(t, h.Run("rdma", "resource", "show", "qp").With("--only", "rxe0").Check(), "")
+	h.Run("rdma", "resource", "show", "qp").With("--only", "rxe0").Check().MustPrint("")
 
 	h.Run("rping", "-c", "-a", "127.0.0.1", "-p", "7471", "-C", "3").With("--only", "rxe0").Result().MustSucceed()
 	listener.Wait()
@@ -145,7 +145,7 @@ func TestRdmaAddsAndDeletesLinks(t *testing.T) {
 	listener.AwaitOutput("device removal")
 	watcher.AwaitOutput("IBV_EVENT_DEVICE_FATAL")
 	h.Rxed("status").Check().MustContain("ibv_asyncwatch") // which still has the device open
-	mustPrint(t, h.Run("ls", "/sys/class/infiniband").Check(), "erdma_0\nmlx4_0\nrxe0\n")
+	h.Run("ls", "/sys/class/infiniband").Check().MustPrint("erdma_0\nmlx4_0\nrxe0\n")
 	rdma("link add soft type rxe netdev eth7").Check()
 	h.Run("ibv_devinfo", "-d", "soft").Check().MustContain("PORT_ACTIVE")
 }

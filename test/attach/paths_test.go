@@ -27,7 +27,7 @@ func TestMountedSysfs(t *testing.T) {
 	const look = `cd /sys; ls class/infiniband; cat class/misc/rdma_cm/abi_version class/net/lo/ifindex
 		cat module/ib_core/initstate; grep CapEff /proc/self/status; exit 7`
 	r := withoutShim(h, look).With("--only", "rxe0,mlx4_0").Result().MustExit(7)
-	mustPrint(t, r, "mlx4_0\nrxe0\n4\n1\nlive\nCapEff:\t0000000000000000\n")
+	r.MustPrint("mlx4_0\nrxe0\n4\n1\nlive\nCapEff:\t0000000000000000\n")
 
 	classes, err := os.ReadDir("/sys/class")
 	must(t, err)
@@ -53,5 +53,5 @@ func TestMountedSysfsWithoutNamespaces(t *testing.T) {
 	const script = `echo 0 >/proc/sys/user/max_user_namespaces
 		setpriv --bounding-set=-all rxed run --private --mount-sysfs echo ran`
 	r := h.Command("unshare", "--map-root-user", "sh", "-ec", script).Result().MustExit(125)
-	mustPrint(t, r.MustContain("--mount-sysfs: this user may not mount", "user.max_user_namespaces"), "")
+	r.MustContain("--mount-sysfs: this user may not mount", "user.max_user_namespaces").MustPrint("")
 }

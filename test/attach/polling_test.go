@@ -10,6 +10,6 @@ func TestAPollThatGaveWaySeesWhatCameMeanwhile(t *testing.T) {
 	h := harness.New(t)
 	program := h.CompileC("testdata/overtaken.c", "testdata/loopback.c", "-rdynamic")
 	for _, device := range devices {
-		mustPrint(t, h.Run(program, device).Check(), "1 pause, 1 completion\n")
+		h.Run(program, device).Check().MustPrint("1 pause, 1 completion\n")
 	}
 }

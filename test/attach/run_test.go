@@ -4,7 +4,6 @@ package attach_test
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/user"
@@ -18,7 +17,7 @@ import (
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
-var devices = []string{"rxe0", "mlx4_0", "erdma_0"}
+var devices = harness.DeviceNames()
 
 // habits builds testdata/habits.c.
 func habits(h *harness.Host, flags ...string) string {
@@ -36,20 +35,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func mustPrint(t *testing.T, r harness.Result, want string) {
-	t.Helper()
-	if r.Stdout != want {
-		t.Fatalf("want the output %q from:\n%v", want, r)
-	}
-}
-
 func TestStreamsAndStatusPassThrough(t *testing.T) {
 	h := harness.New(t)
 	r := private(h, "sh", "-c", `cat; echo "$1" >&2; exit 7`, "sh", "--private $HOME").Stdin("in").Result().MustExit(7)
 	if r.Stdout != "in" || r.Stderr != "--private $HOME\n" {
 		t.Errorf("the streams differ: %v", r)
 	}
-	mustPrint(t, h.Command("sh", "-c", `rxed run --private sh -c 'echo fifth >&5' 5>&1`).Check(), "fifth\n")
+	h.Command("sh", "-c", `rxed run --private sh -c 'echo fifth >&5' 5>&1`).Check().MustPrint("fifth\n")
 	// The shell names a signal only if its own child died of it.
 	h.Command("sh", "-c", `rxed run --private sh -c 'kill -SEGV $$'; echo $?`).Check().
 		MustContain("Segmentation fault", "139")
@@ -65,7 +57,7 @@ func TestCommandsThatCannotRun(t *testing.T) {
 	private(h, "headless").Result().MustExit(127).MustContain("write ./headless")
 	private(h, "./headless").Result().MustExit(126).MustContain("rxed: ./headless: permission denied")
 	must(t, os.Chmod(h.Path("headless"), 0o700))
-	mustPrint(t, private(h, "./headless").Check(), "no first line\n")
+	private(h, "./headless").Check().MustPrint("no first line\n")
 
 	h.Rxed("run").Result().MustExit(2).MustContain("no command to run", "rxed run --help")
 	h.Run("true").With("--device", "mlx6").Result().MustExit(2).MustContain("mlx6", "mlx4")
@@ -131,11 +123,11 @@ const listDevices = "cd /sys/class/infiniband && echo *"
 
 func TestDevicesOfARun(t *testing.T) {
 	h := harness.New(t)
-	mustPrint(t, private(h, "sh", "-c", listDevices).With("--only", "rxe0,erdma_0").Check(), "erdma_0 rxe0\n")
-	mustPrint(t, private(h, "sh", "-c", listDevices).With("--device", "rxe,name=rxe_a", "--device", "rxe,name=rxe_b").
-		Check(), "rxe_a rxe_b\n")
+	private(h, "sh", "-c", listDevices).With("--only", "rxe0,erdma_0").Check().MustPrint("erdma_0 rxe0\n")
+	private(h, "sh", "-c", listDevices).With("--device", "rxe,name=rxe_a", "--device", "rxe,name=rxe_b").
+		Check().MustPrint("rxe_a rxe_b\n")
 	nested := private(h, "rxed", "run", "--private", "--device", "rxe,name=rxe_inner", "sh", "-c", listDevices)
-	mustPrint(t, nested.Check(), "rxe_inner\n")
+	nested.Check().MustPrint("rxe_inner\n")
 }
 
 func TestToolsReadSysfs(t *testing.T) {
@@ -148,7 +140,7 @@ func TestToolsReadSysfs(t *testing.T) {
 		sent=/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts
 		cat $sent; habits plain; test "$(cat $sent)" -ge 10`
 	habits(h)
-	mustPrint(t, private(h, "bash", "-c", script).Check(), "1: CA\n4: ACTIVE\n0\nplain: done\n")
+	private(h, "bash", "-c", script).Check().MustPrint("1: CA\n4: ACTIVE\n0\nplain: done\n")
 }
 
 func listenerPid(t *testing.T, socket string) int32 {
@@ -221,7 +213,7 @@ func TestFindingsArePrintedOnceAndReported(t *testing.T) {
 			Count                     int
 		} `json:"findings"`
 	}
-	must(t, json.Unmarshal(h.ReadFile("report.json"), &report))
+	h.ReadJSON("report.json", &report)
 	if !slices.Contains(report.Command, "errs") || report.ExitStatus == nil || len(report.Findings) != 1 {
 		t.Fatalf("the report is %s", h.ReadFile("report.json"))
 	}

@@ -74,7 +74,7 @@ func TestDetachedDaemonServesRunsUntilStopped(t *testing.T) {
 	t.Cleanup(func() { h.Rxed("stop").Result() })
 	h.Rxed("serve", "--detach").Result().MustExit(1).MustContain("already")
 	h.Rxed("serve").Result().MustExit(1).MustContain("already")
-	mustPrint(t, h.Run("sh", "-c", listDevices).Check(), "rxe_served\n")
+	h.Run("sh", "-c", listDevices).Check().MustPrint("rxe_served\n")
 
 	settings := strings.Split(strings.TrimSpace(h.Rxed("env", "--plain").Check().Stdout), "\n")
 	h.Rxed("stop").Check()
@@ -112,10 +112,10 @@ func TestConfigurationFile(t *testing.T) {
 	h.Mkdir(".config/rxed")
 	h.WriteFile(".config/rxed/rxed.toml", sample)
 	d := h.Serve()
-	mustPrint(t, h.Run("sh", "-c", listDevices).Check(), "mlx4_0 rxe0\n")
+	h.Run("sh", "-c", listDevices).Check().MustPrint("mlx4_0 rxe0\n")
 	d.Stop()
 	h.Serve("--device", "erdma")
-	mustPrint(t, h.Run("sh", "-c", listDevices).Check(), "erdma_0\n")
+	h.Run("sh", "-c", listDevices).Check().MustPrint("erdma_0\n")
 }
 
 func TestSocketsThatDifferInTheirEndingsKeepTheirOwnDevices(t *testing.T) {

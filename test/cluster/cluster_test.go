@@ -4,7 +4,6 @@
 package cluster_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,12 +33,7 @@ func script(h *harness.Host, text string, flags ...string) harness.Command {
 	return h.Rxed("cluster", "--device", "rxe").Args(flags...).Args("--", "sh", "-c", prelude+text)
 }
 
-func mustPrint(t *testing.T, r harness.Result, lines ...string) {
-	t.Helper()
-	if want := strings.Join(lines, "\n") + "\n"; r.Stdout != want {
-		t.Errorf("want the output\n%s\nfrom %v", want, r)
-	}
-}
+func lines(all ...string) string { return strings.Join(all, "\n") + "\n" }
 
 func TestEachHostIsAMachineOfItsOwn(t *testing.T) {
 	h := newHost(t)
@@ -57,7 +51,7 @@ func TestEachHostIsAMachineOfItsOwn(t *testing.T) {
 			fmt.Sprintf("10.47.91.0/24 dev eth0 proto kernel scope link src 10.47.91.%d CapEff: 0000000000000000", n),
 			fmt.Sprintf("0000:0000:0000:0000:0000:ffff:0a2f:5b0%d", n))
 	}
-	mustPrint(t, r, append(want, "6")...)
+	r.MustPrint(lines(append(want, "6")...))
 }
 
 func TestOnPassesStreamsSignalsAndStatus(t *testing.T) {
@@ -78,8 +72,8 @@ func TestOnPassesStreamsSignalsAndStatus(t *testing.T) {
 	rxed on host3 true 2>&1 || echo $?
 	rxed on host2 sh -c 'kill -HUP $$' || echo $?
 	exit 5`).Stdin("input\n").Result().MustExit(5)
-	mustPrint(t, r, "input", "7 complaint", " ff", "tmp", "9", "rxed: ./errors: permission denied", "126",
-		"rxed: cannot reach host3: the cluster's hosts are host1 to host2", "125", "129")
+	r.MustPrint(lines("input", "7 complaint", " ff", "tmp", "9", "rxed: ./errors: permission denied", "126",
+		"rxed: cannot reach host3: the cluster's hosts are host1 to host2", "125", "129"))
 }
 
 func TestSSH(t *testing.T) {
@@ -90,12 +84,12 @@ func TestSSH(t *testing.T) {
 	touch go
 	await 'test -e gone'
 	ssh elsewhere true 2>/dev/null || echo $?`).Stdin("unread\n").Check()
-	mustPrint(t, r, "host2", "host2", "host2", "255")
-	mustPrint(t, h.Rxed("cluster", "--device", "rxe", "ssh", "host2", "hostname").Check(), "host2")
+	r.MustPrint(lines("host2", "host2", "host2", "255"))
+	h.Rxed("cluster", "--device", "rxe", "ssh", "host2", "hostname").Check().MustPrint(lines("host2"))
 }
 
 func TestShellWithoutACommand(t *testing.T) {
-	mustPrint(t, newHost(t).Rxed("cluster", "--hosts", "1").Stdin("hostname\n").Check(), "host1")
+	newHost(t).Rxed("cluster", "--hosts", "1").Stdin("hostname\n").Check().MustPrint(lines("host1"))
 }
 
 // running counts the processes that have a word in their command line.
@@ -167,9 +161,7 @@ func TestEverythingIsNamedByHost(t *testing.T) {
 		Findings []report.Finding
 		Traffic  []report.Traffic
 	}
-	if err := json.Unmarshal(h.ReadFile("report"), &outcome); err != nil {
-		t.Fatal(err)
-	}
+	h.ReadJSON("report", &outcome)
 	var busy []string
 	for _, traffic := range outcome.Traffic {
 		busy = append(busy, fmt.Sprint(traffic.Host, traffic.Device, traffic.PacketsReceived > 0))
@@ -192,5 +184,5 @@ func TestDevicesAreAddedToOneHost(t *testing.T) {
 	r := script(newHost(t), `rxed on host2 rdma link add soft0 type rxe netdev eth0
 	for host in host1 host2; do ssh $host 'echo $(ibv_devices | grep -o "rxe0\|soft0" | sort)'; done
 	rxed on host2 rxed run --only soft0 -- ibv_devinfo -v | grep -m1 -o '::ffff:10.*'`).Check()
-	mustPrint(t, r, "rxe0", "rxe0 soft0", "::ffff:10.47.91.2, RoCE v2")
+	r.MustPrint(lines("rxe0", "rxe0 soft0", "::ffff:10.47.91.2, RoCE v2"))
 }

@@ -24,8 +24,8 @@ func TestRulesCutIP(t *testing.T) {
 	ssh host2 true 2>/dev/null || echo $?
 	rxed fault remove --all >/dev/null
 	survey`, "--hosts", "3", "--fault", "partition=host1+host2-host3", "--quiet").Check()
-	mustPrint(t, r, "host1>host2 host2>host1 ", "host2>host1 host2>host3 host1>host3 ", "host1>host3 ", "255",
-		"host1>host2 host2>host1 host2>host3 host1>host3 ")
+	r.MustPrint(lines("host1>host2 host2>host1 ", "host2>host1 host2>host3 host1>host3 ", "host1>host3 ", "255",
+		"host1>host2 host2>host1 host2>host3 host1>host3 "))
 }
 
 func TestPartitionFailsRDMAAndIsNoMistake(t *testing.T) {
@@ -59,5 +59,5 @@ func TestCrashSaysNoGoodbye(t *testing.T) {
 	rxed on host2 rping -s -p 7471 -C 1 2>/dev/null &
 	await 'listening host2 7471'
 	rping -c -a host2 -p 7471 -C 1 2>/dev/null`).Check()
-	mustPrint(t, r, "has crashed", "ESTAB", "reset by peer")
+	r.MustPrint(lines("has crashed", "ESTAB", "reset by peer"))
 }

@@ -6,7 +6,6 @@ package conformance
 
 import (
 	"compress/gzip"
-	"encoding/json"
 	"io"
 	"maps"
 	"os"
@@ -72,9 +71,7 @@ func Judge(t *testing.T, h *harness.Host, root string, d harness.Device, run har
 		t.Fatalf("the suite did not end by itself:\n%v", run)
 	}
 	var results map[string]result
-	if err := json.Unmarshal(h.ReadFile("outcomes.json"), &results); err != nil {
-		t.Fatal(err)
-	}
+	h.ReadJSON("outcomes.json", &results)
 	list, counts := readList(t, "common.txt", d.Name+".txt"), map[outcome]int{}
 	release := h.Command("dpkg-query", "--admindir", filepath.Join(root, "var/lib/dpkg"), "-W", "-f", "${Version}",
 		"python3-pyverbs").Privileged().Check().Stdout

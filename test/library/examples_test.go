@@ -9,7 +9,7 @@ import (
 	"github.com/rxed-project/rxed/test/internal/harness"
 )
 
-var devices = []string{"rxe0", "mlx4_0", "erdma_0"}
+var devices = harness.DeviceNames()
 
 func TestPingpongSpeaksToTheStockProgram(t *testing.T) {
 	h := harness.New(t)
@@ -23,7 +23,7 @@ func TestPingpongSpeaksToTheStockProgram(t *testing.T) {
 			server, client := harness.Pair{
 				Server: ends[0].Args("-p", port.String()),
 				Client: ends[1].Args("-p", port.String(), "127.0.0.1"),
-				Ready:  func(p *harness.Process) { p.AwaitTCP(port) },
+				Ready:  harness.ListeningTCP(port),
 			}.Check()
 			out := server.Output() + client.Output()
 			if !strings.Contains(out, "200 iters in") ||

@@ -3,8 +3,6 @@
 package library_test
 
 import (
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,11 +20,10 @@ func TestLibraryOnKernelSoftRoCE(t *testing.T) {
 		until ss -Hltn 'sport = 18515' | grep -q .; do sleep 0.1; done
 		ibv_rc_pingpong -g 1 -n 100 127.0.0.1
 		wait $!`
-	out, err := exec.Command(filepath.Join(root, "scripts", "kernel-rxe-vm"), "--timeout", "900", "--share", share,
-		script).CombinedOutput()
-	passed := strings.Count(string(out), "--- PASS: TestBehaviour/")
-	if err != nil || passed == 0 || !strings.Contains(string(out), "100 round trips") {
-		t.Fatalf("%v\n%s", err, out)
+	out := harness.InKernelGuest(t, share, script)
+	passed := strings.Count(out, "--- PASS: TestBehaviour/")
+	if passed == 0 || !strings.Contains(out, "100 round trips") {
+		t.Fatalf("the guest printed:\n%s", out)
 	}
 	t.Logf("%d behaviours hold on the kernel", passed)
 }
@@ -39,11 +36,10 @@ func TestLibibverbsOnKernelSoftRoCE(t *testing.T) {
 		./cm.test -address 192.0.2.1 -test.v
 		./rdmanet.test -address 192.0.2.1 -test.v -test.run TestConnOnOneHost
 		./verbs.test -kernel -test.v`
-	out, err := exec.Command(filepath.Join(harness.Root(t), "scripts", "kernel-rxe-vm"), "--timeout", "900",
-		"--share", share, script).CombinedOutput()
-	passed := strings.Count(string(out), "--- PASS: TestBehaviour/")
-	if err != nil || passed == 0 {
-		t.Fatalf("%v\n%s", err, out)
+	out := harness.InKernelGuest(t, share, script)
+	passed := strings.Count(out, "--- PASS: TestBehaviour/")
+	if passed == 0 {
+		t.Fatalf("the guest printed:\n%s", out)
 	}
 	t.Logf("%d behaviours hold on the kernel", passed)
 }

@@ -6,7 +6,6 @@ package library_test
 import (
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,14 +18,8 @@ const module = "github.com/rxed-project/rxed"
 // goTool runs the go command without cgo.
 func goTool(t *testing.T, dir string, args ...string) string {
 	t.Helper()
-	cmd := exec.Command("go", args...)
-	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off", "RXED_SOCKET=")
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, out)
-	}
-	return string(out)
+	return harness.InCheckout(t, append([]string{"env", "-C", dir, "CGO_ENABLED=0", "GOWORK=off", "RXED_SOCKET=", "go"},
+		args...)...)
 }
 
 func TestAnotherModuleImportsTheLibrary(t *testing.T) {

@@ -154,10 +154,13 @@ type bench struct {
 	model, device string
 }
 
+func benchOn(t *testing.T, h *harness.Host, d harness.Device) *bench {
+	return &bench{Host: h, t: t, model: d.Model, device: d.Name}
+}
+
 func newBench(t *testing.T, model string) *bench {
 	t.Helper()
-	b := &bench{Host: harness.New(t), t: t, model: model,
-		device: map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "mlx5": "mlx5_0", "erdma": "erdma_0"}[model]}
+	b := benchOn(t, harness.New(t), harness.DeviceOf(model))
 	b.CompileC("testdata/mistake.c", "testdata/setup.c", "testdata/peers.c", "testdata/memory.c", "testdata/luck.c",
 		"testdata/connections.c", "testdata/queues.c", "-rdynamic")
 	b.daemon = b.Serve("--device", model)
@@ -166,6 +169,10 @@ func newBench(t *testing.T, model string) *bench {
 
 func (b *bench) wrong(program string) harness.Command {
 	return b.Run("mistake", b.device, program, "wrong")
+}
+
+func (b *bench) right(program string) harness.Command {
+	return b.Run("mistake", b.device, program, "right")
 }
 
 var placeholder = regexp.MustCompile(`\b(N|WR|DEVICE)\b`)
@@ -209,7 +216,7 @@ func (b *bench) check(m mistake) {
 		b.expect(b.wrong(m.program).Result(), 0, result, m.findings...)
 	}
 	allOK := strings.TrimSpace(strings.Repeat("ok ", len(strings.Fields(result))))
-	b.expect(b.Run("mistake", b.device, m.program, "right").With("--strict").Result(), 0, cmp.Or(m.right, allOK))
+	b.expect(b.right(m.program).With("--strict").Result(), 0, cmp.Or(m.right, allOK))
 }
 
 func onEachModel(t *testing.T, test func(*bench)) {

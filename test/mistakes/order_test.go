@@ -13,8 +13,8 @@ func TestMistakesOfOrder(t *testing.T) {
 	h := harness.New(t)
 	h.CompileC("testdata/mistake.c", "testdata/order.c", "-rdynamic")
 	h.Serve()
-	for model, device := range map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "erdma": "erdma_0"} {
-		b := &bench{Host: h, t: t, model: model, device: device}
+	for _, d := range harness.Devices {
+		b := benchOn(t, h, d)
 		for program, finding := range map[string]string{
 			"write_over_read": "RDMA WRITE WR has no fence, and changes bytes at N that the unfinished RDMA " +
 				"READ WR is",
@@ -26,14 +26,14 @@ func TestMistakesOfOrder(t *testing.T) {
 		}
 		b.check(mistake{program: "self_connected", result: "WR_FLUSH_ERR", findings: says("rkey 0x0 is not the key")})
 
-		if model != "erdma" {
+		if d.Model != "erdma" {
 			b.expect(b.wrong("undrained_srq").With("--strict").Result(), 0, "", "the 2 receives that it left unpolled")
-			b.expect(b.Run("mistake", device, "undrained_srq", "right").With("--strict").Result(), 0, "")
+			b.expect(b.right("undrained_srq").With("--strict").Result(), 0, "")
 		}
 
 		unlucky := []string{"--fault", "unlucky", "--seed", "1"}
 		b.expect(b.wrong("early_look").With(unlucky...).Result(), 0, "early", `"unlucky" fired`)
-		b.expect(b.Run("mistake", device, "early_look", "right").With(unlucky...).Result(), 0, "ok", `"unlucky" fired`)
+		b.expect(b.right("early_look").With(unlucky...).Result(), 0, "ok", `"unlucky" fired`)
 	}
 }
 

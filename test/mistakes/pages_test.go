@@ -53,13 +53,13 @@ func TestPagesThatANICWouldNotUse(t *testing.T) {
 	h := harness.New(t)
 	h.CompileC("testdata/pages.c", "testdata/mistake.c", "-rdynamic")
 	h.Serve()
-	for _, d := range []struct{ model, device string }{{"rxe", "rxe0"}, {"mlx4", "mlx4_0"}, {"erdma", "erdma_0"}} {
-		b := &bench{Host: h, t: t, model: d.model, device: d.device}
+	for _, d := range harness.Devices {
+		b := benchOn(t, h, d)
 		strictly := func(program, how string) harness.Result {
-			return b.Run("pages", d.device, program, how).With("--strict").Result()
+			return b.Run("pages", d.Name, program, how).With("--strict").Result()
 		}
 		for _, m := range pageMistakes() {
-			if !slices.Contains(m.models, d.model) {
+			if !slices.Contains(m.models, d.Model) {
 				continue
 			}
 			if m.program == "file_on_disk" && !onBlockDevice(h.Dir) {
@@ -69,7 +69,7 @@ func TestPagesThatANICWouldNotUse(t *testing.T) {
 			b.expect(strictly(m.program, "wrong"), exitStrict, "ok", m.finding, "--strict found 1 mistake")
 			b.expect(strictly(m.program, "right"), 0, "ok")
 		}
-		b.expect(b.Run("pages", d.device, "stale_source", "wrong").Result(), 0, "ok")
+		b.expect(b.Run("pages", d.Name, "stale_source", "wrong").Result(), 0, "ok")
 		b.expect(strictly("page_shared_across_fork", "wrong"), 0, "ok", "the region N..N shares a page with other data")
 		b.expect(strictly("page_shared_across_fork", "right"), 0, "ok")
 	}

@@ -58,7 +58,7 @@ func TestQueues(t *testing.T) {
 	onEachModel(t, func(b *bench) {
 		quiet := func(program string, flags ...string) {
 			b.t.Helper()
-			b.expect(b.Run("mistake", b.device, program, "right").With(flags...).Result(), 0, "ok")
+			b.expect(b.right(program).With(flags...).Result(), 0, "ok")
 		}
 		for _, c := range hangs {
 			if !c.appliesTo(b) {
@@ -67,7 +67,7 @@ func TestQueues(t *testing.T) {
 			stuck := b.wrong(c.program).With("--fault", "timescale=100").Start()
 			stuck.AwaitOutput(c.finding)
 			stuck.Kill()
-			twin := b.Run("mistake", b.device, c.program, "right").With("--fault", "timescale=10").Result()
+			twin := b.right(c.program).With("--fault", "timescale=10").Result()
 			if twin.MustSucceed().Stdout != "ok\n" || strings.Contains(twin.Stderr, "pid") {
 				b.t.Errorf("the correct twin is not quiet:\n%v", twin)
 			}

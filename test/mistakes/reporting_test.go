@@ -16,7 +16,7 @@ func TestObjectsLeftAtExitAreListedButNoFailure(t *testing.T) {
 	b.expect(b.wrong("objects_left").With("--strict").
 		Result(), 0, "WR_FLUSH_ERR", "left at exit: 2 CQs, 2 MRs, 2 PDs, 2 QPs")
 	b.expect(b.wrong("objects_left").Result(), 0, "WR_FLUSH_ERR")
-	b.expect(b.Run("mistake", b.device, "objects_left", "right").With("--strict").Result(), 0, "WR_FLUSH_ERR")
+	b.expect(b.right("objects_left").With("--strict").Result(), 0, "WR_FLUSH_ERR")
 }
 
 func TestRepeatsAreCountedAndQuietLeavesTheReport(t *testing.T) {

@@ -24,16 +24,16 @@ func TestRisksAreNotedUnderStrictAndFailNothing(t *testing.T) {
 		{"connect_before_listen", "was requested before pid N listened there", []string{"rxe", "mlx4", "erdma"}},
 	}
 	t.Parallel()
-	for spec, device := range map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", infiniBand: "mlx4_0", "erdma": "erdma_0"} {
+	for _, spec := range []string{"rxe", "mlx4", infiniBand, "erdma"} {
 		t.Run(spec, func(t *testing.T) {
-			b := &bench{Host: harness.New(t), t: t, device: device}
+			b := benchOn(t, harness.New(t), harness.DeviceOf(spec))
 			b.CompileC("testdata/mistake.c", "testdata/risks.c", "-rdynamic")
 			b.Serve("--device", spec)
 			for _, risk := range risks {
 				if slices.Contains(risk.devices, spec) {
 					b.expect(b.wrong(risk.program).With("--strict").Result(), 0, "", risk.note)
 					b.expect(b.wrong(risk.program).Result(), 0, "")
-					b.expect(b.Run("mistake", device, risk.program, "right").With("--strict").Result(), 0, "")
+					b.expect(b.right(risk.program).With("--strict").Result(), 0, "")
 				}
 			}
 		})

@@ -3,7 +3,6 @@
 package mistakes
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -49,9 +48,7 @@ func TestFindingsNameTheLinesOfTheProgram(t *testing.T) {
 
 	strictly(h, "rxe0", "in_handler").With("--report", "report.json").Result().MustSucceed().MustContain(early)
 	var reported struct{ Findings []report.Finding }
-	if err := json.Unmarshal(h.ReadFile("report.json"), &reported); err != nil {
-		t.Fatal(err)
-	}
+	h.ReadJSON("report.json", &reported)
 	interrupted := func(f report.Frame) bool { return f.Function == "in_handler" && f.Line > 0 }
 	if frames := reported.Findings[0].Sites[0].Frames; !slices.ContainsFunc(frames, interrupted) {
 		t.Errorf("the report lacks the function that the signal interrupted: %v", frames)

@@ -3,7 +3,6 @@
 package mistakes
 
 import (
-	"encoding/json"
 	"regexp"
 	"strings"
 	"testing"
@@ -22,15 +21,13 @@ type runReport struct {
 
 func (b *bench) report() (r runReport) {
 	b.t.Helper()
-	if err := json.Unmarshal(b.ReadFile("report.json"), &r); err != nil {
-		b.t.Fatal(err)
-	}
+	b.ReadJSON("report.json", &r)
 	return r
 }
 
 func TestRequireTraffic(t *testing.T) {
 	onEachModel(t, func(b *bench) {
-		moves := b.Run("mistake", b.device, "unknown_rkey", "right").With("--require-traffic", "--report", "report.json")
+		moves := b.right("unknown_rkey").With("--require-traffic", "--report", "report.json")
 		for range 2 { // A run is not credited with another's traffic.
 			moves.Check()
 			traffic := b.report().Traffic
@@ -39,7 +36,7 @@ func TestRequireTraffic(t *testing.T) {
 				b.t.Errorf("a write and its ACK are reported as %+v", traffic)
 			}
 		}
-		b.Run("mistake", b.device, "no_listener", "right").With("--require-traffic").Check()
+		b.right("no_listener").With("--require-traffic").Check()
 
 		for script, cause := range map[string]string{
 			"true":                     "no process opened a device",
@@ -59,7 +56,7 @@ func TestFailOnErrorFailsAMistakeThatWasIgnored(t *testing.T) {
 	t.Parallel()
 	b := newBench(t, "rxe")
 	b.wrong("pd_in_use").With("--fail-on", "error").Result().MustExit(exitStrict).MustContain("[in-use]", "--fail-on error found 1 mistake")
-	b.Run("mistake", b.device, "pd_in_use", "right").With("--fail-on", "error").Check()
+	b.right("pd_in_use").With("--fail-on", "error").Check()
 	b.Run("true").With("--fail-on", "warning").Result().MustExit(2).MustContain(`the only value is "error"`)
 	b.Run("sh", "-c", "! ibv_devinfo").With("--fail-on", "error", "--fault", "fail=open_device").Result().MustSucceed().MustContain("[injected]")
 }

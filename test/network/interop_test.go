@@ -5,7 +5,6 @@ package network_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -37,9 +36,7 @@ func bootGuest(t *testing.T, h *harness.Host) *guest {
 		t.Fatal(err)
 	}
 	// The host's namespace has no way to a package mirror.
-	if output, err := exec.Command(script, "--fetch").CombinedOutput(); err != nil {
-		t.Fatalf("fetch the guest's kernel: %v\n%s", err, output)
-	}
+	harness.InCheckout(t, script, "--fetch")
 	addTAP(h, "vm0", 1500)
 	g := &guest{t: t, host: h}
 	g.vm = h.Command(script, "--tap", "vm0", "--addr", prefixes(2)[0], "--addr", prefixes(2)[1], "--cpus", "1",

@@ -53,11 +53,9 @@ func addBridge(h *harness.Host, n int) {
 	h.AddAddresses("br0", prefixes(n)...)
 }
 
-var defaultNames = map[string]string{"rxe": "rxe0", "mlx4": "mlx4_0", "mlx5": "mlx5_0", "erdma": "erdma_0"}
-
 // serve starts a device on a host that has the addresses of station n. For TAP the host needs tap0.
 func serve(h *harness.Host, model, link string, n int) machine {
-	m := machine{Host: h, device: defaultNames[model], tcp: addresses(n)[ipv4]}
+	m := machine{Host: h, device: harness.DeviceOf(model).Name, tcp: addresses(n)[ipv4]}
 	if link == "tap" {
 		link, n = "tap:tap0", 100+n
 	}

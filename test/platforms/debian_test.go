@@ -5,7 +5,6 @@ package platforms_test
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -17,26 +16,13 @@ import (
 // emulated bounds a command that runs under an emulator.
 const emulated = 15 * time.Minute
 
-// run runs a build tool in the checkout, as the test's own user, and returns its standard output.
-func run(t *testing.T, argv ...string) string {
-	t.Helper()
-	var stderr strings.Builder
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir, cmd.Stderr = harness.Root(t), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s%s", strings.Join(argv, " "), err, out, &stderr)
-	}
-	return strings.TrimSpace(string(out))
-}
-
 // debian returns the folder of Debian 13 for an architecture, which the first run downloads.
 func debian(t *testing.T, arch string) string {
 	t.Helper()
 	if arch == "amd64" {
 		harness.NeedPrivilege(t)
 	}
-	return run(t, "scripts/debian-root", arch)
+	return harness.InCheckout(t, "scripts/debian-root", arch)
 }
 
 // inDebian describes a command of root's in Debian 13, where the host's folder is /work and the checkout
@@ -68,20 +54,13 @@ func copyScripts(t *testing.T, h *harness.Host) {
 func preparePackage(t *testing.T, h *harness.Host, arch string) {
 	t.Helper()
 	copyScripts(t, h)
-	run(t, "make", "--old-file=bin/rxed", "dist", "ARCHES="+arch, "DISTDIR="+h.Path("dist"))
-}
-
-func deviceNames() (names []string) {
-	for _, d := range harness.Devices {
-		names = append(names, d.Name)
-	}
-	return names
+	harness.InCheckout(t, "make", "--old-file=bin/rxed", "dist", "ARCHES="+arch, "DISTDIR="+h.Path("dist"))
 }
 
 // mustHaveMovedData checks the output of traffic.sh. The pingpong programs report wrong data, and still exit with 0.
 func mustHaveMovedData(t *testing.T, r harness.Result) {
 	t.Helper()
-	for _, name := range deviceNames() {
+	for _, name := range harness.DeviceNames() {
 		r.MustContain("traffic on " + name + ": done")
 	}
 	if strings.Contains(r.Output(), "invalid data") || strings.Contains(r.Output(), "data mismatch") {
@@ -93,7 +72,7 @@ func TestDebian13(t *testing.T) {
 	h := harness.NewIsolated(t)
 	preparePackage(t, h, "amd64")
 	h.BuildVerifier()
-	r := inDebian(t, h, "sh", "package.sh").Args(deviceNames()...).Result()
+	r := inDebian(t, h, "sh", "package.sh").Args(harness.DeviceNames()...).Result()
 	mustHaveMovedData(t, r.MustSucceed().MustContain("linux/amd64", "package: done"))
 }
 
@@ -107,8 +86,8 @@ func TestArm64Guest(t *testing.T) {
 		cd "$1"; mkdir extra/work; cp -r bin dist *.sh extra/work
 		(cat "$0/initrd"; cd extra; find . | cpio --quiet -o -H newc -R 0:0) >initrd
 		cp "$0/vmlinuz" .`
-	run(t, "sh", "-ec", prepare, guest, h.Dir)
-	commandLine := `console=ttyAMA0 quiet panic=-1 cryptomgr.notests DEVICES="` + strings.Join(deviceNames(), " ") + `"`
+	harness.InCheckout(t, "sh", "-ec", prepare, guest, h.Dir)
+	commandLine := `console=ttyAMA0 quiet panic=-1 cryptomgr.notests DEVICES="` + strings.Join(harness.DeviceNames(), " ") + `"`
 	r := h.Command("qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a76", "-smp", "2", "-m", "1536",
 		"-nic", "none", "-nographic", "-no-reboot", "-kernel", "vmlinuz", "-initrd", "initrd", "-append", commandLine).
 		Timeout(emulated).Result()

@@ -12,7 +12,7 @@ import (
 func TestLibibverbsOnDebian13(t *testing.T) {
 	h := harness.NewIsolated(t)
 	h.Binary()
-	run(t, "env", "CGO_ENABLED=1", "go", "test", "-c", "-trimpath", "-vet=off", "-tags", "libibverbs",
+	harness.InCheckout(t, "env", "CGO_ENABLED=1", "go", "test", "-c", "-trimpath", "-vet=off", "-tags", "libibverbs",
 		"-o", h.Path("bin")+"/", "./verbs", "./verbs/cm")
 	const script = `for model in rxe mlx4 erdma; do
 		for tests in verbs cm; do bin/rxed run --device $model -- bin/$tests.test -test.v; done

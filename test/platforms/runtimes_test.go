@@ -13,7 +13,7 @@ import (
 
 func TestMuslProgramStarts(t *testing.T) {
 	h := harness.New(t)
-	run(t, "musl-gcc", "-Wall", "-Wextra", "-Werror", "-o", h.Path("musl"), "test/platforms/testdata/musl.c")
+	harness.InCheckout(t, "musl-gcc", "-Wall", "-Wextra", "-Werror", "-o", h.Path("musl"), "test/platforms/testdata/musl.c")
 	h.Run("./musl").With("--private").Result().MustSucceed().MustContain("musl: done")
 	h.Run("sh", "-c", "./musl && ibv_devices").With("--private").Result().MustSucceed().
 		MustContain("musl: done", "rxe0")
@@ -53,7 +53,7 @@ func TestQEMUUserWorksOrSaysWhyNot(t *testing.T) {
 				_, err := os.Stat(socket)
 				return err == nil
 			})
-			r := h.Command("sh", "traffic.sh").Args(deviceNames()...).Env("EMULATOR=" + qemu).Timeout(emulated).Result()
+			r := h.Command("sh", "traffic.sh").Args(harness.DeviceNames()...).Env("EMULATOR=" + qemu).Timeout(emulated).Result()
 			if worked(t, r, "qemu") {
 				mustHaveMovedData(t, r)
 			}
@@ -63,7 +63,7 @@ func TestQEMUUserWorksOrSaysWhyNot(t *testing.T) {
 		h := harness.New(t)
 		r := h.Command(h.Install(binary), h.Binary(), "demo").Result()
 		if worked(t, r, "qemu") {
-			r.MustContain(deviceNames()...)
+			r.MustContain(harness.DeviceNames()...)
 		}
 	})
 }
@@ -75,9 +75,9 @@ func TestGVisorWorksOrSaysWhyNot(t *testing.T) {
 	copyScripts(t, h)
 	h.BuildVerifier()
 	if demo := runsc.Args(h.Binary(), "demo").Result(); worked(t, demo, "gVisor") {
-		demo.MustContain(deviceNames()...)
+		demo.MustContain(harness.DeviceNames()...)
 	}
-	traffic := runsc.Args("sh", "-c", `rxed serve --detach && sh traffic.sh "$@"`, "sh").Args(deviceNames()...).Result()
+	traffic := runsc.Args("sh", "-c", `rxed serve --detach && sh traffic.sh "$@"`, "sh").Args(harness.DeviceNames()...).Result()
 	doctor := runsc.Args(h.Binary(), "doctor").Result()
 	if worked(t, traffic, "gVisor") {
 		mustHaveMovedData(t, traffic)

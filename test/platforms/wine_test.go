@@ -16,7 +16,7 @@ var uneventful = regexp.MustCompile(`(?m)^\s*(=== |--- PASS|PASS).*\n`)
 func TestWine(t *testing.T) {
 	const withTests = "{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}"
 	windows := []string{"env", "CGO_ENABLED=0", "GOOS=windows", "GOARCH=amd64"}
-	dirs := run(t, append(windows, "sh", "-c", `go list -f "$0" $(scripts/portable-packages)`, withTests)...)
+	dirs := harness.InCheckout(t, append(windows, "sh", "-c", `go list -f "$0" $(scripts/portable-packages)`, withTests)...)
 	if dirs == "" {
 		t.Fatal("no portable package has tests")
 	}
@@ -27,7 +27,7 @@ func TestWine(t *testing.T) {
 	for dir := range strings.Lines(dirs) {
 		pkg := strings.TrimPrefix(strings.TrimSpace(dir), harness.Root(t)+"/")
 		t.Run(pkg, func(t *testing.T) {
-			run(t, append(windows, "go", "test", "-c", "-trimpath", "-vet=off", "-o", h.Path("test.exe"), "./"+pkg)...)
+			harness.InCheckout(t, append(windows, "go", "test", "-c", "-trimpath", "-vet=off", "-o", h.Path("test.exe"), "./"+pkg)...)
 			r := inDebian(t, h.For(t), "sh", "-c", script, pkg).Result()
 			t.Logf("%d passed\n%s", strings.Count(r.Stdout, "--- PASS"), uneventful.ReplaceAllString(r.Stdout, ""))
 			r.MustSucceed().MustContain("--- PASS")

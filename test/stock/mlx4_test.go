@@ -58,7 +58,7 @@ func TestInfiniBandPort(t *testing.T) {
 		_, client := harness.Pair{
 			Server: qperf,
 			Client: qperf.Args("127.0.0.1", "--time", "1", "rc_lat", "ud_lat", "quit"),
-			Ready:  func(p *harness.Process) { p.AwaitTCP(port) },
+			Ready:  harness.ListeningTCP(port),
 		}.Results()
 		client.MustSucceed().MustMatch(`rc_lat:\s+latency`, `ud_lat:\s+latency`)
 		daemon.MustHaveCarried(mlx4, 8)

@@ -25,6 +25,27 @@ func Root(t testing.TB) string {
 	return root
 }
 
+// InCheckout runs a build tool or a script at the top of the checkout, as the test's own user and with
+// the test's environment. It must succeed. The result is its standard output, without the space around it.
+func InCheckout(t testing.TB, argv ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir, cmd.Stderr = Root(t), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s%s", strings.Join(argv, " "), err, out, &stderr)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// InKernelGuest runs a shell command in a guest with kernel Soft-RoCE, where the folder share is /mnt.
+// It must succeed. The result has both of its streams.
+func InKernelGuest(t testing.TB, share, command string) string {
+	t.Helper()
+	return InCheckout(t, "scripts/kernel-rxe-vm", "--timeout", "900", "--share", share, command)
+}
+
 var findRoot = sync.OnceValues(func() (string, error) {
 	dir, err := os.Getwd()
 	if err != nil {

@@ -34,10 +34,7 @@ func (h *Host) Serve(args ...string) *Daemon {
 	args = slices.Concat(args, deviceFlags(h.t, args))
 	d := &Daemon{Process: h.Rxed("serve", "--socket", socket).Args(args...).Start(), Socket: socket, host: h}
 	d.Await("the daemon's socket", func() bool {
-		conn, err := net.Dial("unix", socket)
-		if err != nil {
-			conn, err = net.Dial("unixpacket", socket)
-		}
+		conn, err := net.Dial("unixpacket", socket)
 		return err == nil && conn.Close() == nil
 	})
 	h.t.Cleanup(func() {

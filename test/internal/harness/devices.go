@@ -31,25 +31,39 @@ const (
 
 // Device is the first device of a model.
 type Device struct {
-	Name     string
-	Features Feature
+	Name, Model string
+	Features    Feature
 }
 
 // Devices lists the default devices in their order.
 var Devices = []Device{
-	{"rxe0", UC | UD | SRQ | Windows | AtomicWrite | ExtendedQP | OnDemandPaging | ByDefault},
-	{"mlx4_0", UC | UD | SRQ | XRC | Windows | Timestamps | ByDefault},
-	{"erdma_0", ByDefault},
+	{"rxe0", "rxe", UC | UD | SRQ | Windows | AtomicWrite | ExtendedQP | OnDemandPaging | ByDefault},
+	{"mlx4_0", "mlx4", UC | UD | SRQ | XRC | Windows | Timestamps | ByDefault},
+	{"erdma_0", "erdma", ByDefault},
 }
 
 // Mlx5 is there only on request.
-var Mlx5 = Device{"mlx5_0", UC | UD | SRQ | XRC | Windows | ExtendedQP | OnDemandPaging | Timestamps | DC}
+var Mlx5 = Device{"mlx5_0", "mlx5", UC | UD | SRQ | XRC | Windows | ExtendedQP | OnDemandPaging | Timestamps | DC}
 
 // Models has a device of each model. The tests of stock programs, conformance, applications and abuse run on each.
 var Models = slices.Concat(Devices, []Device{Mlx5})
 
 // EveryModel holds the flags of a daemon that has them all.
 var EveryModel = strings.Fields("--device rxe --device mlx4 --device erdma --device mlx5")
+
+// DeviceNames returns the names of [Devices].
+func DeviceNames() (names []string) {
+	for _, d := range Devices {
+		names = append(names, d.Name)
+	}
+	return names
+}
+
+// DeviceOf returns the first device that a specification such as "mlx4,ports=2" makes.
+func DeviceOf(spec string) Device {
+	model, _, _ := strings.Cut(spec, ",")
+	return Models[slices.IndexFunc(Models, func(d Device) bool { return d.Model == model })]
+}
 
 // GID returns the index of the device's first IPv4 address, as RoCE v2.
 func (d Device) GID() string {

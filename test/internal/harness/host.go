@@ -20,6 +20,7 @@
 package harness
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -141,6 +142,12 @@ func (h *Host) ReadFile(name string) []byte {
 	data, err := os.ReadFile(h.Path(name))
 	must(h.t, err)
 	return data
+}
+
+// ReadJSON decodes a file below [Host.Dir].
+func (h *Host) ReadJSON(name string, into any) {
+	h.t.Helper()
+	must(h.t, json.Unmarshal(h.ReadFile(name), into))
 }
 
 // Eventually polls until done reports true. What completes "waiting for".

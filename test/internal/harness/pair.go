@@ -36,7 +36,15 @@ func PairBetween(server, client *Host, address string, argv ...string) Pair {
 	return Pair{
 		Server: server.Run(argv...).Args("-p", port.String()),
 		Client: client.Run(argv...).Args("-p", port.String(), address),
-		Ready:  func(p *Process) { p.t.Helper(); p.AwaitTCP(port) },
+		Ready:  ListeningTCP(port),
+	}
+}
+
+// ListeningTCP returns a [Pair.Ready] that waits for a TCP listener on the port.
+func ListeningTCP(port Port) func(server *Process) {
+	return func(server *Process) {
+		server.t.Helper()
+		server.AwaitTCP(port)
 	}
 }
 

@@ -63,6 +63,15 @@ func (r Result) MustBeQuiet() Result {
 	return r
 }
 
+// MustPrint requires exactly this standard output.
+func (r Result) MustPrint(want string) Result {
+	r.process.t.Helper()
+	if r.Stdout != want {
+		r.fail(fmt.Sprintf("should have printed exactly %q", want))
+	}
+	return r
+}
+
 // MustContain requires each text in the output.
 func (r Result) MustContain(texts ...string) Result {
 	r.process.t.Helper()

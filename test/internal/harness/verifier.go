@@ -33,12 +33,12 @@ func VerifierBetween(server, client *Host, address string, options ...string) Pa
 	return Pair{
 		Server: server.Run(server.BuildVerifier()).Args(options...).Args("-p", port.String(), "--listen", address),
 		Client: client.Run(client.BuildVerifier()).Args(options...).Args("-p", port.String(), address),
-		Ready:  func(p *Process) { p.t.Helper(); p.AwaitTCP(port) },
+		Ready:  ListeningTCP(port),
 	}
 }
 
-// VerifierRunning is what each end of the verifier prints once data has moved both ways.
-const VerifierRunning = "running on "
+// verifierRunning is what each end of the verifier prints once data has moved both ways.
+const verifierRunning = "running on "
 
 // Traffic is a pair of verifiers that runs until it is told to finish.
 type Traffic struct{ Server, Client *Process }
@@ -49,8 +49,8 @@ func (p Pair) Endless() Traffic {
 	endless := []string{"--rounds", "1", "--seconds", "1000000"}
 	p.Server, p.Client = p.Server.Args(endless...), p.Client.Args(endless...)
 	server, client := p.Start()
-	server.AwaitOutput(VerifierRunning)
-	client.AwaitOutput(VerifierRunning)
+	server.AwaitOutput(verifierRunning)
+	client.AwaitOutput(verifierRunning)
 	return Traffic{server, client}
 }
 
