@@ -152,7 +152,7 @@ func TestEverythingIsNamedByHost(t *testing.T) {
 	await 'listening host2 7471 && listening host3 7471'
 	rxed status
 	rping -c -a host2 -p 7471 -C 1 2>/dev/null
-	! rping -c -a host2 -p 7472 -C 1 2>/dev/null
+	if rping -c -a host2 -p 7472 -C 1 2>/dev/null; then exit 1; fi
 	rxed on host3 rping -c -a 127.0.0.1 -p 7471 -C 1 2>/dev/null
 	wait`, "--hosts", "4", "--report", "report", "--pcap", "capture", "--fail-on", "error").Result().MustExit(3)
 	r.MustMatch(`(?m)^host4:rxe0 +rxe`, `(?m)^host3:\d+ +rping`, `rxed: host1 pid \d+ .*\[cm-rejected\]`)

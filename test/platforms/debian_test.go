@@ -57,15 +57,13 @@ func preparePackage(t *testing.T, h *harness.Host, arch string) {
 	harness.InCheckout(t, "make", "--old-file=bin/rxed", "dist", "ARCHES="+arch, "DISTDIR="+h.Path("dist"))
 }
 
-// mustHaveMovedData checks the output of traffic.sh. The pingpong programs report wrong data, and still exit with 0.
+// mustHaveMovedData checks the output of traffic.sh.
 func mustHaveMovedData(t *testing.T, r harness.Result) {
 	t.Helper()
 	for _, name := range harness.DeviceNames() {
 		r.MustContain("traffic on " + name + ": done")
 	}
-	if strings.Contains(r.Output(), "invalid data") || strings.Contains(r.Output(), "data mismatch") {
-		t.Errorf("wrong data arrived:\n%v", r)
-	}
+	r.MustHaveRightData()
 }
 
 func TestDebian13(t *testing.T) {

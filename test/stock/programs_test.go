@@ -36,9 +36,6 @@ func TestPingpong(t *testing.T) {
 		server, client := h.Pair(append(argv, "-c", "-n", strconv.Itoa(iterations))...).With("--only", d.Name).Check()
 		for _, end := range []harness.Result{server, client} {
 			end.MustContain(strconv.Itoa(iterations) + " iters in")
-			if strings.Contains(end.Stdout, "invalid data") {
-				t.Error(end)
-			}
 		}
 		daemon.MustHaveCarried(d.Name, 4*iterations)
 	})

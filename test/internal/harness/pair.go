@@ -83,14 +83,14 @@ func (p Pair) Results() (server, client Result) {
 	return s.Wait(), client
 }
 
-// Check runs both ends, which must exit with 0 and get no line from rxed.
+// Check is [Pair.Succeed], and neither end may get a line from rxed.
 func (p Pair) Check() (server, client Result) {
 	p.Server.host.t.Helper()
 	server, client = p.Succeed()
 	return server.MustBeQuiet(), client.MustBeQuiet()
 }
 
-// Succeed runs both ends, which must exit with 0. Rxed may print what it likes.
+// Succeed runs both ends, which must exit with 0 and find their data right. Rxed may print what it likes.
 func (p Pair) Succeed() (server, client Result) {
 	p.Server.host.t.Helper()
 	s, c := p.Start()
@@ -102,8 +102,8 @@ func (p Pair) Succeed() (server, client Result) {
 	case <-time.After(c.timeout):
 		c.snapshot().fail(fmt.Sprint("did not end within ", c.timeout))
 	}
-	client = c.Wait().MustSucceed()
-	return s.Wait().MustSucceed(), client
+	client = c.Wait().MustSucceed().MustHaveRightData()
+	return s.Wait().MustSucceed().MustHaveRightData(), client
 }
 
 var cpus struct {

@@ -63,6 +63,16 @@ func (r Result) MustBeQuiet() Result {
 	return r
 }
 
+// MustHaveRightData requires that no stock program has complained of the bytes that it got.
+// The pingpongs exit with 0 all the same.
+func (r Result) MustHaveRightData() Result {
+	r.process.t.Helper()
+	if out := r.Output(); strings.Contains(out, "invalid data") || strings.Contains(out, "data mismatch") {
+		r.fail("should have got the right data")
+	}
+	return r
+}
+
 // MustPrint requires exactly this standard output.
 func (r Result) MustPrint(want string) Result {
 	r.process.t.Helper()
