@@ -4,6 +4,7 @@ package connections_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"syscall"
 	"testing"
@@ -21,8 +22,12 @@ func TestManyConnectionsLeaveNothingBehind(t *testing.T) {
 	server.AwaitOutput("1 ended")
 	files := s.daemon.OpenFiles()
 
-	many.Args("cycle", "7471", "1000").Check()
-	server.AwaitOutput("1001 ended, at most 1 at once")
+	// Waiting for each step bounds a stall, and not the whole, which may take minutes on a busy machine.
+	cycles := many.Args("cycle", "7471", "1000").Start()
+	for ended := 21; ended <= 1001; ended += 20 {
+		server.AwaitOutput(fmt.Sprintf("\n%d ended, at most 1 at once", ended))
+	}
+	cycles.Wait().MustSucceed().MustBeQuiet()
 	many.Args("crowd", "7471", "500").Check()
 	server.AwaitOutput("1501 ended, at most 500 at once")
 	s.daemon.Await("the daemon to have no more descriptors than before",
@@ -36,9 +41,10 @@ func TestManyConnectionsLeaveNothingBehind(t *testing.T) {
 	server.Signal(syscall.SIGTERM)
 	server.Wait().MustBeQuiet()
 	s.daemon.AwaitNoClients()
-	if listeners := s.daemon.Status().Listeners; len(listeners) != 0 || s.daemon.SharedMappings() != mappings {
-		t.Errorf("listeners %v and %d mappings are left", listeners, s.daemon.SharedMappings()-mappings)
+	if listeners := s.daemon.Status().Listeners; len(listeners) != 0 {
+		t.Errorf("the listeners %v are left", listeners)
 	}
+	s.daemon.Await("the daemon to unmap what it shared", func() bool { return s.daemon.SharedMappings() == mappings })
 }
 
 func TestKilledPeerIsDisconnected(t *testing.T) {

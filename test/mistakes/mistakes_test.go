@@ -199,13 +199,23 @@ func (b *bench) expect(r harness.Result, exit int, result string, findings ...st
 	}
 }
 
+// catch runs a wrong program under --strict. On a busy machine, a program of luck.c may be too slow
+// to make its mistake before the completion. It says so, and then has another go.
+func (b *bench) catch(run harness.Command) (r harness.Result) {
+	b.t.Helper()
+	harness.Eventually(b.t, "the program to make its mistake in time", func() bool {
+		r = run.Result()
+		return r.ExitCode != 0 || !strings.Contains(r.Stderr, "the completion may have come first")
+	})
+	return r
+}
+
 func (b *bench) check(m mistake) {
 	b.t.Helper()
 	result := cmp.Or(map[string]string{"mlx4": m.mlx4, "mlx5": cmp.Or(m.mlx5, m.mlx4), "erdma": m.erdma}[b.model], m.result)
 	switch {
 	case m.strict:
-		b.expect(b.wrong(m.program).With("--strict").
-			Result(), exitStrict, result, append(m.findings, "--strict found 1 mistake")...)
+		b.expect(b.catch(b.wrong(m.program).With("--strict")), exitStrict, result, append(m.findings, "--strict found 1 mistake")...)
 		b.expect(b.wrong(m.program).Result(), 0, result)
 	case m.stuck:
 		p := b.wrong(m.program).With("--fault", "timescale=1000").Start()

@@ -64,7 +64,7 @@ func TestFailOnErrorFailsAMistakeThatWasIgnored(t *testing.T) {
 func TestSuppressionsSilenceWhatTheyName(t *testing.T) {
 	t.Parallel()
 	b := newBench(t, "rxe")
-	run := b.wrong("buffer_changed").With("--strict", "--report", "report.json")
+	run := b.wrong("never_signalled").With("--strict", "--report", "report.json")
 	_, pasted, _ := strings.Cut(run.Result().MustExit(exitStrict).Stderr, "for --suppress:\n")
 	b.WriteFile("known", []byte(pasted))
 	run.With("--suppress", "known").Check()

@@ -1,5 +1,5 @@
 /*
- * many serve PORT        accepts for ever, and reports when 1, 501, 1001... connections have ended
+ * many serve PORT        accepts for ever, and reports when 1, 21, 41... connections have ended
  * many cycle PORT COUNT  connects and disconnects, one synchronous id after another
  * many crowd PORT COUNT  makes all connections at once, then ends them all
  * many hold PORT         connects and waits to be killed
@@ -72,7 +72,7 @@ static void serve(int port)
 			CHECK(type == RDMA_CM_EVENT_DISCONNECTED && !rdma_disconnect(id));
 			destroy(id);
 			ended++;
-			if (--open == 0 && ended % 500 == 1)
+			if (--open == 0 && ended % 20 == 1)
 				printf("%d ended, at most %d at once\n", ended, most);
 		}
 	}

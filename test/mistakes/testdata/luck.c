@@ -4,6 +4,15 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+/* --strict holds a completion for a limited time. The test is told if the deed may have come after that. */
+static void print_completion_after_deed(void)
+{
+	if (print_if_completed(&a))
+		fputs("the completion may have come first\n", stderr);
+	else
+		print_completion(&a);
+}
+
 /* The mistake comes between the post and the completion; done right, it comes after. */
 static void post_around(bool wrong, void (*deed)(void))
 {
@@ -12,7 +21,7 @@ static void post_around(bool wrong, void (*deed)(void))
 	settle();
 	if (wrong)
 		deed();
-	print_completion(&a);
+	print_completion_after_deed();
 	if (!wrong)
 		deed();
 }
@@ -39,7 +48,7 @@ PROGRAM(buffer_changed)
 		a.wr.send_flags |= IBV_SEND_INLINE;
 	CHECK(post() == 0);
 	scribble();
-	print_completion(&a);
+	print_completion_after_deed();
 }
 
 PROGRAM(read_target_deregistered)
@@ -49,7 +58,7 @@ PROGRAM(read_target_deregistered)
 	settle();
 	if (wrong)
 		deregister();
-	print_completion(&a);
+	print_completion_after_deed();
 }
 
 PROGRAM(never_signalled)

@@ -142,13 +142,20 @@ void post_and_print(void)
 		print_completion(&a);
 }
 
-void print_arrival(void)
+bool print_if_completed(struct end *e)
 {
 	struct ibv_wc wc;
+
 	settle();
-	if (ibv_poll_cq(b.cq, 1, &wc) == 1)
-		print_status(wc.status);
-	else
+	if (ibv_poll_cq(e->cq, 1, &wc) != 1)
+		return false;
+	print_status(wc.status);
+	return true;
+}
+
+void print_arrival(void)
+{
+	if (!print_if_completed(&b))
 		puts("nothing");
 }
 

@@ -69,5 +69,7 @@ void print_errno(int error);
 void print_completion(struct end *e);
 /* Posts a.wr, and prints its completion, or the post's errno. */
 void post_and_print(void);
+/* Prints the completion that an end has by now, and says whether there was one. */
+bool print_if_completed(struct end *e);
 /* Prints the completion that b has by now, or "nothing". */
 void print_arrival(void);
