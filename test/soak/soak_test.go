@@ -22,7 +22,7 @@ var faults = []string{
 
 func TestSoak(t *testing.T) {
 	h := harness.New(t)
-	daemon := h.Serve()
+	daemon := h.Serve(harness.EveryModel...)
 	before := daemon.Holdings()
 	lasting := startLastingTraffic(h)
 
@@ -45,7 +45,7 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	var resent uint64
-	for _, d := range harness.Devices {
+	for _, d := range harness.Models {
 		resent += daemon.Counter(d.Name, "packets_retransmitted")
 	}
 	t.Logf("%d rounds of churn; the lasting pairs checked %d requests and %d MiB; %d retransmissions", len(resident),
@@ -59,8 +59,8 @@ func TestSoak(t *testing.T) {
 
 // startLastingTraffic connects each device to the next over a faulty link, beside UC and UD on a sound one.
 func startLastingTraffic(h *harness.Host) (lasting []harness.Traffic) {
-	for i, d := range harness.Devices {
-		next := harness.Devices[(i+1)%len(harness.Devices)]
+	for i, d := range harness.Models {
+		next := harness.Models[(i+1)%len(harness.Models)]
 		lasting = append(lasting, h.Verifier("--events", "--ack-timeout", "12", "--seed", strconv.Itoa(i)).
 			Devices(d.Name, next.Name).With(faults...).Endless())
 	}
@@ -71,8 +71,8 @@ func startLastingTraffic(h *harness.Host) (lasting []harness.Traffic) {
 // churn runs clients that come and go in every way.
 func churn(t *testing.T, daemon *harness.Daemon, round int) {
 	daemon, h := daemon.Visit(t)
-	only := []string{"--only", harness.Devices[round%len(harness.Devices)].Name}
-	pick := func(choices ...string) string { return choices[round/len(harness.Devices)%len(choices)] }
+	only := []string{"--only", harness.Models[round%len(harness.Models)].Name}
+	pick := func(choices ...string) string { return choices[round/len(harness.Models)%len(choices)] }
 
 	h.Verifier("--events", "--rounds", "10", "--seed", strconv.Itoa(round), "--mtu", pick("256", "1024", "4096")).
 		With(only...).Check()
