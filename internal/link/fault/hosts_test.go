@@ -34,6 +34,25 @@ func TestRulesChooseHosts(t *testing.T) {
 	}
 }
 
+func TestSingleEventsWaitForAPacketBetweenTheirHosts(t *testing.T) {
+	for rule, happens := range map[string]bool{
+		"port-down,from=host1": true, "port-down,to=host2": true,
+		"port-down,from=host2": false, "port-down,to=host1": false,
+	} {
+		w := newWorld(t)
+		w.add(1, nil, rule)
+		port := w.qps[sender].Port
+		if !port.Up() {
+			t.Errorf("%s happened before any packet", rule)
+		}
+		w.send(1)
+		w.pass(time.Second)
+		if port.Up() == happens {
+			t.Errorf("%s: after a packet, the port is up: %v", rule, port.Up())
+		}
+	}
+}
+
 func TestOutagesFollowTheRules(t *testing.T) {
 	w := newWorld(t)
 	w.add(1, nil, "crash=host2,after=1s,for=1s", "drop=5%")

@@ -109,7 +109,8 @@ func (r *Rule) onPort(port *link.Port) bool {
 // watchesPackets reports whether the rule needs to see packets.
 func (r *Rule) watchesPackets() bool {
 	if r.Action.once() {
-		chosen := r.opcode != nil || r.psn != everything || r.nth != everything || r.chance < 1
+		chosen := r.opcode != nil || r.psn != everything || r.nth != everything || r.chance < 1 ||
+			r.from != "" || r.to != ""
 		return chosen || r.Action == QPError && r.qp == 0
 	}
 	return r.CutsHosts() || r.Action <= Partition
