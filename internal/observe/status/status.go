@@ -88,10 +88,10 @@ func (v view) devices() string {
 		if d.Up {
 			port = "active"
 		}
-		growth := func(name string) uint64 { return d.Counters[name] - v.counters[d.Name][name] }
+		gained := func(name string) uint64 { return growth(v.counters[d.Name][name], d.Counters[name]) }
 		t.add(d.Name, d.Model, d.Link, port, strconv.Itoa(d.MTU),
-			v.bytes(growth(report.BytesSent)), v.count(growth(report.PacketsSent)),
-			v.bytes(growth(report.BytesReceived)), v.count(growth(report.PacketsReceived)))
+			v.bytes(gained(report.BytesSent)), v.count(gained(report.PacketsSent)),
+			v.bytes(gained(report.BytesReceived)), v.count(gained(report.PacketsReceived)))
 	}
 	return t.String()
 }
@@ -138,8 +138,8 @@ func (v view) troubles() string {
 				continue
 			}
 			cell := strconv.FormatUint(total, 10)
-			if growth := total - v.counters[d.Name][name]; v.seconds > 0 && growth > 0 {
-				cell += " (" + v.count(growth) + ")"
+			if gained := growth(v.counters[d.Name][name], total); v.seconds > 0 && gained > 0 {
+				cell += " (" + v.count(gained) + ")"
 			}
 			t.add(d.Name, name, cell)
 		}
@@ -167,9 +167,7 @@ func (v view) queuePairs() string {
 	for _, c := range v.now.Clients {
 		for _, qp := range c.QPs {
 			number, earlier := fmt.Sprintf("%#x", uint32(qp.QPN)), v.qps[qp.QPN]
-			// A new QP may have taken the number of the earlier one.
-			sent := qp.BytesSent - min(qp.BytesSent, earlier.BytesSent)
-			received := qp.BytesReceived - min(qp.BytesReceived, earlier.BytesReceived)
+			sent, received := growth(earlier.BytesSent, qp.BytesSent), growth(earlier.BytesReceived, qp.BytesReceived)
 			t.add(number, pidOn(c.Host, c.PID), v.placeOf(&qp), qp.Type, qp.State, peer(qp.Peer),
 				fill(qp.SendQueue), fill(qp.ReceiveQueue), v.bytes(sent), v.bytes(received))
 			if qp.LastError != "" {
@@ -226,6 +224,9 @@ func Faults(rules []report.Fault) string {
 	}
 	return t.String()
 }
+
+// growth is 0 for a counter that has fallen: a new device or QP may have taken the name of the earlier one.
+func growth(before, now uint64) uint64 { return now - min(now, before) }
 
 func (v view) count(n uint64) string {
 	if v.seconds > 0 {

@@ -67,6 +67,14 @@ func TestRates(t *testing.T) {
 	)
 }
 
+// A device that is deleted and added again counts from 0.
+func TestRatesOfAReplacedDeviceDoNotWrap(t *testing.T) {
+	wantRows(t, Render(sample(12, 1000, 3), sample(10, 5000, 7)),
+		"rxe0 rxe local active 4096 0 B/s 0/s 0 B/s 0/s",
+		"rxe0 ack_timeouts 3",
+	)
+}
+
 func TestEmptyTablesAreLeftOut(t *testing.T) {
 	if got, want := Render(&report.Status{Socket: "s"}, nil), "pid 0, up 0s, at s\n\nNo clients.\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
