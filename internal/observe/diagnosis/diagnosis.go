@@ -47,7 +47,7 @@ func (r *Report) Add(f ib.Finding) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key := cause{f.Owner, f.Cause, f.Sites}
-	if len(r.findings) >= maxFindings {
+	if _, seen := r.index[key]; !seen && len(r.findings) >= maxFindings {
 		// The severity still counts, since it decides the exit status.
 		f.Reason = ib.Because("further findings of this kind are only counted").WithID(ib.IDTooManyFindings)
 		key = cause{text: string(f.Severity)}

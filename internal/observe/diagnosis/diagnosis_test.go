@@ -48,6 +48,17 @@ func TestFullReportStillCountsEachSeverity(t *testing.T) {
 	}
 }
 
+// Were a repeat counted among the further findings, it would escape its suppression.
+func TestFullReportKnowsItsRepeats(t *testing.T) {
+	r, owner := NewReport(), &ib.Owner{}
+	for i := range maxFindings + 1 {
+		r.Add(finding(owner, ib.SeverityError, fmt.Sprint(i%maxFindings), "wrong"))
+	}
+	if all := r.End(); len(all) != maxFindings || all[0].Count != 2 {
+		t.Errorf("the report has %d findings, and the first came %d times", len(all), all[0].Count)
+	}
+}
+
 func TestFollowerGetsEverythingAndHoldsNobodyUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, owner, passed := NewReport(), &ib.Owner{}, make(chan string)
