@@ -215,7 +215,8 @@ func (b *bench) check(m mistake) {
 	result := cmp.Or(map[string]string{"mlx4": m.mlx4, "mlx5": cmp.Or(m.mlx5, m.mlx4), "erdma": m.erdma}[b.model], m.result)
 	switch {
 	case m.strict:
-		b.expect(b.catch(b.wrong(m.program).With("--strict")), exitStrict, result, append(m.findings, "--strict found 1 mistake")...)
+		caught := b.catch(b.wrong(m.program).With("--strict"))
+		b.expect(caught, exitStrict, result, append(m.findings, "--strict found 1 mistake")...)
 		b.expect(b.wrong(m.program).Result(), 0, result)
 	case m.stuck:
 		p := b.wrong(m.program).With("--fault", "timescale=1000").Start()

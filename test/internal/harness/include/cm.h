@@ -8,7 +8,8 @@
 
 /* The address lasts until the end of the enclosing block. */
 #define IPV4(text, port) \
-	((struct sockaddr *)&(struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {inet_addr(text)}})
+	((struct sockaddr *)&(struct sockaddr_in){ \
+		.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {inet_addr(text)}})
 #define LOOPBACK(port) IPV4("127.0.0.1", port)
 
 /* Takes the next event, which must be of the given type, and returns its id. */
