@@ -17,7 +17,8 @@ import (
 func asOnLinux() []string {
 	return strings.Fields(`contents overlapping stale_key unmapped_for_good advice locked protection remapping
 		remapping_without_unmapping reallocated_and_freed on_the_stack shared_with_a_child forking child_registers
-		advice_about_forks random_steps`)
+		advice_about_forks random_steps failing_to_map_over forking_without_descriptors early_fork_handler
+		outliving_threads`)
 }
 
 func compile(h *harness.Host) {

@@ -9,6 +9,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+/* What recvfrom becomes under _FORTIFY_SOURCE. */
+ssize_t __recvfrom_chk(int fd, void *data, size_t size, size_t capacity, int flags, __SOCKADDR_ARG from, socklen_t *length);
+
 static void use_socket(void)
 {
 	int first = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK, NETLINK_RDMA), fd = dup(first);
@@ -26,6 +29,8 @@ static void use_socket(void)
 	assert(write(fd, &request, sizeof(request)) == sizeof(request));
 	assert(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, -1) == 1);
 	ssize_t size = recv(fd, NULL, 0, MSG_PEEK | MSG_TRUNC);
+	assert(__recvfrom_chk(fd, answer, size, sizeof(answer), MSG_PEEK, (struct sockaddr *)&from, &length) == size);
+	assert(length == sizeof(from) && from.nl_family == AF_NETLINK);
 	assert(recvfrom(fd, answer, sizeof(answer), 0, (struct sockaddr *)&from, &length) == size);
 	assert(length == sizeof(from) && from.nl_family == AF_NETLINK && from.nl_pid == 0);
 	assert(answer->nlmsg_len == size && answer->nlmsg_seq == 9 && answer->nlmsg_pid == self.nl_pid);

@@ -2,7 +2,10 @@
 #include "probe.h"
 
 #include <malloc.h>
+#include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 PROBE(contents)
@@ -129,6 +132,15 @@ PROBE(remapping_without_unmapping)
 	CHECK(ibv_dereg_mr(mr) == 0 && holds(p, 2 * PAGE, 0) && holds(q, 2 * PAGE, 'b'));
 }
 
+PROBE(failing_to_map_over)
+{
+	char *p = map_pages(NULL, 2, 'a'), *q = map_pages(NULL, 2, 0);
+	struct ibv_mr *mr = must_register(p, 2 * PAGE);
+	MUST(mremap(p, 2 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, q) == q);
+	MUST(mmap(q, 2 * PAGE, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) == MAP_FAILED && errno == EBADF);
+	MUST(ibv_dereg_mr(mr) == 0 && holds(q, 2 * PAGE, 'a'));
+}
+
 /* Both from the heap and from mappings of their own, and all while they are registered. */
 PROBE(reallocated_and_freed)
 {
@@ -187,6 +199,75 @@ PROBE(forking)
 		await_success(child);
 		CHECK(holds(p, 8 * PAGE, 'b') && device_finds(mr, 8 * PAGE, 8 * PAGE, 0));
 	}
+}
+
+PROBE(forking_without_descriptors)
+{
+	int go[2];
+	char *p = map_pages(NULL, 2, 'a');
+	struct ibv_mr *mr = must_register(p, 2 * PAGE);
+	MUST(pipe(go) == 0 && setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}) == 0);
+	pid_t child = fork();
+	if (child == 0) {
+		MUST(read(go[0], &(char){0}, 1) == 1 && holds(p, 2 * PAGE, 'a'));
+		memset(p, 'c', 2 * PAGE);
+		_exit(0);
+	}
+	memset(p, 'b', 2 * PAGE);
+	MUST(write(go[1], "", 1) == 1);
+	await_success(child);
+	MUST(ibv_dereg_mr(mr) == 0 && holds(p, 2 * PAGE, 'b'));
+}
+
+static char *changed_in_child;
+
+static void change_in_child(void)
+{
+	if (changed_in_child)
+		*changed_in_child = 'c';
+}
+
+/* Like a library's constructor, this runs before those of a preloaded one. */
+static void watch_forks(void) { pthread_atfork(NULL, NULL, change_in_child); }
+__attribute__((section(".preinit_array"), used)) static void (*const early)(void) = watch_forks;
+
+PROBE(early_fork_handler)
+{
+	char *p = changed_in_child = map_pages(NULL, 1, 'a');
+	must_register(p, PAGE);
+	IN_CHILD(MUST(*p == 'c'));
+	MUST(holds(p, PAGE, 'a'));
+}
+
+static pthread_t main_thread;
+static pid_t registrar;
+
+static void *deregister_later(void *argument)
+{
+	struct ibv_mr *mr = argument;
+	char *p = mr->addr;
+	while (syscall(SYS_tgkill, getpid(), registrar, 0) == 0)
+		sched_yield();
+	MUST(ibv_dereg_mr(mr) == 0 && holds(p, PAGE, 'a'));
+	_exit(0);
+}
+
+static void *register_and_end(void *unused)
+{
+	/* The main thread lets go of its memory only after it can be joined. */
+	MUST(pthread_join(main_thread, NULL) == 0);
+	while (access("/proc/self/exe", F_OK) == 0)
+		sched_yield();
+	registrar = gettid();
+	open_device();
+	MUST(pthread_create(&(pthread_t){0}, NULL, deregister_later, must_register(map_pages(NULL, 1, 'a'), PAGE)) == 0);
+	return unused;
+}
+
+PROBE(outliving_threads)
+{
+	IN_CHILD(main_thread = pthread_self(); MUST(pthread_create(&(pthread_t){0}, NULL, register_and_end, NULL) == 0);
+		 pthread_exit(NULL));
 }
 
 static void register_in_child(char *p)
