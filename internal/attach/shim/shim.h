@@ -205,13 +205,17 @@ struct verbs_qp_request_ex;
 struct verbs_public_context *adopt_context(struct verbs_public_context *context);
 struct verbs_qp_ex *adopt_qp(struct verbs_public_context *context, const struct verbs_qp_request_ex *request,
 			     struct verbs_qp_ex *qp);
+
+/* polling.c: polls of CQs. */
+
+/* Does the same for a CQ. */
 struct verbs_cq_ex *adopt_cq(struct verbs_cq_ex *cq);
 /* Counts this thread's polls through libibverbs. */
 unsigned long polls_so_far(void);
 /* Follows a poll that has passed by libibverbs, and gives way if it was empty. */
 void note_unseen_poll(unsigned found);
 
-/* posting.c: the call that posts a request. */
+/* post_site.c: the call that posts a request. */
 
 struct verbs_qp;
 /* For a strict process, before it posts sends. */
