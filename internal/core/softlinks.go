@@ -41,7 +41,8 @@ func (c *Core) linkSpec(asked device.SoftLink) (*spec, error) {
 	case !isName(asked.Name):
 		return nil, ib.Refuse(syscall.EINVAL, "%v", badName(asked.Name))
 	case c.deviceNamed(ib.DeviceName{Host: asked.Host, Name: asked.Name}) != nil:
-		return nil, ib.Refuse(syscall.EEXIST, "the daemon has a device %s already; delete it, or choose another name",
+		return nil, ib.Refuse(syscall.EEXIST,
+			"the daemon has a device %s already; use it, choose another name, or start rxed with a --device list without it",
 			asked.Name)
 	case sibling >= 0:
 		return nil, ib.Refuse(syscall.EEXIST, "%q has the device %s already", asked.Interface, devices[sibling].Name)

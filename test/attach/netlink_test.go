@@ -158,6 +158,14 @@ func TestTrafficOfADeletedLinkCounts(t *testing.T) {
 	private(h, "sh", "-ec", script, habits(h)).With("--require-traffic").Result().MustSucceed()
 }
 
+func TestAScriptMayAddRxe0(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	const script = "rdma link add rxe0 type rxe netdev lo && ibv_devices"
+	private(h, "sh", "-c", script).Result().MustFail().MustContain("a --device list without it")
+	private(h, "sh", "-c", script).With("--device", "mlx4").Check().MustContain("rxe0")
+}
+
 func TestAutomaticDaemonKeepsItsDevices(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
