@@ -1,17 +1,13 @@
 package emulator
 
 import (
-	"cmp"
-	"fmt"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"time"
 
 	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/core"
 	"github.com/rxed-project/rxed/internal/host/linux/daemon"
-	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 	"github.com/rxed-project/rxed/internal/observe/symbols"
 )
 
@@ -33,28 +29,11 @@ type Config struct {
 	// Seed decides keys, QP numbers and the choices of [Emulator.AddFault]. If 0, one is drawn.
 	// Whoever knows it can guess the keys.
 	Seed uint64
-	// Memory forces one way to reach clients' private memory. If empty, the best that works is used.
-	Memory MemoryMethod
-	// Exclusive says that the process does little else, so that the emulator may keep one of Go's
-	// processors while it waits for work. That saves some microseconds, and starves other goroutines.
-	Exclusive bool
 }
-
-// MemoryMethod is a way to reach the memory of another process.
-type MemoryMethod string
-
-// The methods.
-const (
-	// CrossMemory is process_vm_readv and process_vm_writev.
-	CrossMemory MemoryMethod = "vm"
-	// MemoryDescriptor is the /proc/self/mem that the client passes.
-	MemoryDescriptor MemoryMethod = "fd"
-)
 
 // Emulator is a running daemon. Its methods are safe for concurrent use, and fail once it has stopped.
 type Emulator struct {
 	daemon *daemon.Daemon
-	seed   uint64
 }
 
 // CheckDevices reports what is wrong with a list of device specifications, short of what only starting them can show.
@@ -63,19 +42,14 @@ func CheckDevices(specifications []string) error { return daemon.CheckDevices(sp
 // Start starts an emulator, which serves until Close. It replaces the socket of
 // a daemon that has died; if that daemon lives, the error is a [syscall.EWOULDBLOCK].
 func Start(config Config) (*Emulator, error) {
-	if method := config.Memory; method != "" && method != CrossMemory && method != MemoryDescriptor {
-		return nil, fmt.Errorf("the memory method is %q, and must be %s or %s", method, CrossMemory, MemoryDescriptor)
-	}
-	seed := cmp.Or(config.Seed, rand.Uint64())
 	d, err := daemon.Start(daemon.Config{
 		Socket: config.Socket, Devices: config.Devices, AllowUsers: config.AllowUsers, Linger: config.Linger,
-		Log: config.Logger, Seed: seed,
-		Memory: procmem.Method(config.Memory), Exclusive: config.Exclusive,
+		Log: config.Logger, Seed: config.Seed,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Emulator{d, seed}, nil
+	return &Emulator{d}, nil
 }
 
 // Close flushes every queue, raises the fatal event on every context, and waits until the emulator has stopped.
@@ -88,7 +62,7 @@ func (e *Emulator) Close() error {
 func (e *Emulator) Done() <-chan struct{} { return e.daemon.Done() }
 
 // Seed returns the seed in use, which [Config.Seed] takes to repeat the emulator's choices.
-func (e *Emulator) Seed() uint64 { return e.seed }
+func (e *Emulator) Seed() uint64 { return e.daemon.Seed() }
 
 // Status describes the devices, clients, QPs, listeners and fault rules, as "rxed status" does.
 func (e *Emulator) Status() (report.Status, error) { return e.daemon.Status(true) }
@@ -104,7 +78,7 @@ func (e *Emulator) Findings() ([]report.Finding, error) {
 
 // AddFault installs a rule as for "rxed fault add", such as "drop=5%" or "fail=reg_mr,nth=2".
 func (e *Emulator) AddFault(rule string) (report.Fault, error) {
-	return core.Ask(e.daemon, func(c *core.Core) (report.Fault, error) { return c.AddFault(rule, e.seed) })
+	return core.Ask(e.daemon, func(c *core.Core) (report.Fault, error) { return c.AddFault(rule, e.Seed()) })
 }
 
 // Faults returns the installed rules, oldest first.

@@ -13,7 +13,6 @@ import (
 	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/cluster"
 	"github.com/rxed-project/rxed/internal/control/admin"
-	"github.com/rxed-project/rxed/internal/host/linux/procmem"
 )
 
 // exitSSH is how ssh says that the failure is not the command's.
@@ -69,7 +68,7 @@ func (l *lease) startCluster(config cluster.Config, options admin.RunOptions) er
 	if err != nil {
 		return err
 	}
-	config.Memory = procmem.Method(method)
+	config.Memory = method
 	if l.cluster, err = cluster.Start(config); err != nil {
 		return err
 	}

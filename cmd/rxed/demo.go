@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/host/linux/daemon"
 	"github.com/rxed-project/rxed/verbs"
 )
 
@@ -48,11 +48,11 @@ func demo(ctx context.Context, out io.Writer) error {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	host := verbs.Host{Socket: filepath.Join(dir, "rxed.sock")}
-	daemon, err := startEmulator(emulator.Config{Socket: host.Socket, Devices: core.ModelNames()})
+	d, err := startEmulator(daemon.Config{Socket: host.Socket, Devices: core.ModelNames()})
 	if err != nil {
 		return err
 	}
-	defer daemon.Close()
+	defer d.Close()
 	names, err := host.Devices()
 	if err != nil {
 		return err

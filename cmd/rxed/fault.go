@@ -190,7 +190,7 @@ func faultRemoveCommand(daemon *target) *cobra.Command {
 				return err
 			}
 			for _, rule := range rules {
-				if rule.Scope == report.DaemonScope {
+				if rule.Scope == report.ScopeDaemon {
 					ids = append(ids, rule.ID)
 				}
 			}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/internal/core"
+	"github.com/rxed-project/rxed/internal/host/linux/daemon"
 )
 
 // deviceList is the value of --device. It checks each SPEC as it comes, so that an error names its place.
@@ -17,7 +17,7 @@ type deviceList []string
 
 func (l *deviceList) Set(spec string) error {
 	*l = append(*l, spec)
-	return emulator.CheckDevices(*l)
+	return daemon.CheckDevices(*l)
 }
 
 func (l *deviceList) String() string { return strings.Join(*l, " ") }

@@ -7,11 +7,11 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/cluster"
 	"github.com/rxed-project/rxed/internal/control/admin"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/host/linux/daemon"
 )
 
 // lease is a run's hold on its daemon.
@@ -46,7 +46,7 @@ func (o *runOptions) begin() (*lease, error) {
 			Hosts: o.hosts, Devices: o.devices, Only: o.only, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed(),
 		}, options)
 	case l.private:
-		config := emulator.Config{Devices: o.devices, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed()}
+		config := daemon.Config{Devices: o.devices, AllowUsers: o.allowUsers, Seed: o.faults.daemonSeed()}
 		err = l.startPrivate(config, options)
 	default:
 		err = l.joinShared(o.devices, options)
@@ -59,7 +59,7 @@ func (o *runOptions) begin() (*lease, error) {
 }
 
 // startPrivate runs the daemon in this process.
-func (l *lease) startPrivate(config emulator.Config, options admin.RunOptions) error {
+func (l *lease) startPrivate(config daemon.Config, options admin.RunOptions) error {
 	shared := len(config.AllowUsers) > 0
 	folder, err := attach.NewPrivateFolder(shared)
 	if err != nil {
@@ -73,11 +73,11 @@ func (l *lease) startPrivate(config emulator.Config, options admin.RunOptions) e
 		}
 	}
 	config.Socket = filepath.Join(folder.Path, "rxed.sock")
-	daemon, err := startEmulator(config)
+	d, err := startEmulator(config)
 	if err != nil {
 		return err
 	}
-	l.undo = append(l.undo, func() { _ = daemon.Close() })
+	l.undo = append(l.undo, d.Close)
 	return l.join(config.Socket, options)
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // findingsOfUsage returns what there is to say about a run as a whole, once its command has ended.
-func (p *policy) findingsOfUsage(usage *report.Usage, command string, private bool) (found []report.Finding) {
+func (p *policy) findingsOfUsage(usage *ib.Usage, command string, private bool) (found []report.Finding) {
 	carried := func(t report.Traffic) bool { return t.PacketsSent+t.PacketsReceived > 0 }
 	if (p.requireTraffic || p.strict) && !slices.ContainsFunc(usage.Traffic, carried) {
 		f := report.Finding{
@@ -41,13 +41,13 @@ func (p *policy) findingsOfUsage(usage *report.Usage, command string, private bo
 const sharedMemoryRemedy = "Between the processes of one machine, MPI, UCX and libfabric choose shared memory: " +
 	"turn that off, as in UCX_TLS=rc,ud or FI_PROVIDER=verbs. docs/recipes.md has the settings."
 
-func whyNoTraffic(usage *report.Usage, command string) (cause, remedy string) {
+func whyNoTraffic(usage *ib.Usage, command string) (cause, remedy string) {
 	launcher := slices.Contains([]string{"mpirun", "mpiexec", "mpiexec.hydra", "oshrun", "srun", "torchrun"}, command)
 	switch {
 	case usage.Openers > 1 || usage.Openers == 1 && launcher:
 		return fmt.Sprintf("%d of its processes opened a device, and none used it", usage.Openers), sharedMemoryRemedy
 	case usage.Openers == 0 && slices.Contains([]string{"sudo", "doas", "su", "pkexec", "run0"}, command):
-		return explainEscape(report.Escape{Command: command, Cause: report.EscapeSudo})
+		return explainEscape(ib.Escape{Command: command, Cause: ib.EscapeSudo})
 	case usage.Openers == 0 && len(usage.Escapes) > 0:
 		return explainEscape(usage.Escapes[0])
 	case usage.Openers == 1:
@@ -60,15 +60,15 @@ func whyNoTraffic(usage *report.Usage, command string) (cause, remedy string) {
 		`Check that the program was built with RDMA and told to use it, and try "rxed doctor".`
 }
 
-func explainEscape(e report.Escape) (cause, remedy string) {
+func explainEscape(e ib.Escape) (cause, remedy string) {
 	switch e.Cause {
-	case report.EscapeSudo:
+	case ib.EscapeSudo:
 		return fmt.Sprintf("%s clears the environment, so what it started saw no device", e.Command),
 			fmt.Sprintf(`rxed needs no root: leave %s out, or write "%[1]s rxed run -- COMMAND".`, e.Command)
-	case report.EscapePreload:
+	case ib.EscapePreload:
 		return fmt.Sprintf("%s was started with an LD_PRELOAD that lacks rxed's shim, and so saw no device", e.Command),
 			`Add to the variable, as in LD_PRELOAD="$LD_PRELOAD:lib.so", or set it before "rxed run".`
-	case report.EscapeStatic:
+	case ib.EscapeStatic:
 		return fmt.Sprintf("%s is static or setuid, so nothing could be preloaded and it saw no device", e.Command),
 			"Link it dynamically, and run it without the bit."
 	}

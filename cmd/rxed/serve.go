@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/rxed-project/rxed/emulator"
 	"github.com/rxed-project/rxed/internal/attach"
 	"github.com/rxed-project/rxed/internal/config"
 	"github.com/rxed-project/rxed/internal/control/proto"
+	"github.com/rxed-project/rxed/internal/host/linux/daemon"
 	"github.com/rxed-project/rxed/internal/observe/logqueue"
 )
 
@@ -26,7 +26,7 @@ import (
 const automaticLinger = 3 * time.Second
 
 type serveOptions struct {
-	emulator          emulator.Config
+	emulator          daemon.Config
 	configFile        string
 	logLevel          slog.Level
 	detach, automatic bool
@@ -102,12 +102,12 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 	signal.Ignore(unix.SIGPIPE) // The log's reader may leave.
 	log, endLog := logqueue.Wrap(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel})))
 	defer endLog()
-	o.emulator.Logger, o.emulator.Seed = log, o.faults.daemonSeed()
-	daemon, err := o.start()
+	o.emulator.Log, o.emulator.Seed = log, o.faults.daemonSeed()
+	d, err := o.start()
 	if err != nil {
 		return err
 	}
-	defer daemon.Close()
+	defer d.Close()
 
 	finishFeatures := func() error { return nil }
 	if !o.automatic { // whose own connection would keep it alive
@@ -128,17 +128,17 @@ func (o *serveOptions) serve(cmd *cobra.Command, starter *attach.Starter) error 
 	case sig := <-signals:
 		log.Info("stopping", "signal", sig.String())
 		signal.Stop(signals) // A second one ends us at once.
-	case <-daemon.Done():
+	case <-d.Done():
 	}
 	return finishFeatures()
 }
 
 // start starts the emulator. An automatic daemon waits for the one before it to finish leaving.
-func (o *serveOptions) start() (*emulator.Emulator, error) {
+func (o *serveOptions) start() (*daemon.Daemon, error) {
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(5 * time.Millisecond) {
-		daemon, err := startEmulator(o.emulator)
+		d, err := startEmulator(o.emulator)
 		if !o.automatic || !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
-			return daemon, err
+			return d, err
 		}
 	}
 }

@@ -19,8 +19,8 @@ type Scope string
 
 // The scopes.
 const (
-	DaemonScope Scope = "daemon"
-	RunScope    Scope = "run"
+	ScopeDaemon Scope = "daemon"
+	ScopeRun    Scope = "run"
 )
 
 // String says how often the rule has fired.

@@ -1,5 +1,5 @@
 // Package report holds what an emulator says of itself: findings, status, fault
-// rules and capture totals. The JSON forms are those of the rxed command.
+// rules, traffic and capture totals. The JSON forms are those of the rxed command.
 package report
 
 import (
@@ -14,8 +14,6 @@ type Severity string
 
 // The severities.
 const (
-	// SeverityLog reaches the daemon's log only.
-	SeverityLog Severity = "log"
 	// SeverityNote is shown, and is no failure.
 	SeverityNote Severity = "note"
 	// SeverityError is a mistake that made something fail or hang.

@@ -47,29 +47,29 @@ type Port struct {
 	Counters map[string]uint64 `json:"counters"`
 }
 
-// The prefixes of the families of counters.
+// The prefixes of the families of counters. None is a counter by itself: DroppedPrefix + "icrc" is one.
 const (
-	Dropped          = "dropped_"
-	NaksSent         = "naks_sent_"
-	NaksReceived     = "naks_received_"
-	SendsFinished    = "sends_"
-	ReceivesFinished = "receives_"
-	FaultHits        = "faults_"
+	DroppedPrefix      = "dropped_"
+	NaksSentPrefix     = "naks_sent_"
+	NaksReceivedPrefix = "naks_received_"
+	SendsPrefix        = "sends_"
+	ReceivesPrefix     = "receives_"
+	FaultsPrefix       = "faults_"
 )
 
 // The counters that belong to no family.
 const (
-	PacketsSent          = "packets_sent"
-	PacketsReceived      = "packets_received"
-	BytesSent            = "bytes_sent"
-	BytesReceived        = "bytes_received"
-	PacketsRetransmitted = "packets_retransmitted"
-	AckTimeouts          = "ack_timeouts"
-	DuplicateRequests    = "duplicate_requests"
-	UnorderedRequests    = "out_of_sequence_requests"
-	CQOverruns           = "cq_overruns"
-	LinkDowns            = "link_downs"
-	DCConnects           = "dc_connects"
+	PacketsSent           = "packets_sent"
+	PacketsReceived       = "packets_received"
+	BytesSent             = "bytes_sent"
+	BytesReceived         = "bytes_received"
+	PacketsRetransmitted  = "packets_retransmitted"
+	AckTimeouts           = "ack_timeouts"
+	DuplicateRequests     = "duplicate_requests"
+	OutOfSequenceRequests = "out_of_sequence_requests"
+	CQOverruns            = "cq_overruns"
+	LinkDowns             = "link_downs"
+	DCConnects            = "dc_connects"
 )
 
 // The counters of congestion, under the names that Linux's drivers give them.

@@ -97,13 +97,13 @@ func describeFaults(rules []*fault.Installed) []report.Fault {
 	described := make([]report.Fault, len(rules))
 	for i, r := range rules {
 		described[i] = report.Fault{
-			ID: int(r.ID), Rule: r.Text, Scope: report.DaemonScope, Matched: r.Matched, Fired: r.Fired,
+			ID: int(r.ID), Rule: r.Text, Scope: report.ScopeDaemon, Matched: r.Matched, Fired: r.Fired,
 		}
 		if r.Random() {
 			described[i].Seed = new(r.Seed)
 		}
 		if r.Run != nil {
-			described[i].Scope = report.RunScope
+			described[i].Scope = report.ScopeRun
 		}
 	}
 	return described

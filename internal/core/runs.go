@@ -13,7 +13,7 @@ import (
 type Run struct {
 	ib.Run
 	Findings *diagnosis.Report
-	escapes  []report.Escape
+	escapes  []ib.Escape
 }
 
 func (r *Run) identity() *ib.Run {

@@ -136,7 +136,7 @@ func (c *Core) describePort(port *link.Port) report.Port {
 	}
 	for action, hits := range c.faults.Hits(port) {
 		if action := fault.Action(action); action != fault.TimeScale { // which belongs to no device
-			described.Counters[report.FaultHits+strings.ReplaceAll(action.String(), "-", "_")] = hits
+			described.Counters[report.FaultsPrefix+strings.ReplaceAll(action.String(), "-", "_")] = hits
 		}
 	}
 	return described
@@ -147,22 +147,24 @@ func nameCounters(c *link.Counters) map[string]uint64 {
 		report.PacketsSent: c.Sent.Packets, report.PacketsReceived: c.Received.Packets,
 		report.BytesSent: c.Sent.Bytes, report.BytesReceived: c.Received.Bytes,
 		report.PacketsRetransmitted: c.Retransmitted, report.AckTimeouts: c.Timeouts,
-		report.DuplicateRequests: c.Duplicates, report.UnorderedRequests: c.OutOfSequence,
+		report.DuplicateRequests: c.Duplicates, report.OutOfSequenceRequests: c.OutOfSequence,
 		report.CQOverruns: c.CQOverflows, report.LinkDowns: c.LinkDowned,
 		report.MarkedPackets: c.Marked, report.CNPsSent: c.CNPsSent,
 		report.CNPsHandled: c.CNPsHandled, report.CNPsIgnored: c.CNPsIgnored, report.DCConnects: c.DCConnects,
 	}
 	for cause, n := range c.Drops {
-		named[report.Dropped+link.Drop(cause).String()] = n
+		named[report.DroppedPrefix+link.Drop(cause).String()] = n
 	}
-	for prefix, naks := range map[string]link.Naks{report.NaksSent: c.NaksSent, report.NaksReceived: c.NaksReceived} {
+	for prefix, naks := range map[string]link.Naks{
+		report.NaksSentPrefix: c.NaksSent, report.NaksReceivedPrefix: c.NaksReceived,
+	} {
 		named[prefix+"rnr"], named[prefix+"sequence"] = naks.RNR, naks.Sequence
 		named[prefix+"invalid_request"], named[prefix+"remote_access"] = naks.InvalidRequest, naks.RemoteAccess
 		named[prefix+"remote_operation"] = naks.RemoteOperation
 	}
 	for _, status := range append(ib.Failures(), ib.Success) {
 		name := strings.ToLower(status.String())
-		named[report.SendsFinished+name], named[report.ReceivesFinished+name] = c.Sends[status], c.Receives[status]
+		named[report.SendsPrefix+name], named[report.ReceivesPrefix+name] = c.Sends[status], c.Receives[status]
 	}
 	return named
 }

@@ -3,7 +3,6 @@ package core
 import (
 	"slices"
 
-	"github.com/rxed-project/rxed/emulator/report"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/objects"
 )
@@ -12,15 +11,15 @@ import (
 const maxEscapes = 4
 
 // NoteEscape says that the run has started a program that cannot see the devices.
-func (r *Run) NoteEscape(e report.Escape) {
+func (r *Run) NoteEscape(e ib.Escape) {
 	if len(r.escapes) < maxEscapes && !slices.Contains(r.escapes, e) {
 		r.escapes = append(r.escapes, e)
 	}
 }
 
 // Usage says how far a run has used the devices.
-func (c *Core) Usage(r *Run) report.Usage {
-	usage := report.Usage{Openers: r.Openers, Escapes: slices.Clone(r.escapes)}
+func (c *Core) Usage(r *Run) ib.Usage {
+	usage := ib.Usage{Openers: r.Openers, Escapes: slices.Clone(r.escapes)}
 	contexts := slices.DeleteFunc(c.objects.Contexts(), func(x *objects.Context) bool { return x.Owner.Run != &r.Run })
 	attached := map[*ib.Owner]bool{}
 	for _, name := range c.devicesOf(r) {
@@ -35,7 +34,7 @@ func (c *Core) Usage(r *Run) report.Usage {
 	}
 	for _, client := range c.clients {
 		if owner := client.Owner(); attached[owner] || owner.Run == &r.Run && c.cm.IDs(owner) > 0 {
-			usage.Attached = append(usage.Attached, report.Process{PID: owner.PID, Command: owner.Command})
+			usage.Attached = append(usage.Attached, ib.Process{PID: owner.PID, Command: owner.Command})
 		}
 	}
 	return usage

@@ -10,7 +10,9 @@ type Severity = report.Severity
 
 // The severities.
 const (
-	SeverityLog    = report.SeverityLog
+	// SeverityLog reaches the daemon's log only.
+	SeverityLog Severity = "log"
+
 	SeverityNote   = report.SeverityNote
 	SeverityError  = report.SeverityError
 	SeverityStrict = report.SeverityStrict

@@ -52,7 +52,7 @@ func (x *dcExchange) newNumber() roce.DCConnection {
 }
 
 func (x *dcExchange) post(l *dcLetter) {
-	l.packet.PKey, l.message.Version, l.message.Source = roce.DefaultPKey, roce.DCVersion, l.path.SenderQP
+	l.packet.PKey, l.message.Version, l.message.Source = roce.DefaultPKey, roce.DCVersion1, l.path.SenderQP
 	x.outbox.Push(*l)
 }
 

@@ -242,7 +242,7 @@ func (d *dcInitiator) takeMessage(from *link.Path, p *roce.Packet) (link.Drop, b
 		if !r.accepted {
 			d.takeRejection(r)
 		}
-	case !r.accepted && m.Version == roce.DCVersion:
+	case !r.accepted && m.Version == roce.DCVersion1:
 		r.number, r.accepted, r.heardAt, r.rejection = m.Connection, true, qp.now(), 0
 		qp.connection = r.number
 		qp.retransmitter.timer.Clear()
@@ -283,7 +283,7 @@ func (r *dcRoute) explainRejection() ib.Reason {
 		return because(ib.IDNoAnswer, "DC target %#x at %s heard nothing for so long that it dropped the connection",
 			target, at).Hint("Look at the fault rules, and at whether a daemon was stopped.")
 	}
-	return because(ib.IDUnsupported, "%s does not speak version %d of rxed's DC packets", at, roce.DCVersion).
+	return because(ib.IDUnsupported, "%s does not speak version %d of rxed's DC packets", at, roce.DCVersion1).
 		Hint("Run one release of rxed at both ends.")
 }
 

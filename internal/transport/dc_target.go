@@ -115,7 +115,7 @@ func (t *dcTarget) takeConnect(from *link.Path, p *roce.Packet) {
 		qp.Port.Counters.Drops[link.DropLength]++
 	case from.Src.IsMulticast():
 		qp.Port.Counters.Drops[link.DropWrongSource]++
-	case m.Version != roce.DCVersion:
+	case m.Version != roce.DCVersion1:
 		reject(roce.DCWrongVersion, link.DropOpcode)
 	case m.Key != qp.DCKey:
 		qp.lastError = because(ib.IDWrongPeer, "QP %#x at %s was refused, since its DC key is %#x",

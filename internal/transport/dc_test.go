@@ -329,13 +329,13 @@ func TestDCTargetHoldsLittleForStrangers(t *testing.T) {
 	const limit = 2048
 	s := newSim(t, 1)
 	from, to := s.newInitiator(8), s.newTarget(8)
-	s.stranger(to, roce.DCMessage{Version: roce.DCVersion, Key: dcKey + 1})
-	s.stranger(to, roce.DCMessage{Version: roce.DCVersion + 1, Key: dcKey})
+	s.stranger(to, roce.DCMessage{Version: roce.DCVersion1, Key: dcKey + 1})
+	s.stranger(to, roce.DCMessage{Version: roce.DCVersion1 + 1, Key: dcKey})
 	if got := to.Port.Counters.DCConnects; got != 0 {
 		t.Fatalf("%d connections without the key or the version", got)
 	}
 	for qpn := range roce.QPN(limit + 10) {
-		s.stranger(to, roce.DCMessage{Version: roce.DCVersion, Key: dcKey, Source: qpn})
+		s.stranger(to, roce.DCMessage{Version: roce.DCVersion1, Key: dcKey, Source: qpn})
 	}
 	if got := to.Port.Counters.DCConnects; got != limit {
 		t.Fatalf("%d connections, want %d", got, limit)

@@ -1,7 +1,7 @@
 package roce
 
-// DCVersion is the version of the [DC] service that this package speaks.
-const DCVersion = 1
+// DCVersion1 is the version of the [DC] service that [DCMessage] describes.
+const DCVersion1 = 1
 
 // DCConnection names the connection of one DC initiator to one target. The target chooses it when it accepts.
 // Until then, packets bear a number that the initiator chose for its attempt.

@@ -11,7 +11,7 @@ import (
 // Daemons of different releases must agree on these bytes, or on the version.
 func TestDCMessageLayout(t *testing.T) {
 	m := roce.DCMessage{
-		Version: roce.DCVersion, Cause: roce.DCBusy, Reads: 16, Source: 0x0a0b0c, Key: 0x1112131415161718,
+		Version: roce.DCVersion1, Cause: roce.DCBusy, Reads: 16, Source: 0x0a0b0c, Key: 0x1112131415161718,
 		Lease: 0x2122, Connection: 0x31323334,
 	}
 	b := m.Append(nil)

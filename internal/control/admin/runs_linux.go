@@ -1,6 +1,9 @@
 package admin
 
-import "github.com/rxed-project/rxed/emulator/report"
+import (
+	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/ib"
+)
 
 // The methods that start, follow and end runs, and the daemon itself.
 const (
@@ -14,7 +17,7 @@ const (
 	// EndRun, given a run's token, takes note of its processes that have exited and returns all its findings.
 	EndRun Method[string, []report.Finding] = "run.end"
 	// GetUsage, given a run's token, says how far it has used the devices.
-	GetUsage Method[string, report.Usage] = "run.usage"
+	GetUsage Method[string, ib.Usage] = "run.usage"
 	// Stop shuts the daemon down. The connection ends when it has.
 	Stop Method[Empty, Empty] = "stop"
 )

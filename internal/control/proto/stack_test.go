@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/rxed-project/rxed/emulator/report"
+	"github.com/rxed-project/rxed/internal/ib"
 )
 
 var someFrames = []report.Frame{
@@ -47,7 +48,7 @@ func TestMalformedEscapesAreRefused(t *testing.T) {
 	_, escape, ok := DecodeEscape(Request{File: uint64(EscapeSudo)}, []byte("token/"+strings.Repeat("x", 1000)))
 	_, _, unknown := DecodeEscape(Request{File: 99}, []byte("token/name"))
 	_, _, nameless := DecodeEscape(Request{}, []byte("token"))
-	if !ok || unknown || nameless || escape.Cause != report.EscapeSudo || len(escape.Command) != maxCommand {
+	if !ok || unknown || nameless || escape.Cause != ib.EscapeSudo || len(escape.Command) != maxCommand {
 		t.Errorf("got %v, %v, %v and %+v", ok, unknown, nameless, escape)
 	}
 }

@@ -36,8 +36,8 @@ func TestCountersBecomeSeries(t *testing.T) {
 		Devices: []report.Device{{
 			Name: "rxe0", Model: "rxe", Link: "udp", Up: true, Objects: map[string]int{"qp": 3},
 			Counters: map[string]uint64{
-				report.PacketsSent: 4, report.NaksReceived + "rnr": 5, report.NaksReceived + "sequence": 6,
-				report.SendsFinished + "success": 7, report.Dropped + "icrc": 8, "unheard_of": 9,
+				report.PacketsSent: 4, report.NaksReceivedPrefix + "rnr": 5, report.NaksReceivedPrefix + "sequence": 6,
+				report.SendsPrefix + "success": 7, report.DroppedPrefix + "icrc": 8, "unheard_of": 9,
 			},
 		}, {
 			Name: "mlx4_0", Counters: map[string]uint64{report.PacketsSent: 3},

@@ -128,7 +128,7 @@ func (v view) gids() string {
 func (v view) troubles() string {
 	ordinary := []string{
 		report.PacketsSent, report.PacketsReceived, report.BytesSent, report.BytesReceived,
-		report.SendsFinished + "success", report.ReceivesFinished + "success",
+		report.SendsPrefix + "success", report.ReceivesPrefix + "success",
 	}
 	t := table{{"DEVICE", "COUNTER", "TOTAL"}}
 	for _, d := range byPort(v.now.Devices) {

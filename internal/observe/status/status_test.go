@@ -26,7 +26,7 @@ func sample(seconds float64, sent, timeouts uint64) *report.Status {
 			}},
 		}},
 		Listeners: []report.Listener{{PID: 12, Address: loopback, Port: 7471, Space: "tcp", Backlog: 5}},
-		Faults:    []report.Fault{{ID: 1, Rule: "drop=5%", Scope: report.RunScope, Seed: new(uint64(3)), Matched: 2}},
+		Faults:    []report.Fault{{ID: 1, Rule: "drop=5%", Scope: report.ScopeRun, Seed: new(uint64(3)), Matched: 2}},
 	}
 }
 

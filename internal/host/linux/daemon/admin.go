@@ -35,7 +35,7 @@ func (d *Daemon) serveRuns() {
 		})
 		return findings, err
 	})
-	admin.GetUsage.Handle(d.mux, func(_ *admin.Session, token string) (usage report.Usage, err error) {
+	admin.GetUsage.Handle(d.mux, func(_ *admin.Session, token string) (usage ib.Usage, err error) {
 		err = d.withRun(token, func(r *core.Run) { usage = d.core.Usage(r) })
 		return usage, err
 	})

@@ -3,8 +3,10 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -22,7 +24,7 @@ import (
 	"github.com/rxed-project/rxed/internal/observe/logqueue"
 )
 
-// Config describes a daemon. Package emulator documents the fields.
+// Config describes a daemon. Package emulator documents the fields that have no comment.
 type Config struct {
 	Socket     string
 	Devices    []string
@@ -30,8 +32,10 @@ type Config struct {
 	Linger     time.Duration
 	Log        *slog.Logger
 	Seed       uint64
-	Memory     procmem.Method
-	Exclusive  bool
+	// Memory can force one way to reach clients' private memory.
+	Memory procmem.Method
+	// Exclusive is as in [loop.Config].
+	Exclusive bool
 	// Cluster is nil unless the daemon serves one.
 	Cluster Cluster
 }
@@ -68,12 +72,16 @@ func CheckDevices(specifications []string) error {
 	return core.CheckDevices(specifications, links(nil))
 }
 
+// Seed returns the seed in use.
+func (d *Daemon) Seed() uint64 { return d.config.Seed }
+
 // Start starts a daemon, which serves until Close.
 func Start(config Config) (*Daemon, error) {
 	err := CheckDevices(config.Devices)
 	if err != nil {
 		return nil, err
 	}
+	config.Seed = cmp.Or(config.Seed, rand.Uint64())
 	d := &Daemon{
 		config: config, mux: admin.Mux{}, done: make(chan struct{}), sessions: map[*admin.Session]ib.Namespace{},
 	}

@@ -1,26 +1,17 @@
-package report
+package ib
+
+import "github.com/rxed-project/rxed/emulator/report"
 
 // Usage says how far a run has used the devices.
 type Usage struct {
 	// Openers counts the run's processes that have opened a device.
 	Openers int `json:"openers"`
 	// Traffic has an entry for each device that the run can see.
-	Traffic []Traffic `json:"traffic"`
+	Traffic []report.Traffic `json:"traffic"`
 	// Escapes are the first few programs that were started out of rxed's reach.
 	Escapes []Escape `json:"escapes"`
 	// Attached is the run's processes that have a device or an rdma_cm id now.
 	Attached []Process `json:"attached"`
-}
-
-// Traffic counts the packets and payload bytes of a run's QPs on a device, and the connection messages that it sent.
-type Traffic struct {
-	Device          string `json:"device"`
-	PacketsSent     uint64 `json:"packets_sent"`
-	PacketsReceived uint64 `json:"packets_received"`
-	BytesSent       uint64 `json:"bytes_sent"`
-	BytesReceived   uint64 `json:"bytes_received"`
-	// Host is set in a cluster.
-	Host string `json:"host,omitempty"`
 }
 
 // Process names a process.
