@@ -70,10 +70,10 @@ func TestOnPassesStreamsSignalsAndStatus(t *testing.T) {
 	await '! test -e /proc/$(cat pid)'
 	rxed on host2 ./errors 2>&1 || echo $?
 	rxed on host3 true 2>&1 || echo $?
-	rxed on host2 sh -c 'kill -HUP $$' || echo $?
+	rxed on host2 sh -c 'kill -USR1 $$' || echo $?
 	exit 5`).Stdin("input\n").Result().MustExit(5)
 	r.MustPrint(lines("input", "7 complaint", " ff", "tmp", "9", "rxed: ./errors: permission denied", "126",
-		"rxed: cannot reach host3: the cluster's hosts are host1 to host2", "125", "129"))
+		"rxed: cannot reach host3: the cluster's hosts are host1 to host2", "125", "138"))
 }
 
 func TestSSH(t *testing.T) {
@@ -90,6 +90,15 @@ func TestSSH(t *testing.T) {
 
 func TestShellWithoutACommand(t *testing.T) {
 	newHost(t).Rxed("cluster", "--hosts", "1").Stdin("hostname\n").Check().MustPrint(lines("host1"))
+}
+
+func TestEachClusterHasKeysOfItsOwn(t *testing.T) {
+	h := newHost(t)
+	const serve = `ibv_rc_pingpong -g 1 >/dev/null &
+	await 'rxed status --json | grep qpn'`
+	if first, second := script(h, serve).Check().Stdout, script(h, serve).Check().Stdout; first == second {
+		t.Errorf("two clusters started from the same seed, since both have %s", first)
+	}
 }
 
 // running counts the processes that have a word in their command line.
