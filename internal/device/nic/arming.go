@@ -70,6 +70,9 @@ func (a *Arming) Shift() {
 // Pending reports whether there are entries that may yet raise an event.
 func (a *Arming) Pending() bool { return a.producer > a.spent }
 
+// ArmedForAny reports whether the next entry raises an event, whatever it is.
+func (a *Arming) ArmedForAny() bool { return a.scope == Any }
+
 // Fence comes between publishing entries and looking for a request. The provider arms and then polls, so one of
 // the two sees the other's store, provided that no load passes an earlier store.
 func (a *Arming) Fence() { a.fence.Add(1) }

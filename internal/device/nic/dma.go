@@ -16,6 +16,14 @@ type DMA struct {
 	// Arguments of an interface's methods escape, so they are kept here.
 	spans  []memory.Span
 	record [maxRecord]byte
+	rider  rider
+}
+
+// rider is a record that waits for a read of something else. take is nil if there is none.
+type rider struct {
+	addr uint64
+	take func(record []byte)
+	data [8]byte
 }
 
 // NewDMA returns a DMA that reaches the given address space.
@@ -26,6 +34,28 @@ func (d *DMA) Record(addr uint64, size int) ([]byte, error) {
 	d.spans = append(d.spans[:0], memory.Span{Addr: addr, Data: d.record[:size]})
 	_, err := d.space.Read(d.spans)
 	return d.record[:size], err
+}
+
+// ReadAlong has the next load of a [Prefetch] bring the 8 bytes at addr too, which costs much less than
+// a call of their own. take may never get them: a later ReadAlong replaces this one.
+func (d *DMA) ReadAlong(addr uint64, take func(record []byte)) {
+	d.rider.addr, d.rider.take = addr, take
+}
+
+// readSpans fills the DMA's spans, and then the rider, whose failure is not theirs.
+func (d *DMA) readSpans() error {
+	own, take := len(d.spans), d.rider.take
+	if take != nil {
+		d.spans, d.rider.take = append(d.spans, memory.Span{Addr: d.rider.addr, Data: d.rider.data[:]}), nil
+	}
+	n, err := d.space.Read(d.spans)
+	if n < own {
+		return err
+	}
+	if n > own {
+		take(d.rider.data[:])
+	}
+	return nil
 }
 
 // Shares reports whether the daemon has the memory at an address mapped, as it has the rings of the Go library.

@@ -52,7 +52,7 @@ func (p *Prefetch) load(first, n uint32) error {
 	if split < size {
 		d.spans = append(d.spans, memory.Span{Addr: p.Base, Data: p.bytes[split:]})
 	}
-	_, err := d.space.Read(d.spans)
+	err := d.readSpans()
 	if err != nil {
 		p.Keep(0)
 	}

@@ -68,7 +68,11 @@ func (p *Publisher) FlushBehind(spans []memory.Span) bool {
 // write holds back only the first owner bit: providers read in order, so it guards the whole run.
 func (p *Publisher) write(before []memory.Span, addr uint64, run []byte) error {
 	p.owner[0] = run[p.ownerOffset]
-	run[p.ownerOffset] ^= p.ownerBit
+	if p.ownerOffset == len(run)-1 {
+		run = run[:p.ownerOffset] // and the two spans make one range of the client
+	} else {
+		run[p.ownerOffset] ^= p.ownerBit
+	}
 	d := p.dma
 	d.spans = append(append(d.spans[:0], before...),
 		memory.Span{Addr: addr, Data: run},

@@ -100,3 +100,20 @@ func TestPublisherDropsWhatItCannotWrite(t *testing.T) {
 		t.Errorf("the ring holds %v: %v", m.Bytes, err)
 	}
 }
+
+func TestARiderComesOnceAndCannotFailALoad(t *testing.T) {
+	m, ring := numbered(8, 8)
+	dma := nic.NewDMA(m)
+	w := nic.NewPrefetch(dma, ring)
+	var taken []byte
+	take := func(record []byte) { taken = append(taken, record...) }
+	for _, addr := range []uint64{ring.Addr(5), 0} {
+		dma.ReadAlong(addr, take)
+		if err := errors.Join(w.Load(1, 1), w.Load(2, 1)); err != nil || w.From(2)[0] != 2 {
+			t.Fatalf("with a rider at %#x, the loads gave %v: %v", addr, w.From(2), err)
+		}
+	}
+	if !bytes.Equal(taken, bytes.Repeat([]byte{5}, 8)) || m.Reads != 4 {
+		t.Errorf("the riders brought %v, and there were %d reads", taken, m.Reads)
+	}
+}

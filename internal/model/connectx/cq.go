@@ -29,6 +29,8 @@ type CQ struct {
 	record  uint64
 	// unpolled is an upper bound: the record is read only when the ring seems full.
 	unpolled uint32
+	// onRecord is recountFrom, bound once so that passing it allocates nothing.
+	onRecord func(record []byte)
 	// ignoresOverrun says that the program need not tell how far it has polled.
 	ignoresOverrun bool
 	// overrun is for good, as on the hardware. Receives complete by their order, so none may follow a lost one.
@@ -44,6 +46,7 @@ func (c *Context) NewCQ(spec device.CQSpec, layout CQLayout, data *device.Driver
 		Publisher: nic.NewPublisher(c.DMA, layout.Ring, int(layout.Ring.Stride)-1, layout.OwnerBit),
 		context:   c, record: layout.Record, ignoresOverrun: spec.IgnoreOverrun,
 	}
+	q.onRecord = q.recountFrom
 	q.startEvents(spec, &layout)
 	q.declareMemory(data)
 	return q
@@ -57,11 +60,15 @@ func (q *CQ) declareMemory(data *device.DriverData) {
 // Depth implements [device.CQ].
 func (q *CQ) Depth() uint32 { return q.Publisher.Count - 1 }
 
-// recount lowers unpolled to what the record says. Just after a resize, the record is still one behind.
 func (q *CQ) recount() {
 	if record, err := q.context.Record(q.record); err == nil {
-		q.unpolled = min(q.unpolled, mlx4ring.Unpolled(record, q.Publisher.Next))
+		q.recountFrom(record)
 	}
+}
+
+// recountFrom lowers unpolled to what the record says. Just after a resize, the record is still one behind.
+func (q *CQ) recountFrom(record []byte) {
+	q.unpolled = min(q.unpolled, mlx4ring.Unpolled(record, q.Publisher.Next))
 }
 
 // Backlog implements [device.PurgedCQ].
@@ -107,6 +114,10 @@ func (q *CQ) WriteBehind(spans []memory.Span, c *ib.Completion, encode Encoder) 
 func (q *CQ) count(c *ib.Completion) {
 	q.events.Add(c.Solicited || c.Status != ib.Success)
 	q.unpolled = min(q.unpolled+1, q.Depth())
+	if q.unpolled == q.Depth() && !q.ignoresOverrun {
+		// A small CQ seems full after each completion, and its program mostly polls before it posts again.
+		q.context.DMA.ReadAlong(q.record, q.onRecord)
+	}
 }
 
 // Flushed takes the outcome of writing the staged entries, and reports whether they raise an event.

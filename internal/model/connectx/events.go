@@ -40,8 +40,8 @@ func (q *CQ) published() bool {
 	}
 	q.events.Fence()
 	q.context.PollArms()
-	// All CQs share the doorbell. The record can have changed only if that has rung.
-	if q.events.armsSeen != q.context.arms {
+	// All CQs share the doorbell. The record can have changed only if that has rung, and can only widen a request.
+	if q.events.armsSeen != q.context.arms && !q.events.ArmedForAny() {
 		q.readArm()
 	}
 	return q.fire()

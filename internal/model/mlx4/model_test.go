@@ -14,6 +14,7 @@ import (
 	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/device"
 	"github.com/rxed-project/rxed/internal/device/nic/nictest"
+	"github.com/rxed-project/rxed/internal/doorbell"
 	"github.com/rxed-project/rxed/internal/ib"
 	"github.com/rxed-project/rxed/internal/memory"
 	"github.com/rxed-project/rxed/internal/model/modeltest"
@@ -451,5 +452,42 @@ func TestALoneWQECostsOneRead(t *testing.T) {
 	q.expectSends(0, 1)
 	if r.Memory.Reads != 1 {
 		t.Errorf("it took %d", r.Memory.Reads)
+	}
+}
+
+func TestACQOfOneEntryCostsNoReadOfItsOwn(t *testing.T) {
+	r := newRig(t, 1<<16, nil)
+	q, cq := r.newQP(ib.RC, small), r.newCQ(device.CQSpec{Depth: 1})
+	send := func(index uint32) {
+		q.post(1)
+		r.Poll()
+		q.expectSends(index, 1)
+	}
+	r.Memory.Reads = 0
+	for index := range uint32(10) {
+		send(index)
+		cq.complete(index, 1)
+		cq.poll(index, 1)
+	}
+	if r.Memory.Reads != 10 {
+		t.Errorf("10 sends took %d reads", r.Memory.Reads)
+	}
+	cq.complete(10, 1)
+	send(10)
+	if cq.Push(&ib.Completion{}) {
+		t.Error("a second unpolled completion did not overrun the CQ")
+	}
+}
+
+func TestAnArmedCQIsNotReadAgainForAnothersRequest(t *testing.T) {
+	r := newRig(t, 1<<16, nil)
+	cq, other := r.newCQ(device.CQSpec{Depth: 7}), r.newCQ(device.CQSpec{Depth: 7})
+	for _, q := range []*testCQ{cq, other} {
+		q.arm(mlx4ring.FirstSequence, false)
+		q.CQ.(doorbell.Prompter).Prompt()
+	}
+	r.Memory.Reads = 0
+	if raised := cq.complete(0, 1); !raised || r.Memory.Reads != 0 {
+		t.Errorf("event: %v, after %d reads", raised, r.Memory.Reads)
 	}
 }

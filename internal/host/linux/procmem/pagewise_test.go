@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/rxed-project/rxed/internal/abi"
 	"github.com/rxed-project/rxed/internal/memory"
 )
 
@@ -54,6 +55,19 @@ func TestJoinedSpansGetTheirOwnBytesUpToAFault(t *testing.T) {
 			if !bytes.Equal(got[i].Data, want[i].Data) {
 				t.Fatalf("span %d of %d has other bytes", i, len(got))
 			}
+		}
+	}
+}
+
+func TestALastSpanIsACopyOfItsOwn(t *testing.T) {
+	p, private, data := reachSelf(t, CrossMemory), mapPages(t, -1, 2), make([]byte, 16)
+	at := abi.Address(private[page-8:])
+	spans := []memory.Span{{Addr: at, Data: data[:8]}, {Addr: at + 8, Data: data[8:], Last: true}}
+	// The guard is a range on each side. A write pins the two spans at once.
+	for d, remote := range map[direction]int{writing: 2, reading: 3} {
+		must(p.move(spans, d))
+		if v := &p.byPID; len(v.local) != 3 || len(v.remote) != remote {
+			t.Errorf("writing=%v: %d local ranges and %d remote ones", d, len(v.local), len(v.remote))
 		}
 	}
 }

@@ -45,6 +45,7 @@ func (v *crossMemory) transfer(spans []memory.Span, d direction) (int, error) {
 }
 
 // transferRanges merges neighbours, since the kernel pins pages once for each remote range.
+// It writes each local range by a copy of its own, which is enough to keep a span last.
 func (v *crossMemory) transferRanges(spans []memory.Span, d direction) (int, error) {
 	binary.NativeEndian.PutUint64(v.word[:], v.guard)
 	local, remote := v.local[:0], v.remote[:0]
@@ -56,12 +57,14 @@ func (v *crossMemory) transferRanges(spans []memory.Span, d direction) (int, err
 			continue
 		}
 		follows := i > 0 && len(spans[i-1].Data) > 0
-		if follows && continues(&spans[i-1], s) {
+		touches := follows && spans[i-1].Addr+uint64(len(spans[i-1].Data)) == s.Addr
+		ordered := follows && (spans[i-1].Last || s.Last)
+		if touches && (!ordered || d == writing) {
 			remote[len(remote)-1].Len += len(s.Data)
 		} else {
 			remote = append(remote, unix.RemoteIovec{Base: uintptr(s.Addr), Len: len(s.Data)})
 		}
-		if follows && adjacent(spans[i-1].Data, s.Data) {
+		if follows && !ordered && adjacent(spans[i-1].Data, s.Data) {
 			last := &local[len(local)-1]
 			last.SetLen(int(last.Len) + len(s.Data))
 		} else {
