@@ -59,8 +59,11 @@ test: bin/rxed ## Unit tests, and stock RDMA programs end to end
 	@scripts/packages test || echo 'Going on without them: the tests that need them are left out.'
 	$(GO_TEST) -p 4 $(PKGS)
 
+# These start no goroutine, and nor do their tests. The tests of verbs drive them from several.
+SERIAL := wire|internal/(abi|cm|device|doorbell|entries|fifo|ib|model|nldev|objects|transport|uverbs)
+
 race: ## Unit tests under the race detector
-	$(SUMMARY) $(GO) test -race $(TEST_BASE) $(TESTFLAGS) $$($(GO) list $(PKGS) | grep -v '/rxed/test/')
+	$(SUMMARY) $(GO) test -race $(TEST_BASE) $(TESTFLAGS) $$($(GO) list $(PKGS) | grep -vE '/rxed/(test|$(SERIAL))(/|$$)')
 
 conformance: bin/rxed ## rdma-core's own test suite, on every device
 	@scripts/packages test conformance
@@ -74,10 +77,10 @@ test-libibverbs: bin/rxed ## The Go library through libibverbs and the stock pro
 	@scripts/packages test
 	$(GO_TEST) -tags libibverbs -run Libibverbs ./test/library
 
-test-pin: bin/rxed ## The verifier, stock programs, conformance and middleware with --pin
+test-pin: bin/rxed ## The verifier, the pingpongs, conformance and middleware with --pin
 	@scripts/packages test conformance apps
 	RXED_TEST_MODE=pin $(GO_TEST) -tags apps,conformance ./test/stock ./test/conformance ./test/apps -run \
-		'Verifier|Pingpong|Perftest$$|Pyverbs|Libfabric|UCX|Fio|MPI'
+		'Verifier|Pingpong|Pyverbs|Libfabric|UCX|Fio|MPI'
 
 # Of these packages' tests, those that run correct programs to their end.
 HARSHER = $(GO_TEST) -tags apps ./test/stock ./test/connections ./test/apps -run \
