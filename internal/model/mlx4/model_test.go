@@ -319,7 +319,7 @@ func TestResizeAtEveryIndex(t *testing.T) {
 
 func TestTheClockRunsWithAndWithoutQueues(t *testing.T) {
 	r := newRig(t, 1<<16, nil)
-	firstTick := r.context.clock.At(0)
+	firstTick := r.clock.At(0)
 	page := func() uint64 { return binary.BigEndian.Uint64(r.pages.Bytes[clockPage*os.Getpagesize():]) - firstTick }
 	const ticksPerSecond = 427_000_000
 	r.Clock.Advance(clock.Time(time.Second))
