@@ -136,9 +136,9 @@ PROBE(failing_to_map_over)
 {
 	char *p = map_pages(NULL, 2, 'a'), *q = map_pages(NULL, 2, 0);
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
-	MUST(mremap(p, 2 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, q) == q);
-	MUST(mmap(q, 2 * PAGE, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) == MAP_FAILED && errno == EBADF);
-	MUST(ibv_dereg_mr(mr) == 0 && holds(q, 2 * PAGE, 'a'));
+	CHECK(mremap(p, 2 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, q) == q);
+	CHECK(mmap(q, 2 * PAGE, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) == MAP_FAILED && errno == EBADF);
+	CHECK(ibv_dereg_mr(mr) == 0 && holds(q, 2 * PAGE, 'a'));
 }
 
 /* Both from the heap and from mappings of their own, and all while they are registered. */
@@ -206,17 +206,17 @@ PROBE(forking_without_descriptors)
 	int go[2];
 	char *p = map_pages(NULL, 2, 'a');
 	struct ibv_mr *mr = must_register(p, 2 * PAGE);
-	MUST(pipe(go) == 0 && setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}) == 0);
+	CHECK(pipe(go) == 0 && setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}) == 0);
 	pid_t child = fork();
 	if (child == 0) {
-		MUST(read(go[0], &(char){0}, 1) == 1 && holds(p, 2 * PAGE, 'a'));
+		CHECK(read(go[0], &(char){0}, 1) == 1 && holds(p, 2 * PAGE, 'a'));
 		memset(p, 'c', 2 * PAGE);
 		_exit(0);
 	}
 	memset(p, 'b', 2 * PAGE);
-	MUST(write(go[1], "", 1) == 1);
+	CHECK(write(go[1], "", 1) == 1);
 	await_success(child);
-	MUST(ibv_dereg_mr(mr) == 0 && holds(p, 2 * PAGE, 'b'));
+	CHECK(ibv_dereg_mr(mr) == 0 && holds(p, 2 * PAGE, 'b'));
 }
 
 static char *changed_in_child;
@@ -235,8 +235,8 @@ PROBE(early_fork_handler)
 {
 	char *p = changed_in_child = map_pages(NULL, 1, 'a');
 	must_register(p, PAGE);
-	IN_CHILD(MUST(*p == 'c'));
-	MUST(holds(p, PAGE, 'a'));
+	IN_CHILD(CHECK(*p == 'c'));
+	CHECK(holds(p, PAGE, 'a'));
 }
 
 static pthread_t main_thread;
@@ -248,25 +248,25 @@ static void *deregister_later(void *argument)
 	char *p = mr->addr;
 	while (syscall(SYS_tgkill, getpid(), registrar, 0) == 0)
 		sched_yield();
-	MUST(ibv_dereg_mr(mr) == 0 && holds(p, PAGE, 'a'));
+	CHECK(ibv_dereg_mr(mr) == 0 && holds(p, PAGE, 'a'));
 	_exit(0);
 }
 
 static void *register_and_end(void *unused)
 {
 	/* The main thread lets go of its memory only after it can be joined. */
-	MUST(pthread_join(main_thread, NULL) == 0);
+	CHECK(pthread_join(main_thread, NULL) == 0);
 	while (access("/proc/self/exe", F_OK) == 0)
 		sched_yield();
 	registrar = gettid();
 	open_device();
-	MUST(pthread_create(&(pthread_t){0}, NULL, deregister_later, must_register(map_pages(NULL, 1, 'a'), PAGE)) == 0);
+	CHECK(pthread_create(&(pthread_t){0}, NULL, deregister_later, must_register(map_pages(NULL, 1, 'a'), PAGE)) == 0);
 	return unused;
 }
 
 PROBE(outliving_threads)
 {
-	IN_CHILD(main_thread = pthread_self(); MUST(pthread_create(&(pthread_t){0}, NULL, register_and_end, NULL) == 0);
+	IN_CHILD(main_thread = pthread_self(); CHECK(pthread_create(&(pthread_t){0}, NULL, register_and_end, NULL) == 0);
 		 pthread_exit(NULL));
 }
 
