@@ -181,10 +181,8 @@ func (q *completionQueue) move() {
 }
 
 // moveLater meets any request for an event: the client may have polled the ring empty, and gone to sleep.
+// That holds too if another resize has moved the rest meanwhile.
 func (q *completionQueue) moveLater() {
-	if q.held() == 0 {
-		return
-	}
 	q.move()
 	q.wakes = nic.Solicited
 	if q.Publish() {

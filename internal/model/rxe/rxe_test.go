@@ -247,6 +247,23 @@ func TestAHugeCQMovesInSlices(t *testing.T) {
 	}
 }
 
+func TestASecondResizeLosesNoEvent(t *testing.T) {
+	const depth = 2*movedAtOnce - 1
+	r := newRig(t)
+	cq := r.newCQ(depth)
+	cq.complete(movedAtOnce+1, false)
+	cq.resize(depth)
+	cq.poll(depth)
+	r.check(cq.Arm(false))
+	cq.resize(depth)
+	for r.clock.Next() != clock.Never {
+		r.clock.Advance(r.clock.Next())
+	}
+	if n := cq.poll(depth); n != 1 || cq.notified != 1 {
+		t.Errorf("%d completions came after the request, with %d events", n, cq.notified)
+	}
+}
+
 func TestAResizeKeepsTheReceives(t *testing.T) {
 	for _, batch := range []uint32{3, movedAtOnce - 1, movedAtOnce + 1} {
 		r, depth := newRig(t), 4*batch
