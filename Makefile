@@ -91,9 +91,10 @@ test-strict: bin/rxed ## Stock programs and middleware under --strict
 	RXED_TEST_MODE=strict $(HARSHER)
 
 # mckey.c destroys its address handle and its QP right after posting, and so loses sends that start late.
+# perftest 4.5's "ib_send_lat -e" has one channel for two CQs, and takes the first event for its send's.
 test-unlucky: bin/rxed ## The same under --fault unlucky
 	@scripts/packages test apps
-	RXED_TEST_MODE=unlucky $(HARSHER) -skip Mckey
+	RXED_TEST_MODE=unlucky $(HARSHER) -skip 'Mckey|Perftest/./send_lat_-e'
 
 compat: bin/rxed ## Nothing that a release offered has broken
 	@scripts/packages test
