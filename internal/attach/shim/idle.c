@@ -6,7 +6,7 @@
 
 enum {
 	/* Nanoseconds between two yields: about what a small message takes, so that its poller is there to see it. */
-	BETWEEN_YIELDS = 4 * 1000,
+	BETWEEN_YIELDS = 8 * 1000,
 	/* A yield that lasts this many nanoseconds went to a thread that keeps the processor. */
 	LONG_YIELD = 500 * 1000,
 	/* The processor then counts as crowded for a multiple of that time, up to a limit. */
