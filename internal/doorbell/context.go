@@ -2,6 +2,7 @@ package doorbell
 
 import (
 	"github.com/rxed-project/rxed/internal/abi"
+	"github.com/rxed-project/rxed/internal/clock"
 	"github.com/rxed-project/rxed/internal/control/proto"
 	"github.com/rxed-project/rxed/internal/memory"
 )
@@ -18,6 +19,8 @@ type Context struct {
 	// poller is nil unless there are doorbells to poll.
 	poller Poller
 	active bool
+	// attendedUntil keeps it active although its doorbells are empty.
+	attendedUntil clock.Time
 	// announcing says that the process has promised to ring its bell for this context, or has done so.
 	announcing bool
 	rescanner  *rescanner

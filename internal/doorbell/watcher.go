@@ -22,6 +22,8 @@ const (
 	pollPerContext = time.Millisecond
 	// backOff is the part of the idle time that the next wait lasts.
 	backOff = 8
+	// attention is how long after an unannounced post a context is polled whenever the host looks for work.
+	attention = 200 * time.Microsecond
 )
 
 // Mode says what a host knows of its clients.
@@ -42,9 +44,9 @@ type Watcher struct {
 	timer *clock.Timer
 	// awake is the processes whose bells are read without a wake-up.
 	awake []*Process
-	// polled is the contexts that the timer polls, and active those that had rung at their last poll.
+	// polled is the contexts that the timer polls, and active those that are likely to ring again soon.
 	polled, active []*Context
-	// lastFind is when the timer last found work that no bell had announced.
+	// lastFind is when a poll last found work that no bell had announced.
 	lastFind clock.Time
 }
 
@@ -67,10 +69,23 @@ func (w *Watcher) Work() (rung bool) {
 		return rung
 	}
 	w.active = slices.DeleteFunc(w.active, func(c *Context) bool {
-		c.active = c.poller != nil && c.poller.Poll()
+		found := c.poller != nil && w.poll(c)
+		rung = rung || found
+		c.active = found || c.poller != nil && w.clock.Now() < c.attendedUntil
 		return !c.active
 	})
-	return rung || len(w.active) > 0
+	return rung
+}
+
+// poll reports whether a context's doorbells had rung.
+func (w *Watcher) poll(c *Context) bool {
+	rung := c.poller.Poll()
+	if rung && !c.rescanner.announced {
+		w.lastFind = w.clock.Now()
+		c.attendedUntil = w.lastFind.Add(attention)
+		c.foundSilent()
+	}
+	return rung
 }
 
 // Park asks the processes to send a wake-up with their next ring. It returns false if one has rung meanwhile.
@@ -86,14 +101,7 @@ func (w *Watcher) Park() bool {
 func (w *Watcher) pollOnTimer() {
 	now := w.clock.Now()
 	for _, c := range w.polled {
-		if !c.poller.Poll() {
-			continue
-		}
-		if !c.rescanner.announced {
-			w.lastFind = now
-			c.foundSilent()
-		}
-		if !c.active {
+		if w.poll(c) && !c.active {
 			c.active = true
 			w.active = append(w.active, c)
 		}

@@ -170,3 +170,22 @@ func TestAContextThatBreaksItsPromiseToAnnounceIsPolledAgain(t *testing.T) {
 		t.Error("a command went ahead of its post")
 	}
 }
+
+func TestAContextThatDoesNotAnnounceIsWatchedForAWhile(t *testing.T) {
+	r, w := newRig(doorbell.Polled), &word{rung: true}
+	r.Watch(w)
+	r.pass(10 * time.Microsecond)
+	for _, c := range []struct {
+		pause time.Duration
+		found bool
+	}{{20 * time.Microsecond, true}, {100 * time.Microsecond, true}, {time.Millisecond, false}} {
+		r.pass(c.pause)
+		if r.watcher.Work() {
+			t.Fatal("an empty doorbell counts as work")
+		}
+		w.rung = true
+		if found := r.watcher.Work(); found != c.found {
+			t.Errorf("after a pause of %v, found without the timer: %v", c.pause, found)
+		}
+	}
+}
